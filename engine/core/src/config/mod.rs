@@ -1,0 +1,20 @@
+//! Typed configs: the fields that steps and parts are written with, and their parser.
+//!
+//! Any serde type can be a field. Unknown fields are always refused, and maps arrive sorted by key,
+//! because order does not count in the ID. Serde's `untagged` and internally tagged enums lose the
+//! place of an error: use a [`Part`], or [`by_shape`].
+
+mod either;
+mod input;
+mod link;
+mod parser;
+mod part;
+mod scope;
+mod wording;
+
+pub use either::{Auto, OneOrMany, OneOrMap};
+pub use input::{Input, Ref};
+pub use parser::{by_shape, parse};
+pub(crate) use part::PartType;
+pub use part::{Config, Family, Part};
+pub(crate) use scope::parse_root;

@@ -1,0 +1,250 @@
+use std::any::Any;
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
+use serde_json::{Map, Value};
+
+use super::parser::refuse_unknown_fields;
+use super::{by_shape, parse, scope};
+use crate::identity::{self, View};
+use crate::{Error, Result, ResultExt};
+
+/// A struct that a pipeline can name with `"type"`: a step or a part.
+///
+/// Whatever it serialises counts in the ID, so it must serialise every field that it reads.
+pub trait Config: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    /// The value of `"type"`.
+    const NAME: &'static str;
+
+    /// Raise it when the same config gives other bytes. Without one, each new binary is a new version.
+    const VERSION: Option<u32> = None;
+
+    /// Whether the part cannot change the result, like a callback that logs. It then stays out of the ID.
+    const WATCH_ONLY: bool = false;
+
+    /// Checks what types cannot, right after parsing. Errors point at this struct's own fields.
+    fn validate(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A trait whose implementations can be chosen in a pipeline: `impl Family for dyn Optimizer`.
+pub trait Family: Send + Sync + 'static {
+    /// A noun for messages, such as `optimizer`.
+    const NAME: &'static str;
+
+    /// The type that an object without `"type"` has.
+    const DEFAULT_TYPE: Option<&'static str> = None;
+}
+
+/// A field that holds any registered member of the family `F`, and dereferences to it.
+///
+/// It is written `{"type": "sgd", "momentum": 0.9}`, or `"sgd"` if all fields keep their defaults.
+pub struct Part<F: ?Sized> {
+    member: Arc<F>,
+    config: Arc<dyn AnyConfig>,
+    field: Vec<String>,
+}
+
+impl<F: Family + ?Sized> Part<F> {
+    /// A part made in code, such as a default: `Part::new(Constant::default(), |part| part)`.
+    pub fn new<P: Config>(config: P, upcast: fn(Arc<P>) -> Arc<F>) -> Self {
+        let config = Arc::new(config);
+        Part { member: upcast(config.clone()), config, field: Vec::new() }
+    }
+
+    /// The value of `"type"`.
+    pub fn type_name(&self) -> &'static str {
+        self.config.name()
+    }
+
+    /// Whether the part is [`Config::WATCH_ONLY`].
+    pub fn is_watch_only(&self) -> bool {
+        self.config.watch_only()
+    }
+
+    /// The config as its own type, if that is `P`.
+    pub fn downcast<P: Config>(&self) -> Option<&P> {
+        (&*self.config as &dyn Any).downcast_ref()
+    }
+
+    /// Turns an error about this part's own fields into one about the step's, wherever the part stands.
+    pub fn blame(&self, error: impl Into<Error>) -> Error {
+        error.into().under(&self.field)
+    }
+
+    pub(crate) fn version(&self) -> Option<u32> {
+        self.config.version()
+    }
+
+    fn read(value: &Value) -> Result<Self> {
+        let registry = scope::with(|scope| scope.registry.clone());
+        let registry = registry.ok_or_else(|| Error::new("parts can only be read with `Registry::parse`"))?;
+        let names = || registry.names::<F>().collect::<Vec<_>>().join("`, `");
+        let mut fields = value.as_object().cloned().unwrap_or_default();
+        let written = if value.is_object() { fields.shift_remove("type") } else { Some(value.clone()) };
+        let at_type = |error: Error| if value.is_object() { error.at("type") } else { error };
+        let name = match (&written, F::DEFAULT_TYPE) {
+            (Some(Value::String(name)), _) => name,
+            (None, Some(name)) => name,
+            (Some(other), _) => {
+                let error = Error::new(format!("expected the type of {}, found {other}", F::NAME));
+                return Err(at_type(error.hint(format!("one of `{}`", names()))));
+            }
+            (None, None) => {
+                let error = Error::new(format!("this {} has no `type`", F::NAME));
+                return Err(error.hint(format!("add \"type\" with one of `{}`", names())));
+            }
+        };
+        let Some(part_type) = registry.part_type::<F>(name) else {
+            return Err(at_type(Error::unknown(&format!("{} type", F::NAME), name, registry.names::<F>())));
+        };
+        Ok(Part { field: scope::field(), ..part_type.read(Value::Object(fields))? })
+    }
+
+    fn written(&self, view: View) -> Result<Value> {
+        if view != View::Plain && self.is_watch_only() {
+            return Ok(identity::WATCH_ONLY.into());
+        }
+        let mut fields = Map::from_iter([("type".to_owned(), self.type_name().into())]);
+        if view != View::Plain {
+            let version = match self.version() {
+                Some(version) => Value::from(version),
+                None => identity::binary_digest().context("cannot identify this program")?.to_string().into(),
+            };
+            fields.insert("$version".to_owned(), version);
+        }
+        match self.config.fields()? {
+            Value::Object(own) => fields.extend(own),
+            _ => {
+                return Err(Error::new(format!("`{}` must be a struct with named fields", self.type_name())));
+            }
+        }
+        Ok(Value::Object(fields))
+    }
+}
+
+impl<F: ?Sized> Deref for Part<F> {
+    type Target = F;
+
+    fn deref(&self) -> &F {
+        &self.member
+    }
+}
+
+impl<F: ?Sized> Clone for Part<F> {
+    fn clone(&self) -> Self {
+        Part { member: self.member.clone(), config: self.config.clone(), field: self.field.clone() }
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Part<F> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.config.name(), self.config.fields().unwrap_or_default())
+    }
+}
+
+impl<F: Family + ?Sized> Serialize for Part<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.written(identity::view()).map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de, F: Family + ?Sized> Deserialize<'de> for Part<F> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        by_shape(deserializer, Self::read)
+    }
+}
+
+impl<F: Family + ?Sized> JsonSchema for Part<F> {
+    fn schema_name() -> Cow<'static, str> {
+        F::NAME.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["object", "string"]})
+    }
+}
+
+/// [`Config`] without its type.
+trait AnyConfig: Any + Send + Sync {
+    fn name(&self) -> &'static str;
+    fn version(&self) -> Option<u32>;
+    fn watch_only(&self) -> bool;
+    fn fields(&self) -> serde_json::Result<Value>;
+}
+
+impl<P: Config> AnyConfig for P {
+    fn name(&self) -> &'static str {
+        P::NAME
+    }
+    fn version(&self) -> Option<u32> {
+        P::VERSION
+    }
+    fn watch_only(&self) -> bool {
+        P::WATCH_ONLY
+    }
+    fn fields(&self) -> serde_json::Result<Value> {
+        // A unit struct has no fields, and serde writes it as null.
+        serde_json::to_value(self).map(|fields| if fields.is_null() { Map::new().into() } else { fields })
+    }
+}
+
+type Reader<F> = dyn Fn(&Value) -> Result<Part<F>> + Send + Sync;
+
+/// A registered member of the family `F`.
+pub(crate) struct PartType<F: ?Sized> {
+    reader: Box<Reader<F>>,
+    schema: fn(&mut SchemaGenerator) -> Schema,
+    field_names: OnceLock<Option<Vec<String>>>,
+}
+
+impl<F: Family + ?Sized> PartType<F> {
+    pub fn new<P: Config>(upcast: fn(Arc<P>) -> Arc<F>) -> Self {
+        let reader = move |fields: &Value| {
+            let config: P = parse(fields).map_err(|error| locate::<P>(error, fields))?;
+            config.validate()?;
+            Ok(Part::new(config, upcast))
+        };
+        PartType { reader: Box::new(reader), schema: P::json_schema, field_names: OnceLock::new() }
+    }
+
+    fn read(&self, fields: Value) -> Result<Part<F>> {
+        // With `#[serde(flatten)]` only the schema knows all the fields.
+        let known = self.field_names.get_or_init(|| {
+            let schema = (self.schema)(&mut SchemaGenerator::default());
+            let has_variants =
+                ["oneOf", "anyOf", "allOf"].iter().any(|keyword| schema.get(*keyword).is_some());
+            let properties = schema.get("properties").and_then(Value::as_object);
+            (!has_variants).then(|| properties.into_iter().flat_map(Map::keys).cloned().collect())
+        });
+        if let Some(known) = known {
+            refuse_unknown_fields(&fields, known)?;
+        }
+        (self.reader)(&fields)
+    }
+}
+
+/// Serde drops the name of a flattened field from an error. It is the one whose removal changes the error.
+fn locate<P: Config>(error: Error, fields: &Value) -> Error {
+    let Value::Object(fields) = fields else { return error };
+    let is_missing = |error: &Error| error.message().starts_with("missing field");
+    if is_missing(&error) && error.0.field.is_empty()
+        || error.0.field.first().is_some_and(|name| fields.contains_key(name))
+    {
+        return error;
+    }
+    let culprit = fields.keys().find(|name| {
+        let mut rest = fields.clone();
+        rest.shift_remove(*name);
+        parse::<P>(&rest.into())
+            .err()
+            .is_none_or(|other| other.message() != error.message() && !is_missing(&other))
+    });
+    error.under(culprit)
+}

@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use engine_workspace::{At, Digest, Shelf};
+use serde::Serialize;
+
+use crate::identity::{self, View};
+use crate::{Console, Error, Progress, Registry, Result};
+
+/// What a running step is given. Its threads can share it.
+pub struct Context {
+    pub(crate) name: String,
+    pub(crate) output: PathBuf,
+    pub(crate) registry: Registry,
+    pub(crate) console: Console,
+    pub(crate) interrupt: Arc<AtomicBool>,
+    pub(crate) cores: Arc<AtomicUsize>,
+    pub(crate) counters: Mutex<BTreeMap<&'static str, u64>>,
+    pub(crate) log_path: PathBuf,
+    pub(crate) log: Mutex<Option<File>>,
+    pub(crate) checkpoints: Shelf,
+    pub(crate) open_states: Box<dyn Fn(Digest) -> Shelf + Send + Sync>,
+    pub(crate) states: Mutex<BTreeMap<Digest, Shelf>>,
+}
+
+impl Context {
+    /// The empty folder that becomes the result.
+    pub fn output(&self) -> &Path {
+        &self.output
+    }
+
+    /// Writes a file of the result.
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.output.join(name);
+        Ok(fs::write(&path, bytes).at("write", &path)?)
+    }
+
+    /// Writes a file of the result as indented JSON. The numbers in `metrics.json` are shown after a run.
+    pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.write(name, serde_json::to_string_pretty(value)? + "\n")
+    }
+
+    /// The registry, to [read parts back](Registry::parse) from a result.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// How many cores the step may use: from 1 to its [`max_cores`](crate::Step::max_cores).
+    ///
+    /// It never shrinks, and it grows when other steps end, so a long step may ask again.
+    pub fn cores(&self) -> usize {
+        self.cores.load(Relaxed)
+    }
+
+    /// Tells the user something, and logs it.
+    pub fn notice(&self, text: impl Display) {
+        self.console.line(format_args!("{}: {text}", self.name));
+        self.log(text);
+    }
+
+    /// Adds a line to the step's log, which `engine logs` prints.
+    pub fn log(&self, text: impl Display) {
+        let mut log = self.log.lock().unwrap();
+        if log.is_none() {
+            *log = File::options().create(true).append(true).open(&self.log_path).ok();
+        }
+        // A result is worth more than its log, so a failed write does not fail the step.
+        let _ = log.as_mut().map(|log| log.write_all(format!("{text}\n").as_bytes()));
+    }
+
+    /// Starts showing progress towards `total` of a `unit` such as `updates`, `images` or `bytes`.
+    pub fn progress(&self, total: u64, unit: &'static str) -> Progress {
+        self.console.progress(&self.name, total, unit)
+    }
+
+    /// Adds to one of the step's [counters](crate::Step::COUNTERS). It is reported on failure too.
+    pub fn count(&self, counter: &'static str, amount: u64) {
+        *self.counters.lock().unwrap().entry(counter).or_default() += amount;
+    }
+
+    /// Whether Ctrl-C or SIGTERM came. A long step should then save and return [`Error::interrupted`].
+    pub fn interrupted(&self) -> bool {
+        self.interrupt.load(Relaxed)
+    }
+
+    /// [`Error::interrupted`] if Ctrl-C or SIGTERM came, for a step with nothing to save.
+    pub fn stop_if_interrupted(&self) -> Result<()> {
+        if self.interrupted() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    /// Hashes a selection from the config, such as a tuple of fields, as the key does.
+    ///
+    /// Inputs and references count by content and parts with their versions. Fields outside the ID and
+    /// parts that only watch do not count. Include the step's own name and version.
+    pub fn hash(&self, selection: &impl Serialize) -> Result<Digest> {
+        Ok(identity::digest(&identity::tree(selection, View::Key)?))
+    }
+
+    /// What earlier attempts at this very step saved. It is emptied when the step has a result.
+    pub fn checkpoints(&self) -> Shelf {
+        self.checkpoints.clone()
+    }
+
+    /// What any step saved under this [`hash`](Self::hash), for others to continue from.
+    ///
+    /// It stays until `engine gc` removes the runs that opened it. To a forced step it looks empty.
+    pub fn states(&self, hash: Digest) -> Shelf {
+        self.states.lock().unwrap().entry(hash).or_insert_with(|| (self.open_states)(hash)).clone()
+    }
+}
