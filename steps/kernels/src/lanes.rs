@@ -1,0 +1,245 @@
+//! Sixteen numbers at once, whatever the width of the registers, and loops over them.
+
+use std::marker::PhantomData;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use fearless_simd::{Fallback, Select, Simd, SimdBase, SimdFloat, f32x4, f32x16};
+
+use crate::Number;
+
+/// The number of logical lanes in a vector.
+pub const LANES: usize = 16;
+
+/// A number that is read from and written to the start of a slice.
+pub(crate) trait Stored: Number {
+    const WIDTH: usize;
+    fn load(from: &[f32]) -> Self;
+    fn store(self, to: &mut [f32]);
+}
+
+pub(crate) trait Lanes: Stored {
+    /// How many vectors wide a product's register tile is.
+    const TILE_WIDTH: usize;
+    /// Runs `body` as a function compiled for this instruction set.
+    fn with_instructions<R>(body: impl FnOnce() -> R) -> R;
+    /// Adds the lanes, halving four times.
+    fn sum(self) -> f32;
+    fn largest(self) -> f32;
+    fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4];
+}
+
+/// Only `simd!` names this type, and only for an `InstructionSet`, which proves that the CPU has `S`.
+#[derive(Clone, Copy)]
+pub(crate) struct Vector<S: Token, const TILE_WIDTH: usize>(f32x16<S>);
+
+pub(crate) trait Token: Simd {
+    const HAS_FMA: bool = true;
+    fn get() -> Self;
+}
+
+impl Token for Fallback {
+    const HAS_FMA: bool = false;
+    #[inline(always)]
+    fn get() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! hardware_token {
+    ($architecture:literal, $token:ident) => {
+        #[cfg(target_arch = $architecture)]
+        impl Token for fearless_simd::$token {
+            #[inline(always)]
+            fn get() -> Self {
+                // SAFETY: only `Vector` asks for a token, and it runs only where the CPU has the instructions.
+                unsafe { Self::assume_supported() }
+            }
+        }
+    };
+}
+hardware_token!("x86_64", Avx512);
+hardware_token!("x86_64", Avx2);
+hardware_token!("aarch64", Neon);
+
+macro_rules! operator {
+    ($name:ident, $method:ident) => {
+        impl<S: Token, const W: usize> $name for Vector<S, W> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0.$method(other.0))
+            }
+        }
+        impl<S: Token, const W: usize> $name<f32> for Vector<S, W> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                self.$method(Self::of(other))
+            }
+        }
+    };
+}
+operator!(Add, add);
+operator!(Sub, sub);
+operator!(Mul, mul);
+operator!(Div, div);
+
+impl<S: Token, const W: usize> Neg for Vector<S, W> {
+    type Output = Self;
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(-self.0)
+    }
+}
+
+/// Out of line, because the exact emulation is long and would swamp every kernel's compile time.
+#[inline(never)]
+fn emulated_mul_add<S: Simd>(a: f32x16<S>, b: f32x16<S>, c: f32x16<S>) -> f32x16<S> {
+    a.mul_add_precise(b, c)
+}
+
+impl<S: Token, const W: usize> Number for Vector<S, W> {
+    #[inline(always)]
+    fn of(value: f32) -> Self {
+        Self(f32x16::splat(S::get(), value))
+    }
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self(if S::HAS_FMA {
+            self.0.mul_add_precise(factor.0, term.0)
+        } else {
+            emulated_mul_add(self.0, factor.0, term.0)
+        })
+    }
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        Self(self.0.sqrt())
+    }
+    #[inline(always)]
+    fn abs(self) -> Self {
+        Self(self.0.abs())
+    }
+    #[inline(always)]
+    fn if_below(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        Self(self.0.simd_lt(bound.0).select(then.0, otherwise.0))
+    }
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        Self(f32x16::from_bits(self.0.to_bits() << 23))
+    }
+}
+
+impl<S: Token, const W: usize> Stored for Vector<S, W> {
+    const WIDTH: usize = LANES;
+    #[inline(always)]
+    fn load(from: &[f32]) -> Self {
+        Self(f32x16::from_slice(S::get(), &from[..LANES]))
+    }
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        self.0.store_slice(&mut to[..LANES]);
+    }
+}
+
+impl Stored for f32 {
+    const WIDTH: usize = 1;
+    #[inline(always)]
+    fn load(from: &[f32]) -> Self {
+        from[0]
+    }
+    #[inline(always)]
+    fn store(self, to: &mut [f32]) {
+        to[0] = self;
+    }
+}
+
+impl<S: Token, const W: usize> Lanes for Vector<S, W> {
+    const TILE_WIDTH: usize = W;
+
+    #[inline(always)]
+    fn with_instructions<R>(body: impl FnOnce() -> R) -> R {
+        S::get().vectorize(body)
+    }
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        let (low, high) = S::get().split_f32x16(self.0);
+        let (low, high) = S::get().split_f32x8(low + high);
+        let [a, b, c, d] = (low + high).to_array();
+        (a + c) + (b + d)
+    }
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.0.reduce_max()
+    }
+    #[inline(always)]
+    fn transpose([a, b, c, d]: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
+        let simd = S::get();
+        let (ac_low, ac_high) = f32x4::load_array(simd, a).interleave(c);
+        let (bd_low, bd_high) = f32x4::load_array(simd, b).interleave(d);
+        let ((a, b), (c, d)) = (ac_low.interleave(bd_low), ac_high.interleave(bd_high));
+        [a.to_array(), b.to_array(), c.to_array(), d.to_array()]
+    }
+}
+
+/// A position in a loop, and whether a vector or a single number is handled there.
+#[derive(Clone, Copy)]
+pub(crate) struct At<N>(pub usize, PhantomData<N>);
+
+impl<N: Stored> At<N> {
+    #[inline(always)]
+    pub fn new(index: usize) -> Self {
+        Self(index, PhantomData)
+    }
+    #[inline(always)]
+    pub fn plus(self, offset: usize) -> Self {
+        Self::new(self.0 + offset)
+    }
+    #[inline(always)]
+    pub fn of(self, value: f32) -> N {
+        N::of(value)
+    }
+    #[inline(always)]
+    pub fn get(self, from: &[f32]) -> N {
+        N::load(&from[self.0..self.0 + N::WIDTH])
+    }
+    #[inline(always)]
+    pub fn set(self, to: &mut [f32], value: N) {
+        value.store(&mut to[self.0..self.0 + N::WIDTH]);
+    }
+}
+
+/// `each!(V, len, |at| body)` runs `body` on whole vectors, then on the numbers that are left.
+macro_rules! each {
+    ($vector:ty, $len:expr, |$at:ident| $body:expr) => {{
+        let len: usize = $len;
+        for vector in 0..len / $crate::LANES {
+            let $at = $crate::lanes::At::<$vector>::new(vector * $crate::LANES);
+            $body;
+        }
+        for index in len - len % $crate::LANES..len {
+            let $at = $crate::lanes::At::<f32>::new(index);
+            $body;
+        }
+    }};
+}
+
+/// `sum!(V, len, |at| term)` adds whole vectors lane by lane, then the lanes, then the numbers left.
+macro_rules! sum {
+    ($vector:ty, $len:expr, |$at:ident| $term:expr) => {{
+        let len: usize = $len;
+        let mut total = 0.0;
+        if len >= $crate::LANES {
+            let mut lanes = <$vector as $crate::Number>::of(0.0);
+            for vector in 0..len / $crate::LANES {
+                let $at = $crate::lanes::At::<$vector>::new(vector * $crate::LANES);
+                lanes = lanes + $term;
+            }
+            total = $crate::lanes::Lanes::sum(lanes);
+        }
+        for index in len - len % $crate::LANES..len {
+            let $at = $crate::lanes::At::<f32>::new(index);
+            total += $term;
+        }
+        total
+    }};
+}

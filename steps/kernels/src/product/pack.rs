@@ -1,0 +1,108 @@
+//! Copying blocks of the factors into the order in which tiles read them.
+
+use std::ops::Range;
+
+use super::operands::{Layout, Right};
+use crate::LANES;
+use crate::lanes::Lanes;
+
+impl Right<'_> {
+    /// Writes rows `depth` of `panels` to `packed`, where panels start `panel_stride` apart.
+    #[inline(always)]
+    pub(crate) fn pack<V: Lanes>(
+        &self,
+        depth: Range<usize>,
+        panels: Range<usize>,
+        packed: &mut [f32],
+        panel_stride: usize,
+    ) {
+        let columns = panels.start * LANES..self.columns.min(panels.end * LANES);
+        if !columns.len().is_multiple_of(LANES) {
+            packed[(panels.len() - 1) * panel_stride..][..depth.len() * LANES].fill(0.0);
+        }
+        match self.layout {
+            Layout::Panels { .. } => unreachable!("panels are read in place"),
+            Layout::Rows { stride } => {
+                for (to, row) in depth.enumerate() {
+                    let (vectors, rest) = self.data[row * stride..][columns.clone()].as_chunks::<LANES>();
+                    for (panel, vector) in vectors.iter().enumerate() {
+                        V::load(vector).store(&mut packed[panel * panel_stride + to * LANES..]);
+                    }
+                    for (lane, &value) in rest.iter().enumerate() {
+                        packed[vectors.len() * panel_stride + to * LANES + lane] = value;
+                    }
+                }
+            }
+            Layout::Columns { stride, depth: axis } => {
+                let mut row = 0;
+                for (offset, len) in axis.runs(depth) {
+                    for (panel, first) in columns.clone().step_by(LANES).enumerate() {
+                        let to = &mut packed[panel * panel_stride + row * LANES..][..len * LANES];
+                        let from = &self.data[first * stride + offset..];
+                        transpose::<V>(from, stride, LANES.min(columns.end - first), to.as_chunks_mut().0);
+                    }
+                    row += len;
+                }
+            }
+        }
+    }
+}
+
+/// Turns `columns` runs that start `stride` apart into the lanes of `rows`.
+#[inline(always)]
+fn transpose<V: Lanes>(from: &[f32], stride: usize, columns: usize, rows: &mut [[f32; LANES]]) {
+    let len = rows.len();
+    let quads = rows.as_chunks_mut::<4>().0;
+    for group in 0..columns / 4 {
+        let run = |lane: usize| &from[(group * 4 + lane) * stride..][..len].as_chunks::<4>().0[..len / 4];
+        let (a, b, c, d) = (run(0), run(1), run(2), run(3));
+        for index in 0..len / 4 {
+            let block = V::transpose([a[index], b[index], c[index], d[index]]);
+            for (row, values) in quads[index].iter_mut().zip(block) {
+                row.as_chunks_mut::<4>().0[group] = values;
+            }
+        }
+    }
+    for column in 0..columns {
+        let done = if column < columns / 4 * 4 { len / 4 * 4 } else { 0 };
+        for (row, &value) in rows[done..].iter_mut().zip(&from[column * stride..][done..len]) {
+            row[column] = value;
+        }
+    }
+}
+
+/// A transposed left factor is packed in groups of this many rows, a whole number of tiles.
+pub(super) const PACKED_ROWS: usize = 12;
+
+/// Gathers the rows at `offsets`, so that a group's terms follow each other, and updates the offsets.
+/// The terms of a row are then `PACKED_ROWS` apart.
+#[inline(always)]
+pub(super) fn pack_left(
+    data: &[f32],
+    offsets: &mut [usize],
+    runs: &[(usize, usize)],
+    stride: usize,
+    packed: &mut [f32],
+) {
+    let depth: usize = runs.iter().map(|(_, len)| len).sum();
+    let packed = packed.as_chunks_mut::<PACKED_ROWS>().0;
+    for (group, (offsets, packed)) in
+        offsets.chunks_mut(PACKED_ROWS).zip(packed.chunks_mut(depth)).enumerate()
+    {
+        let adjacent = offsets.len() == PACKED_ROWS && offsets.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        let mut packed = packed.iter_mut();
+        for &(start, len) in runs {
+            for (term, to) in (0..len).zip(&mut packed) {
+                let from = &data[start + term * stride..];
+                if adjacent {
+                    to.copy_from_slice(&from[offsets[0]..][..PACKED_ROWS]);
+                } else {
+                    to.iter_mut().zip(&*offsets).for_each(|(to, &offset)| *to = from[offset]);
+                }
+            }
+        }
+        for (row, offset) in offsets.iter_mut().enumerate() {
+            *offset = group * depth * PACKED_ROWS + row;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+use engine_random::Key;
+
+use super::*;
+use crate::testing::{bits, random, same_everywhere};
+
+/// The definition of the product, a number at a time.
+fn plain(left: &[f32], right: &[f32], [rows, depth, columns]: [usize; 3]) -> Vec<f32> {
+    let cell = |row: usize, column: usize| {
+        let chain = |block: Range<usize>| {
+            block.fold(0.0, |sum, term| left[row * depth + term].mul_add(right[term * columns + column], sum))
+        };
+        depth_blocks(depth).map(chain).reduce(|sum, block| sum + block).unwrap()
+    };
+    (0..rows * columns).map(|index| cell(index / columns, index % columns)).collect()
+}
+
+fn transposed(matrix: &[f32], rows: usize) -> Vec<f32> {
+    (0..matrix.len()).map(|index| matrix[index % rows * (matrix.len() / rows) + index / rows]).collect()
+}
+
+fn as_panels(matrix: &[f32], rows: usize) -> Vec<f32> {
+    let columns = matrix.len() / rows;
+    let mut panels = vec![0.0; panels_len(rows, columns)];
+    for (index, &value) in matrix.iter().enumerate() {
+        panels[panel_offset(rows, index / columns, index % columns)] = value;
+    }
+    panels
+}
+
+#[test]
+fn blocks_have_the_documented_lengths() {
+    let lengths = |depth| depth_blocks(depth).map(|block| block.len()).collect::<Vec<_>>();
+    assert_eq!(
+        [lengths(1), lengths(383), lengths(384), lengths(784)],
+        [&[1][..], &[383], &[256, 128], &[256, 256, 272]]
+    );
+}
+
+#[test]
+fn every_layout_gives_the_bits_of_the_definition() {
+    let large = [[150, 400, 70], [70, 20, 530], [13, 260, 300], [1, 700, 64], [160, 9, 16], [8, 64, 48]];
+    for case in 0..96 {
+        let key = Key::new(case);
+        let drawn = [0, 1, 2].map(|axis| 1 + key.below(axis, 70) as usize);
+        let size @ [rows, depth, columns] = if case % 4 == 0 { large[case as usize / 16] } else { drawn };
+        let (a, b) = (random(key.at(0), rows * depth), random(key.at(1), depth * columns));
+        let (a_transposed, b_transposed) = (transposed(&a, rows), transposed(&b, depth));
+        let (b_panels, b_transposed_panels) = (as_panels(&b, depth), as_panels(&b_transposed, columns));
+        let left = match key.below(3, 2) {
+            0 => Left::rows(&a, [rows, depth], depth),
+            _ => Left::rows(&a_transposed, [depth, rows], rows).transposed(),
+        };
+        let right = match case / 4 % 4 {
+            0 => Right::rows(&b, [depth, columns], columns),
+            1 => Right::columns(&b_transposed, [depth, columns], depth),
+            2 => Right::panels(&b_panels, [depth, columns]),
+            _ => Right::transposed_panels(&b_transposed_panels, [columns, depth]),
+        };
+        let expected = plain(&a, &b, size);
+        if key.below(4, 3) == 0 {
+            let found = same_everywhere(panels_len(rows, columns), |team, output| {
+                multiply(team, left, right, Output::panels(output), Epilogue::default());
+            });
+            assert!(found == as_panels(&expected, rows), "case {case}: {size:?}");
+            continue;
+        }
+        let [bias, addend, gate] = [2, 3, 4].map(|stream| random(key.at(stream), rows * columns));
+        let epilogue = Epilogue { bias: Some(&bias), addend: Some(&addend), relu: true, gate: Some(&gate) };
+        let found = same_everywhere(rows * columns, |team, output| {
+            multiply(team, left, right, Output::rows(output, Axis::new(rows, columns)), epilogue);
+        });
+        let finish = |(index, sum): (usize, &f32)| {
+            if gate[index] > 0.0 { (sum + bias[index % columns] + addend[index]).max(0.0) } else { 0.0 }
+        };
+        let expected: Vec<f32> = expected.iter().enumerate().map(finish).collect();
+        assert!(bits(&found) == bits(&expected), "case {case}: {size:?}");
+    }
+}
+
+#[test]
+#[should_panic(expected = "keeps_apart")]
+fn overlapping_output_rows_are_refused() {
+    let (ones, team) = ([1.0; 16], Team::solo(crate::InstructionSet::best()));
+    let (left, right) = (Left::rows(&ones, [4, 4], 4), Right::rows(&ones, [4, 4], 4));
+    multiply(&team, left, right, Output::rows(&mut [0.0; 16], Axis::new(4, 3)), Epilogue::default());
+}

@@ -1,0 +1,60 @@
+use engine_random::Key;
+
+use super::*;
+use crate::reduce::sum_of_squares;
+use crate::testing::{bits, random};
+
+const LEN: usize = 50_000;
+
+fn gradient_of(shard: usize, batch: usize) -> Vec<f32> {
+    random(Key::new(shard as u64).at(batch as u64), LEN)
+}
+
+/// The summed gradient, followed by each parameter's sum of squares.
+fn summed(replicas: &mut Replicas<()>, shards: usize, batches: usize) -> Vec<f32> {
+    let chunks = Chunks::new([(0, 0..100), (2, 112..LEN)]);
+    replicas.differentiate(
+        (&chunks, LEN),
+        batches,
+        &mut vec![(); shards],
+        |_, shard, batch, gradient, ()| {
+            gradient.copy_from_slice(&gradient_of(shard, batch));
+        },
+    );
+    let mut squares = [0.0; 3];
+    let measure = |chunk: Chunk| [sum_of_squares(chunk.instruction_set, chunk.gradient), 0.0];
+    replicas.sweep(&chunks, &mut [], measure, |parameter, [sum, _]| squares[parameter] += sum);
+    let mut sum = vec![0.0; LEN];
+    let copy = |chunk: Chunk| {
+        chunk.arrays[0].copy_from_slice(chunk.gradient);
+        [0.0; 2]
+    };
+    replicas.sweep(&chunks, &mut [&mut sum], copy, |_, _| ());
+    [&sum[..], &squares].concat()
+}
+
+#[test]
+fn sums_do_not_depend_on_replicas_or_threads() {
+    let set = InstructionSet::best();
+    let mut layouts =
+        [(1, 1), (1, 4), (2, 5), (3, 3), (8, 2)].map(|(count, threads)| Replicas::new(set, count, threads));
+    for (shards, batches) in [(8, 1), (1, 1), (5, 3), (2, 2), (11, 1)] {
+        let sums = layouts.each_mut().map(|replicas| summed(replicas, shards, batches));
+        assert!(sums.iter().all(|sum| bits(sum) == bits(&sums[0])));
+        let expected: f32 =
+            (0..shards * batches).map(|index| gradient_of(index / batches, index % batches)[LEN - 1]).sum();
+        assert!((sums[0][LEN - 1] - expected).abs() < 1e-5);
+        assert_eq!(sums[0][100..112], [0.0; 12], "numbers outside the chunks are left alone");
+    }
+}
+
+#[test]
+fn the_forecast_of_buffers_is_what_gets_allocated() {
+    for (count, shards, batches) in [(1, 1, 1), (1, 8, 1), (3, 8, 2), (2, 7, 1), (4, 2, 1)] {
+        let mut replicas = Replicas::new(InstructionSet::best(), count, count);
+        summed(&mut replicas, shards, batches);
+        let held = replicas.gradients.len()
+            + replicas.replicas.iter().map(|replica| replica.spare.len()).sum::<usize>();
+        assert_eq!(held, Replicas::<()>::gradient_buffers(count, shards, batches));
+    }
+}
