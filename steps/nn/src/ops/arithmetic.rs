@@ -1,0 +1,112 @@
+//! Constants, and sums and products of arrays.
+
+use crate::{Backward, Call, Fusion, Gradients, Graph, Operation, Result, Value};
+
+struct Constant(Vec<f32>);
+
+impl Operation for Constant {
+    fn name(&self) -> &'static str {
+        "constant"
+    }
+
+    fn run(&self, call: Call) {
+        match self.0[..] {
+            [value] => call.outputs[0].fill(value),
+            _ => call.outputs[0].copy_from_slice(&self.0),
+        }
+    }
+}
+
+struct Add;
+formula!(Add, 2, |_, [a, b]| a + b);
+
+impl Operation for Add {
+    fn name(&self) -> &'static str {
+        "add"
+    }
+
+    fn run(&self, call: Call) {
+        call.map(self);
+    }
+
+    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
+        Ok(vec![Some(node.upstream), Some(graph.sum_repeats(node.upstream, node.inputs[1]))])
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Add
+    }
+}
+
+struct Multiply;
+formula!(Multiply, 2, |_, [a, b]| a * b);
+
+impl Operation for Multiply {
+    fn name(&self) -> &'static str {
+        "multiply"
+    }
+
+    fn run(&self, call: Call) {
+        call.map(self);
+    }
+
+    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
+        let by_second = graph.multiply(node.upstream, node.inputs[0])?;
+        Ok(vec![
+            Some(graph.multiply(node.upstream, node.inputs[1])?),
+            Some(graph.sum_repeats(by_second, node.inputs[1])),
+        ])
+    }
+}
+
+struct Scale(f32);
+formula!(Scale, 1, |this, [x]| x * this.0);
+
+impl Operation for Scale {
+    fn name(&self) -> &'static str {
+        "scale"
+    }
+
+    fn run(&self, call: Call) {
+        call.map(self);
+    }
+
+    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
+        Ok(vec![Some(graph.scale(node.upstream, self.0))])
+    }
+}
+
+impl Graph {
+    /// An array of one value.
+    pub fn constant(&mut self, shape: &[usize], value: f32) -> Value {
+        self.apply(Constant(vec![value]), &[], shape)
+    }
+
+    /// A vector of fixed values.
+    pub fn vector(&mut self, values: &[f32]) -> Value {
+        self.apply(Constant(values.to_vec()), &[], &[values.len()])
+    }
+
+    /// `a + b`. The shape of `b` may be an end of the shape of `a`, such as `[]`; it then repeats.
+    pub fn add(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.require_repeats("add", a, b)?;
+        Ok(self.apply_alike(Add, &[a, b]))
+    }
+
+    /// `a * b`, element by element. `b` may repeat as in [`add`](Self::add).
+    pub fn multiply(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.require_repeats("multiply", a, b)?;
+        Ok(self.apply_alike(Multiply, &[a, b]))
+    }
+
+    /// `x * factor`.
+    pub fn scale(&mut self, x: Value, factor: f32) -> Value {
+        self.apply_alike(Scale(factor), &[x])
+    }
+
+    fn require_repeats(&self, verb: &str, a: Value, b: Value) -> Result<()> {
+        let (a, b) = (self.shape(a), self.shape(b));
+        let leading_ones = b.iter().take_while(|&&axis| axis == 1).count();
+        self.require(a.ends_with(&b[leading_ones..]), || format!("cannot {verb} the shapes {a:?} and {b:?}"))
+    }
+}

@@ -1,0 +1,58 @@
+//! Operations that are a formula applied to each element.
+
+use engine_kernels::map::{Formula, map};
+
+use crate::{Call, Fusion, Operation};
+
+/// A formula as an operation with no gradient of its own, as the nodes of a backward pass are.
+pub struct Elementwise<F, const INPUTS: usize> {
+    name: &'static str,
+    formula: F,
+    fusion: Fusion,
+}
+
+impl<F: Formula<INPUTS>, const INPUTS: usize> Elementwise<F, INPUTS> {
+    /// The operation `name`, which applies `formula`.
+    pub fn new(name: &'static str, formula: F) -> Self {
+        Self { name, formula, fusion: Fusion::None }
+    }
+
+    pub(super) fn fusing_as(self, fusion: Fusion) -> Self {
+        Self { fusion, ..self }
+    }
+}
+
+impl<F: Formula<INPUTS> + Send + 'static, const INPUTS: usize> Operation for Elementwise<F, INPUTS> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn run(&self, call: Call) {
+        call.map(&self.formula);
+    }
+
+    fn fusion(&self) -> Fusion {
+        self.fusion
+    }
+}
+
+impl Call<'_, '_> {
+    /// Writes `formula` of the inputs' elements to the output. A shorter input repeats.
+    pub fn map<const INPUTS: usize>(mut self, formula: &impl Formula<INPUTS>) {
+        let (inputs, [output]) = self.operands();
+        map(self.team, formula, inputs, output);
+    }
+}
+
+/// `formula!(Type, INPUTS, |this, [x, y]| body)` implements `Formula`; `body` is generic over `N`.
+macro_rules! formula {
+    ($name:ty, $count:literal, |$this:pat_param, $inputs:pat_param| $body:expr) => {
+        impl engine_kernels::map::Formula<$count> for $name {
+            #[inline(always)]
+            fn at<N: engine_kernels::Number>(&self, $inputs: [N; $count]) -> N {
+                let $this = self;
+                $body
+            }
+        }
+    };
+}

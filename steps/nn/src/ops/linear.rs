@@ -1,0 +1,166 @@
+//! Dense layers.
+
+use engine_kernels::product::{Axis, Left, Output, Right, multiply};
+
+use crate::{
+    Backward, Call, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage, Value,
+};
+
+/// The settings of a dense layer.
+#[derive(Clone, Copy, Debug)]
+pub struct Linear {
+    /// The width of its output.
+    pub outputs: usize,
+    /// Whether it has a bias.
+    pub bias: bool,
+    /// The first weights, with a bias of zero. `None` is PyTorch's default for both.
+    pub init: Option<Init>,
+}
+
+impl Linear {
+    /// A layer with a bias, initialised as in PyTorch.
+    pub fn new(outputs: usize) -> Self {
+        Self { outputs, bias: true, init: None }
+    }
+
+    /// With or without a bias.
+    pub fn bias(self, bias: bool) -> Self {
+        Self { bias, ..self }
+    }
+
+    /// With these first weights, and a bias of zero.
+    pub fn init(self, init: Init) -> Self {
+        Self { init: Some(init), ..self }
+    }
+}
+
+/// A parameter of shape `[outputs, inputs]`, for dense layers and embeddings. The two can share one.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    pub(super) value: Value,
+    pub(super) outputs: usize,
+    pub(super) inputs: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Forward,
+    InputGradient,
+    WeightGradient,
+}
+
+#[derive(Clone, Copy)]
+struct Product {
+    pass: Pass,
+    rows: usize,
+    inputs: usize,
+    outputs: usize,
+}
+
+impl Operation for Product {
+    fn name(&self) -> &'static str {
+        match self.pass {
+            Pass::Forward => "linear",
+            Pass::InputGradient => "linear input gradient",
+            Pass::WeightGradient => "linear weight gradient",
+        }
+    }
+
+    fn run(&self, mut call: Call) {
+        let (Self { pass, rows, inputs, outputs }, ([a, b], [result])) = (*self, call.operands());
+        let (left, right, output) = match pass {
+            Pass::Forward => (
+                Left::rows(a, [rows, inputs], inputs),
+                Right::panels(b, [inputs, outputs]),
+                Output::rows(result, Axis::new(rows, outputs)),
+            ),
+            Pass::InputGradient => (
+                Left::rows(a, [rows, outputs], outputs),
+                Right::transposed_panels(b, [inputs, outputs]),
+                Output::rows(result, Axis::new(rows, inputs)),
+            ),
+            Pass::WeightGradient => (
+                Left::rows(a, [rows, inputs], inputs).transposed(),
+                Right::rows(b, [rows, outputs], outputs),
+                Output::panels(result),
+            ),
+        };
+        multiply(call.team, left, right, output, call.epilogue);
+    }
+
+    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
+        let (x, weight) = (node.inputs[0], node.inputs[1]);
+        let by_weight = graph.apply(
+            Self { pass: Pass::WeightGradient, ..*self },
+            &[x, node.upstream],
+            &graph.shape(weight),
+        );
+        let by_input = graph.apply(
+            Self { pass: Pass::InputGradient, ..*self },
+            &[node.upstream, weight],
+            &graph.shape(x),
+        );
+        Ok(vec![Some(by_input), Some(by_weight)])
+    }
+
+    fn fusion(&self) -> Fusion {
+        Fusion::Host { bias_width: (self.pass == Pass::Forward).then_some(self.outputs) }
+    }
+
+    fn work(&self) -> usize {
+        self.rows.saturating_mul(self.inputs).saturating_mul(self.outputs)
+    }
+}
+
+impl Graph {
+    /// A dense layer over the last axis, with the parameters `name.weight` and `name.bias`.
+    pub fn linear(&mut self, name: &str, x: Value, layer: Linear) -> Result<Value> {
+        self.scope(name, |graph| graph.dense(x, layer, 1))
+    }
+
+    /// A dense layer over all of each image. Its weight is exported as for PyTorch's `Flatten` of a
+    /// channels-first image, then `Linear`.
+    pub fn linear_over_image(&mut self, name: &str, image: Value, layer: Linear) -> Result<Value> {
+        self.scope(name, |graph| {
+            let [examples, height, width, channels] =
+                graph.axes(image, "[examples, height, width, channels]")?;
+            let flat = graph.reshape(image, &[examples, height * width * channels])?;
+            graph.dense(flat, layer, height * width)
+        })
+    }
+
+    fn dense(&mut self, x: Value, layer: Linear, taps: usize) -> Result<Value> {
+        let (inputs, outputs) = (self.width(x), layer.outputs);
+        let init = layer.init.unwrap_or(Init::for_fan_in(inputs));
+        let weight =
+            Parameter::new(&[outputs, inputs], init, Storage::Panels { groups: 1, taps }, Role::Learned);
+        let weight = Matrix { value: self.declare("weight", weight)?, outputs, inputs };
+        let y = self.project(x, weight)?;
+        if layer.bias { self.add_bias(y, layer.init.map_or(init, |_| Init::Constant(0.0))) } else { Ok(y) }
+    }
+
+    /// Adds the parameter `bias` of the current scope along the last axis.
+    pub fn add_bias(&mut self, x: Value, init: Init) -> Result<Value> {
+        let bias = self.parameter("bias", &[self.width(x)], init)?;
+        self.add(x, bias)
+    }
+
+    /// A learned matrix of shape `[outputs, inputs]`.
+    pub fn matrix(&mut self, name: &str, [outputs, inputs]: [usize; 2], init: Init) -> Result<Matrix> {
+        let value =
+            self.declare(name, Parameter::new(&[outputs, inputs], init, Storage::MATRIX, Role::Learned))?;
+        Ok(Matrix { value, outputs, inputs })
+    }
+
+    /// `x` times the transpose of `matrix`, over the last axis.
+    pub fn project(&mut self, x: Value, Matrix { value, outputs, inputs }: Matrix) -> Result<Value> {
+        let mut shape = self.shape(x);
+        self.require(shape.last() == Some(&inputs), || {
+            format!("an input of shape {shape:?} does not fit a weight of shape [{outputs}, {inputs}]")
+        })?;
+        shape.pop();
+        let product = Product { pass: Pass::Forward, rows: crate::graph::count(&shape), inputs, outputs };
+        shape.push(outputs);
+        Ok(self.apply_product(product, [x, value], &shape))
+    }
+}

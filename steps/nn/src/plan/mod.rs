@@ -1,0 +1,165 @@
+//! A graph made ready to run on the CPU.
+
+mod fuse;
+mod memory;
+mod run;
+
+use std::ops::Range;
+
+use engine_kernels::Buffer;
+
+use self::fuse::Fused;
+use self::memory::Place;
+pub use self::run::Executed;
+use crate::graph::{MOST_NUMBERS, Source};
+use crate::{Graph, Parameters, Result, Role, Value};
+
+/// The working memory of one replica. It grows to fit the largest plan that uses it.
+#[derive(Default)]
+pub struct Arena(Buffer);
+
+impl Arena {
+    /// Makes room for `plan`. Growing loses the contents, so where plans share
+    /// [states](Graph::state), call this for each before running any.
+    pub fn fit(&mut self, plan: &Plan) {
+        self.0.make_room(plan.arena_len);
+    }
+}
+
+/// A fixed list of kernel calls on fixed places. Any number of replicas can run one plan at once.
+pub struct Plan {
+    schedule: Vec<Fused>,
+    places: Vec<Option<Place>>,
+    arena_len: usize,
+    /// The gradients of trained parameters that this plan's objective does not depend on.
+    zero_gradients: Vec<Range<usize>>,
+    updated: Vec<usize>,
+    /// The position in the schedule at which the backward pass starts.
+    forward_len: usize,
+}
+
+impl Plan {
+    /// A plan that computes `outputs`.
+    pub fn inference(graph: Graph, parameters: &Parameters, outputs: &[Value]) -> Result<Self> {
+        Self::new(&graph, weight_places(&graph, parameters)?, outputs)
+    }
+
+    /// A plan that computes `outputs`, and the gradient of the sum of `objective`'s elements.
+    pub fn training(
+        mut graph: Graph,
+        parameters: &Parameters,
+        objective: Value,
+        outputs: &[Value],
+    ) -> Result<Self> {
+        let forward_slots = graph.slots.len();
+        let gradients = graph.differentiate(objective)?;
+        let mut places = weight_places(&graph, parameters)?;
+        let (mut kept, mut reached) = (outputs.to_vec(), std::collections::BTreeSet::new());
+        for (parameter, value) in graph.parameters.clone() {
+            let (Some(mut gradient), Some(Place::Weights(range))) =
+                (gradients[value.slot], places[value.slot].clone())
+            else {
+                continue;
+            };
+            // Kernels write straight into the flat gradient, unless the value already has another home.
+            if graph.slots[gradient.slot].source != Source::Computed || places[gradient.slot].is_some() {
+                gradient = graph.scale(gradient, 1.0);
+                places.push(None);
+            }
+            places[gradient.slot] = Some(Place::Gradient(range));
+            kept.push(gradient);
+            reached.insert(parameter.name);
+        }
+
+        let mut plan = Self::new(&graph, places, &kept)?;
+        plan.forward_len =
+            plan.schedule.iter().take_while(|fused| fused.node.outputs[0].slot < forward_slots).count();
+        for (index, parameter) in parameters.iter().enumerate() {
+            let trained = parameter.role == Role::Learned && !graph.mode.frozen.contains(&parameter.name);
+            if reached.contains(&parameter.name) {
+                plan.updated.push(index);
+            } else if trained {
+                plan.zero_gradients.push(parameter.range.clone());
+            }
+        }
+        Ok(plan)
+    }
+
+    fn new(graph: &Graph, mut places: Vec<Option<Place>>, kept: &[Value]) -> Result<Self> {
+        for node in &graph.nodes {
+            if let Some(&odd) = node
+                .inputs
+                .iter()
+                .chain(&node.outputs)
+                .find(|value| !(1..=MOST_NUMBERS).contains(&graph.len(**value)))
+            {
+                let problem = format!(
+                    "a value of shape {:?} must have from 1 to {MOST_NUMBERS} numbers",
+                    graph.shape(odd)
+                );
+                return Err(crate::GraphError { layer: node.layer.clone(), problem });
+            }
+        }
+        let schedule = fuse::schedule(graph, kept);
+        let arena_len = memory::assign(graph, &schedule, kept, &mut places);
+        Ok(Self {
+            forward_len: schedule.len(),
+            schedule,
+            places,
+            arena_len,
+            zero_gradients: Vec::new(),
+            updated: Vec::new(),
+        })
+    }
+
+    /// The bytes of arena that it needs.
+    pub fn memory(&self) -> usize {
+        self.arena_len * size_of::<f32>()
+    }
+
+    /// The positions in [`Parameters`] of those that get a gradient or a batch statistic. Other learned
+    /// parameters that are not frozen get zeros; the rest of the flat gradient is left alone.
+    pub fn updated(&self) -> &[usize] {
+        &self.updated
+    }
+
+    /// An input, to be filled before a run.
+    pub fn input<'a>(&self, arena: &'a mut Arena, value: Value) -> &'a mut [f32] {
+        let [input] = self.inputs(arena, [value]);
+        input
+    }
+
+    /// An input of integers, to be filled before a run.
+    pub fn integer_input<'a>(&self, arena: &'a mut Arena, value: Value) -> &'a mut [u32] {
+        bytemuck::cast_slice_mut(self.input(arena, value))
+    }
+
+    /// Several different inputs at once.
+    pub fn inputs<'a, const N: usize>(&self, arena: &'a mut Arena, values: [Value; N]) -> [&'a mut [f32]; N] {
+        arena.fit(self);
+        arena.0.get_disjoint_mut(values.map(|value| self.arena_range(value))).expect("different values")
+    }
+
+    /// An input, or one of the outputs that the plan was made for, after a run.
+    pub fn output<'a>(&self, arena: &'a Arena, value: Value) -> &'a [f32] {
+        &arena.0[self.arena_range(value)]
+    }
+
+    fn arena_range(&self, value: Value) -> Range<usize> {
+        match &self.places[value.slot] {
+            Some(Place::Arena(range)) => range.clone(),
+            _ => panic!("the value is neither an input nor a computed output of this plan"),
+        }
+    }
+}
+
+fn weight_places(graph: &Graph, parameters: &Parameters) -> Result<Vec<Option<Place>>> {
+    let mut places = vec![None; graph.slots.len()];
+    for (parameter, value) in &graph.parameters {
+        let missing = || graph.error(format!("the model has no `{}`", parameter.name));
+        let laid_out = parameters.find(&parameter.name).ok_or_else(missing)?;
+        laid_out.agrees_with(parameter)?;
+        places[value.slot] = Some(Place::Weights(laid_out.range.clone()));
+    }
+    Ok(places)
+}

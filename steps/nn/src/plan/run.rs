@@ -1,0 +1,122 @@
+//! Running a plan.
+
+use std::time::{Duration, Instant};
+
+use engine_kernels::{Epilogue, Lender, Team};
+use smallvec::SmallVec;
+
+use super::fuse::Fused;
+use super::memory::Place;
+use super::{Arena, Plan};
+use crate::{Call, Shard, Value};
+
+/// One kernel call that has just returned.
+pub struct Executed<'a> {
+    /// The operation's name.
+    pub operation: &'static str,
+    /// The dotted name of its layer.
+    pub layer: &'a str,
+    /// Whether it belongs to the backward pass.
+    pub backward: bool,
+    /// When it started.
+    pub start: Instant,
+    /// How long it took.
+    pub duration: Duration,
+    /// Its first output.
+    pub output: &'a [f32],
+}
+
+impl Plan {
+    /// Computes the outputs from the inputs in `arena`. A training plan writes `gradient`, which is laid
+    /// out like `weights`; for an inference plan it may be empty.
+    pub fn run(&self, team: &Team, arena: &mut Arena, weights: &[f32], gradient: &mut [f32], shard: Shard) {
+        let mut memory = self.memory_for(arena, weights, gradient);
+        self.schedule.iter().for_each(|fused| self.call(fused, team, &mut memory, shard));
+    }
+
+    /// Like [`run`](Self::run), and tells `watch` of each kernel call: for profiles, or to find a NaN.
+    pub fn run_watched(
+        &self,
+        team: &Team,
+        arena: &mut Arena,
+        (weights, gradient): (&[f32], &mut [f32]),
+        shard: Shard,
+        mut watch: impl FnMut(Executed),
+    ) {
+        let mut memory = self.memory_for(arena, weights, gradient);
+        for (position, fused) in self.schedule.iter().enumerate() {
+            let (node, start) = (&fused.node, Instant::now());
+            self.call(fused, team, &mut memory, shard);
+            watch(Executed {
+                operation: node.operation.name(),
+                layer: &node.layer,
+                backward: position >= self.forward_len,
+                start,
+                duration: start.elapsed(),
+                output: memory.lend().read(self.place(node.outputs[0])),
+            });
+        }
+    }
+
+    fn memory_for<'a>(
+        &self,
+        arena: &'a mut Arena,
+        weights: &'a [f32],
+        gradient: &'a mut [f32],
+    ) -> Memory<'a> {
+        arena.fit(self);
+        self.zero_gradients.iter().for_each(|range| gradient[range.clone()].fill(0.0));
+        Memory { weights, gradient, arena: &mut arena.0 }
+    }
+
+    fn call(&self, fused: &Fused, team: &Team, memory: &mut Memory, shard: Shard) {
+        let mut loans = memory.lend();
+        let mut read = |value: Value| loans.read(self.place(value));
+        let inputs: SmallVec<[_; 8]> = fused.node.inputs.iter().copied().map(&mut read).collect();
+        let [bias, addend, gate] = [fused.bias, fused.addend, fused.gate].map(|value| value.map(&mut read));
+        let mut outputs: SmallVec<[_; 4]> =
+            fused.node.outputs.iter().map(|&value| loans.write(self.place(value))).collect();
+        let epilogue = Epilogue { bias, addend, relu: fused.relu, gate };
+        fused.node.operation.run(Call { team, inputs: &inputs, outputs: &mut outputs, epilogue, shard });
+    }
+
+    fn place(&self, value: Value) -> &Place {
+        self.places[value.slot].as_ref().expect("every scheduled value has a place")
+    }
+}
+
+struct Memory<'a> {
+    weights: &'a [f32],
+    gradient: &'a mut [f32],
+    arena: &'a mut [f32],
+}
+
+impl Memory<'_> {
+    fn lend(&mut self) -> Loans<'_> {
+        Loans { weights: self.weights, gradient: Lender::new(self.gradient), arena: Lender::new(self.arena) }
+    }
+}
+
+struct Loans<'a> {
+    weights: &'a [f32],
+    gradient: Lender<'a>,
+    arena: Lender<'a>,
+}
+
+impl<'a> Loans<'a> {
+    fn read(&mut self, place: &Place) -> &'a [f32] {
+        match place.clone() {
+            Place::Weights(range) => &self.weights[range],
+            Place::Gradient(range) => self.gradient.read(range),
+            Place::Arena(range) => self.arena.read(range),
+        }
+    }
+
+    fn write(&mut self, place: &Place) -> &'a mut [f32] {
+        match place.clone() {
+            Place::Weights(_) => panic!("an operation cannot write a parameter"),
+            Place::Gradient(range) => self.gradient.write(range),
+            Place::Arena(range) => self.arena.write(range),
+        }
+    }
+}

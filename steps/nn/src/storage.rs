@@ -1,0 +1,61 @@
+//! How a parameter lies in the flat array, which for matrices is not how PyTorch lays it out.
+
+use engine_kernels::LANES;
+use engine_kernels::product::panel_offset;
+
+use crate::graph::count;
+
+/// The order of a parameter's numbers in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// Row-major, as in files.
+    Plain,
+    /// Ready to be the right factor of a product, so that a forward pass packs nothing.
+    ///
+    /// The parameter is `[outputs, channels, taps...]`. Each group of outputs becomes a matrix of
+    /// panels with a row per tap and channel. The padding is zero and gets a zero gradient.
+    Panels {
+        /// The number of equal groups that the outputs form.
+        groups: usize,
+        /// The positions in a convolution's kernel, or 1.
+        taps: usize,
+    },
+}
+
+impl Storage {
+    /// For a dense layer's `[outputs, inputs]`.
+    pub const MATRIX: Self = Self::Panels { groups: 1, taps: 1 };
+
+    pub(crate) fn shape(self, shape: &[usize]) -> Vec<usize> {
+        match self {
+            Self::Plain => shape.to_vec(),
+            Self::Panels { groups, .. } => {
+                vec![groups, (shape[0] / groups).div_ceil(LANES), count(&shape[1..]), LANES]
+            }
+        }
+    }
+
+    /// Calls `visit(row-major index, stored index)` for each number, in an order kind to both.
+    pub(crate) fn for_each(self, shape: &[usize], mut visit: impl FnMut(usize, usize)) {
+        let Self::Panels { groups, taps } = self else {
+            return (0..count(shape)).for_each(|index| visit(index, index));
+        };
+        let (outputs, depth) = (shape[0] / groups, count(&shape[1..]));
+        let (channels, group_len) = (depth / taps, count(&self.shape(shape)[1..]));
+        for group in 0..groups {
+            for first in (0..outputs).step_by(LANES) {
+                for (channel, tap) in
+                    (0..channels).flat_map(|channel| (0..taps).map(move |tap| (channel, tap)))
+                {
+                    let row = group * group_len + panel_offset(depth, tap * channels + channel, first);
+                    for output in first..outputs.min(first + LANES) {
+                        visit(
+                            (group * outputs + output) * depth + channel * taps + tap,
+                            row + output - first,
+                        );
+                    }
+                }
+            }
+        }
+    }
+}

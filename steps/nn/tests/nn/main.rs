@@ -1,0 +1,5 @@
+//! Gradients against finite differences and dfdx, and the same bits on every instruction set.
+
+mod check;
+mod dense;
+mod dfdx_mlp;
