@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{At, Error, Result};
+use crate::{Error, OrCannot, Result};
 
 /// A BLAKE3 hash, written as 64 hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,7 +20,7 @@ impl Digest {
     /// The digest of a file's content.
     pub fn of_file(path: &Path) -> Result<Self> {
         let mut hasher = blake3::Hasher::new();
-        File::open(path).and_then(|file| hasher.update_reader(file).map(drop)).at("read", path)?;
+        File::open(path).and_then(|file| hasher.update_reader(file).map(drop)).or_cannot("read", path)?;
         Ok(hasher.finalize().into())
     }
 

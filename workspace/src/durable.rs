@@ -4,8 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::error::if_present;
-use crate::{At, Digest, Error, Result};
+use crate::{Digest, Error, OrCannot, Result};
 
 const TRAILER: usize = 1 + 64 + 1;
 
@@ -32,7 +35,7 @@ pub fn replace(path: &Path, pieces: &[&[u8]], durability: Durability) -> Result<
         file.persist(path)?;
         if durability == Durability::Synced { sync_folder(folder) } else { Ok(()) }
     };
-    write().at("write", path)
+    write().or_cannot("write", path)
 }
 
 /// Like [`replace`], with a last line that holds the digest of the rest.
@@ -42,7 +45,7 @@ pub(crate) fn write_checked(path: &Path, bytes: &[u8], durability: Durability) -
 
 /// Reads what [`write_checked`] wrote.
 pub(crate) fn read_checked(path: &Path) -> Result<Option<Vec<u8>>> {
-    let Some(mut bytes) = if_present(fs::read(path).at("read", path))? else { return Ok(None) };
+    let Some(mut bytes) = if_present(fs::read(path).or_cannot("read", path))? else { return Ok(None) };
     let found = bytes.split_off(bytes.len().saturating_sub(TRAILER));
     if found == trailer(&bytes).as_bytes() { Ok(Some(bytes)) } else { Err(Error::Damaged(path.to_owned())) }
 }
@@ -58,10 +61,12 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 
 /// The names in a folder, sorted, without temporary files. A missing folder is empty.
 pub(crate) fn list(folder: &Path) -> Result<Vec<String>> {
-    let Some(entries) = if_present(fs::read_dir(folder).at("list", folder))? else { return Ok(Vec::new()) };
+    let Some(entries) = if_present(fs::read_dir(folder).or_cannot("list", folder))? else {
+        return Ok(Vec::new());
+    };
     let mut names = Vec::new();
     for entry in entries {
-        let name = entry.at("list", folder)?.file_name();
+        let name = entry.or_cannot("list", folder)?.file_name();
         names.extend(name.into_string().ok().filter(|name| !name.starts_with('.')));
     }
     names.sort_unstable();
@@ -69,7 +74,28 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<String>> {
 }
 
 /// Removes a file or a whole folder, if it is there.
-pub(crate) fn remove(path: &Path) -> Result<()> {
+pub fn remove(path: &Path) -> Result<()> {
     let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    if_present(removed.at("remove", path)).map(drop)
+    if_present(removed.or_cannot("remove", path)).map(drop)
+}
+
+/// Writes a value as checked JSON.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize, durability: Durability) -> Result<()> {
+    write_checked(
+        path,
+        &serde_json::to_vec(value).map_err(io::Error::from).or_cannot("write", path)?,
+        durability,
+    )
+}
+
+/// Reads what [`write_json`] wrote.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|_| Error::Damaged(path.to_owned()));
+    read_checked(path)?.map(parse).transpose()
+}
+
+/// Opens a file that exists to be locked. Whoever may read it may lock it, where the system allows.
+pub(crate) fn open_lock(path: &Path) -> Result<File> {
+    let opened = File::options().read(true).append(true).create(true).open(path);
+    opened.or_else(|error| File::open(path).map_err(|_| error)).or_cannot("open", path)
 }

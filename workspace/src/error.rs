@@ -33,13 +33,13 @@ impl Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Adds the action and the path to an I/O error.
-pub trait At<T> {
+pub trait OrCannot<T> {
     /// The error then reads "cannot `action` `path`".
-    fn at(self, action: &'static str, path: &Path) -> Result<T>;
+    fn or_cannot(self, action: &'static str, path: &Path) -> Result<T>;
 }
 
-impl<T> At<T> for io::Result<T> {
-    fn at(self, action: &'static str, path: &Path) -> Result<T> {
+impl<T> OrCannot<T> for io::Result<T> {
+    fn or_cannot(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|source| Error::Io { action, path: path.to_owned(), source })
     }
 }

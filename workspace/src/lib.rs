@@ -1,10 +1,39 @@
 //! The store behind `engine`: results, runs, locks and clean-up. It knows nothing of steps.
+//!
+//! ```text
+//! format            the version of this layout
+//! results/DIGEST/   manifest.json and files/, never changed once they are there
+//! keys/KEY          which result a key led to
+//! objects/DIGEST    hard links through which identical files are stored once
+//! runs/ID/          a run's record, the list of what it uses, and links to its results
+//! names/NAME        the ID of a named run
+//! ```
+//!
+//! [`Area`] lists the rest. Small files end in their own digest, so damage is noticed.
 
+mod clean;
 mod digest;
-mod durable;
+pub mod durable;
 mod error;
+mod layout;
+mod listing;
+mod manifest;
+mod memo;
+mod parallel;
+mod records;
+mod results;
+mod run;
+mod seal;
 mod shelf;
 
+pub use clean::{Cleaned, Policy};
 pub use digest::Digest;
-pub use error::{At, Error, Result};
-pub use shelf::Shelf;
+pub use error::{Error, OrCannot, Result};
+pub use layout::{Area, Workspace};
+pub use listing::{Found, Listing};
+pub use manifest::{Entry, Manifest};
+pub use memo::Snapshot;
+pub use records::{Invocation, RunSummary, Status, StepRecord};
+pub use results::{Depth, Health, Outcome, Stored};
+pub use run::{Lock, Run, Staging, Uses};
+pub use shelf::{Shelf, check_name};

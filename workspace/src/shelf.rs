@@ -70,7 +70,7 @@ impl Shelf {
 }
 
 /// Refuses a name that is not one ordinary file name on every system.
-pub(crate) fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     let allowed = |c: char| c.is_alphanumeric() || "-_.+=@, ".contains(c);
     if (1..=200).contains(&name.len()) && !name.starts_with('.') && name.chars().all(allowed) {
         return Ok(());

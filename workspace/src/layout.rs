@@ -1,0 +1,149 @@
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use crate::durable::{self, Durability};
+use crate::error::if_present;
+use crate::{Digest, Error, OrCannot, Result};
+
+const FORMAT: u32 = 1;
+
+/// A folder of the workspace whose entries are named by a digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Area {
+    /// Results, by the digest of their manifest.
+    Results,
+    /// The outcome of each key.
+    Keys,
+    /// One lock for each key.
+    Locks,
+    /// What each key's step said when it last ran.
+    Logs,
+    /// What unfinished steps saved, by key.
+    Checkpoints,
+    /// What steps saved for other steps to continue from.
+    States,
+    /// Remote inputs.
+    Downloads,
+    /// The remembered digests of input files, by their path.
+    Digests,
+}
+
+impl Area {
+    pub(crate) const ALL: [Area; 8] = {
+        use Area::*;
+        [Results, Keys, Locks, Logs, Checkpoints, States, Downloads, Digests]
+    };
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Area::Results => "results",
+            Area::Keys => "keys",
+            Area::Locks => "locks",
+            Area::Logs => "logs",
+            Area::Checkpoints => "checkpoints",
+            Area::States => "states",
+            Area::Downloads => "downloads",
+            Area::Digests => "digests",
+        }
+    }
+
+    /// The area under which a run declares its use of an entry here. A key stands for all that it names.
+    pub(crate) fn used_as(self) -> Area {
+        if matches!(self, Area::Locks | Area::Logs | Area::Checkpoints) { Area::Keys } else { self }
+    }
+}
+
+pub(crate) type Item = (Area, Digest);
+
+/// A folder of results and run records, which any number of processes may share. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    root: Arc<Path>,
+    /// What was used while no run had begun. The next run declares it.
+    pub(crate) claimed: Arc<Mutex<BTreeSet<Item>>>,
+}
+
+impl Workspace {
+    /// The workspace in `root`, which is created when something is first stored.
+    ///
+    /// A folder that holds anything else, or a workspace of a newer format, is refused untouched.
+    pub fn open(root: &Path) -> Result<Self> {
+        let root = std::path::absolute(root).or_cannot("open", root)?;
+        // Listed first: `format` is the first file of a workspace that another process is creating.
+        let occupied = durable::list(&root)?.iter().any(|name| name != "lost+found");
+        let marker = root.join("format");
+        let refuse = |why: String| Err(Error::Refused(format!("`{}` {why}", root.display())));
+        match if_present(fs::read(&marker).or_cannot("read", &marker))? {
+            None if occupied => {
+                return refuse("holds other files and is not a workspace; name an empty folder".into());
+            }
+            None => {}
+            Some(text) => match String::from_utf8_lossy(&text).trim().parse::<u32>() {
+                Ok(FORMAT) => {}
+                Ok(other) => {
+                    return refuse(format!(
+                        "has format {other} and this engine reads format {FORMAT}; upgrade it"
+                    ));
+                }
+                Err(_) => return Err(Error::Damaged(marker)),
+            },
+        }
+        Ok(Workspace { root: root.into(), claimed: Arc::default() })
+    }
+
+    /// The workspace's folder, as an absolute path.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether anything was ever stored.
+    pub fn exists(&self) -> bool {
+        self.root.join("format").exists()
+    }
+
+    /// The place of an entry.
+    pub fn path(&self, area: Area, name: Digest) -> PathBuf {
+        self.root.join(format!("{}{}{name}", area.name(), std::path::MAIN_SEPARATOR))
+    }
+
+    /// The place of an entry that the next run will use, which clean-up then keeps with that run.
+    pub fn claim(&self, area: Area, name: Digest) -> PathBuf {
+        self.claimed.lock().unwrap().insert((area, name));
+        self.path(area, name)
+    }
+
+    /// The names in an area.
+    pub fn entries(&self, area: Area) -> Result<Vec<Digest>> {
+        Ok(durable::list(&self.root.join(area.name()))?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// A temporary folder on the workspace's file system, for work outside any run.
+    pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        self.create()?;
+        let parent = self.root.join("tmp");
+        tempfile::Builder::new()
+            .prefix("scratch-")
+            .tempdir_in(&parent)
+            .or_cannot("create a folder in", &parent)
+    }
+
+    pub(crate) fn create(&self) -> Result<()> {
+        if !self.exists() {
+            durable::replace(
+                &self.root.join("format"),
+                &[format!("{FORMAT}\n").as_bytes()],
+                Durability::Synced,
+            )?;
+            let ignore = self.root.join(".gitignore");
+            if !ignore.exists() {
+                fs::write(&ignore, "*\n").or_cannot("write", &ignore)?;
+            }
+        }
+        Area::ALL.map(Area::name).into_iter().chain(["objects", "runs", "tmp"]).try_for_each(|name| {
+            let folder = self.root.join(name);
+            fs::create_dir_all(&folder).or_cannot("create", &folder)
+        })
+    }
+}

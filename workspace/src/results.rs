@@ -1,0 +1,118 @@
+//! Finding results, and checking that they are what was stored.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::if_present;
+use crate::{Area, Digest, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo};
+
+pub(crate) const FILES: &str = "files";
+pub(crate) const MANIFEST: &str = "manifest.json";
+pub(crate) const STAMPS: &str = "stamps";
+
+/// What running the step of a key led to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The files that it left.
+    pub result: Digest,
+    /// Why it failed, if it is a failure that would repeat.
+    pub failure: Option<String>,
+    /// How long it took.
+    pub seconds: f64,
+}
+
+/// A result that was just found sound.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// Its identity.
+    pub digest: Digest,
+    /// The folder of its files.
+    pub path: PathBuf,
+    /// Its content.
+    pub manifest: Manifest,
+}
+
+/// The verdict on a result.
+#[derive(Debug)]
+pub enum Health {
+    /// It is what was stored.
+    Sound(Stored),
+    /// It is not, for this reason.
+    Damaged(String),
+}
+
+/// How hard to look at a result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Read the files whose size, inode or times have moved.
+    Stamps,
+    /// Read everything.
+    Content,
+}
+
+impl Workspace {
+    /// What `key` led to, if it is known.
+    pub fn outcome(&self, key: Digest) -> Result<Option<Outcome>> {
+        let path = self.path(Area::Keys, key);
+        match durable::read_json::<(Digest, Outcome)>(&path)? {
+            Some((own, _)) if own != key => Err(Error::Damaged(path)),
+            found => Ok(found.map(|(_, outcome)| outcome)),
+        }
+    }
+
+    /// The folder of a result's files.
+    pub fn result_path(&self, digest: Digest) -> PathBuf {
+        self.path(Area::Results, digest).join(FILES)
+    }
+
+    /// The manifest that was stored with a result.
+    pub fn manifest(&self, digest: Digest) -> Result<Manifest> {
+        let path = self.path(Area::Results, digest).join(MANIFEST);
+        let bytes = fs::read(&path).or_cannot("read", &path)?;
+        serde_json::from_slice(&bytes)
+            .ok()
+            .filter(|_| Digest::of(&bytes) == digest)
+            .ok_or(Error::Damaged(path))
+    }
+
+    /// Checks a result against its digest.
+    ///
+    /// Files that someone added are no reason to compute it again: they move to `strays/` beside it.
+    pub fn check(&self, digest: Digest, depth: Depth) -> Result<Health> {
+        let home = self.path(Area::Results, digest);
+        let path = home.join(FILES);
+        let read = Listing::of(&path, None).and_then(|listing| {
+            let digests = match depth {
+                Depth::Stamps => memo::digests(&listing, &home.join(STAMPS))?,
+                Depth::Content => memo::read_digests(&listing.files.iter().collect::<Vec<_>>())?,
+            };
+            Ok(Manifest::new(&listing, &digests))
+        });
+        let Some(found) = if_present(read)? else { return Ok(Health::Damaged("it was deleted".to_owned())) };
+        let is_sound = found.digest() == digest;
+        if is_sound && depth == Depth::Stamps {
+            return Ok(Health::Sound(Stored { digest, path, manifest: found }));
+        }
+        let stored = self.manifest(digest);
+        let Ok(manifest) = stored else {
+            return Ok(Health::Damaged("its manifest is damaged".to_owned()));
+        };
+        let is_whole = manifest.files.iter().all(|entry| found.file(&entry.name) == Some(entry));
+        if !is_whole || manifest.empty_folders != found.empty_folders {
+            // Damage that left the stamps alone must not pass the next quick check.
+            let _ = fs::remove_file(home.join(STAMPS));
+            return Ok(Health::Damaged(manifest.differences(&found).join(", ")));
+        }
+        for stray in found.files.iter().filter(|entry| manifest.file(&entry.name).is_none()) {
+            let (from, to) = (path.join(&stray.name), home.join("strays").join(&stray.name));
+            fs::create_dir_all(to.parent().unwrap_or(&home))
+                .and_then(|()| fs::rename(&from, to))
+                .or_cannot("move", &from)?;
+            let emptied = from.ancestors().skip(1).take_while(|folder| *folder != path);
+            emptied.take_while(|folder| fs::remove_dir(folder).is_ok()).count();
+        }
+        Ok(Health::Sound(Stored { digest, path, manifest }))
+    }
+}
