@@ -13,7 +13,10 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 
 /// Standard error, shared by all running steps. The default is silent.
 #[derive(Clone, Default)]
-pub struct Console(Mode);
+pub struct Console {
+    mode: Mode,
+    has_stdout: bool,
+}
 
 #[derive(Clone, Default)]
 enum Mode {
@@ -27,19 +30,33 @@ impl Console {
     /// Bars if standard error is a terminal that can draw them, else lines.
     pub fn stderr() -> Self {
         let bars = MultiProgress::new();
-        Console(if bars.is_hidden() { Mode::Lines } else { Mode::Bars(bars) })
+        Console { mode: if bars.is_hidden() { Mode::Lines } else { Mode::Bars(bars) }, has_stdout: false }
+    }
+
+    /// The same console, on which steps may also [print](Self::print) to standard output.
+    pub fn with_stdout(self) -> Self {
+        Console { has_stdout: true, ..self }
+    }
+
+    /// Prints a line that is a result and not progress.
+    pub fn print(&self, text: impl Display) {
+        if self.has_stdout {
+            self.without_bars(|| drop(writeln!(std::io::stdout(), "{text}")));
+        } else {
+            self.line(text);
+        }
     }
 
     /// Prints a line above any bars. A closed stream is no error.
     pub fn line(&self, text: impl Display) {
-        if !matches!(self.0, Mode::Silent) {
+        if !matches!(self.mode, Mode::Silent) {
             self.without_bars(|| drop(std::io::stderr().write_all(format!("{text}\n").as_bytes())));
         }
     }
 
     /// Takes the bars off the screen while `print` runs.
     pub fn without_bars<T>(&self, print: impl FnOnce() -> T) -> T {
-        match &self.0 {
+        match &self.mode {
             Mode::Bars(bars) => bars.suspend(print),
             _ => print(),
         }
@@ -47,7 +64,7 @@ impl Console {
 
     /// Starts showing the progress of `label` towards `total`, which is 0 if it is not known.
     pub fn progress(&self, label: &str, total: u64, unit: &'static str) -> Progress {
-        let bar = match &self.0 {
+        let bar = match &self.mode {
             Mode::Bars(bars) => {
                 let style = ProgressStyle::with_template("{prefix:.bold} [{bar:20.cyan/blue}] {wide_msg}");
                 let style = style.expect("the template is valid").progress_chars("=> ");
@@ -147,7 +164,7 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let (Some(bar), Mode::Bars(bars)) = (&self.bar, &self.console.0) {
+        if let (Some(bar), Mode::Bars(bars)) = (&self.bar, &self.console.mode) {
             bar.finish_and_clear();
             bars.remove(bar);
         }

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use engine_workspace::{At, Digest, Shelf};
+use engine_workspace::{Digest, Listing, OrCannot, Shelf};
 use serde::Serialize;
 
 use crate::identity::{self, View};
-use crate::{Console, Error, Progress, Registry, Result};
+use crate::{Engine, Error, Progress, Registry, Result, machine};
 
 /// What a running step is given. Its threads can share it.
 pub struct Context {
     pub(crate) name: String,
     pub(crate) output: PathBuf,
-    pub(crate) registry: Registry,
-    pub(crate) console: Console,
+    pub(crate) scratch: PathBuf,
+    pub(crate) engine: Engine,
     pub(crate) interrupt: Arc<AtomicBool>,
     pub(crate) cores: Arc<AtomicUsize>,
     pub(crate) counters: Mutex<BTreeMap<&'static str, u64>>,
@@ -34,10 +34,21 @@ impl Context {
         &self.output
     }
 
+    /// An empty folder on the same file system, which is removed when the step ends.
+    pub fn scratch(&self) -> Result<&Path> {
+        fs::create_dir_all(&self.scratch).or_cannot("create", &self.scratch)?;
+        Ok(&self.scratch)
+    }
+
+    /// The files of an input, exactly as its digest counts them.
+    pub fn list(&self, input: &Path) -> Result<Listing> {
+        Ok(Listing::of(input, Some(self.engine.workspace.root()))?)
+    }
+
     /// Writes a file of the result.
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
         let path = self.output.join(name);
-        Ok(fs::write(&path, bytes).at("write", &path)?)
+        Ok(fs::write(&path, bytes).or_cannot("write", &path)?)
     }
 
     /// Writes a file of the result as indented JSON. The numbers in `metrics.json` are shown after a run.
@@ -47,7 +58,7 @@ impl Context {
 
     /// The registry, to [read parts back](Registry::parse) from a result.
     pub fn registry(&self) -> &Registry {
-        &self.registry
+        &self.engine.registry
     }
 
     /// How many cores the step may use: from 1 to its [`max_cores`](crate::Step::max_cores).
@@ -57,9 +68,20 @@ impl Context {
         self.cores.load(Relaxed)
     }
 
+    /// How many bytes of memory the step may plan with: its cores' share of what is free now.
+    pub fn memory(&self) -> u64 {
+        machine::available_memory() / machine::cores() as u64 * self.cores() as u64
+    }
+
+    /// Prints a line on standard output, or on standard error if that is kept for `--json`. It is logged.
+    pub fn print(&self, text: impl Display) {
+        self.engine.console.print(&text);
+        self.log(text);
+    }
+
     /// Tells the user something, and logs it.
     pub fn notice(&self, text: impl Display) {
-        self.console.line(format_args!("{}: {text}", self.name));
+        self.engine.console.line(format_args!("{}: {text}", self.name));
         self.log(text);
     }
 
@@ -75,7 +97,7 @@ impl Context {
 
     /// Starts showing progress towards `total` of a `unit` such as `updates`, `images` or `bytes`.
     pub fn progress(&self, total: u64, unit: &'static str) -> Progress {
-        self.console.progress(&self.name, total, unit)
+        self.engine.console.progress(&self.name, total, unit)
     }
 
     /// Adds to one of the step's [counters](crate::Step::COUNTERS). It is reported on failure too.

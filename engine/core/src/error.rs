@@ -1,4 +1,5 @@
 use std::fmt::{self, Display, Write};
+use std::ops::Range;
 
 /// The result of anything in a step.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,6 +18,8 @@ pub(crate) struct Details {
     pub field: Vec<String>,
     /// Whether the field's name is at fault, and not its value.
     pub in_name: bool,
+    /// The bytes of the pipeline's text, for an error that has no field.
+    pub span: Option<Range<usize>>,
     pub nature: Nature,
 }
 
@@ -103,6 +106,11 @@ impl Error {
 
     pub(crate) fn under<S: AsRef<str>>(mut self, outer: impl IntoIterator<Item = S>) -> Self {
         self.0.field.splice(..0, outer.into_iter().map(|name| name.as_ref().to_owned()));
+        self
+    }
+
+    pub(crate) fn in_span(mut self, span: Range<usize>) -> Self {
+        self.0.span = Some(span);
         self
     }
 

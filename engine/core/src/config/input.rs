@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::by_shape;
-use super::link::{Link, Target};
+use super::link::{Link, Target, Use};
 use crate::{Any, Error, Kind, Result};
 
 /// A file or folder that a step reads. It counts by its content, and a file also by its extension.
@@ -40,6 +40,16 @@ impl<K: Kind> Input<K> {
     /// Points an error at this field, wherever in the step it stands.
     pub fn blame(&self, error: impl Into<Error>) -> Error {
         error.into().under(&self.0.field)
+    }
+}
+
+impl Input {
+    /// An input only if `word` names a file, such as a script in a command. Call it while parsing.
+    ///
+    /// Otherwise it has no [`path`](Self::path), and counts as the word itself.
+    pub fn if_file(word: &str) -> Self {
+        let written = word.into();
+        Input(Link::declare(Target::Path(word.to_owned()), &written, Any::NAME, Use::FileIfAny), PhantomData)
     }
 }
 
@@ -76,7 +86,7 @@ impl<K> Serialize for Input<K> {
 impl<'de, K: Kind> Deserialize<'de> for Input<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         by_shape(deserializer, |value| {
-            Ok(Input(Link::declare(Target::read(value)?, value, K::NAME), PhantomData))
+            Ok(Input(Link::declare(Target::read(value)?, value, K::NAME, Use::Path), PhantomData))
         })
     }
 }

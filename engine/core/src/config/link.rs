@@ -1,12 +1,13 @@
 //! A place in a config that points outside it. The planner and the scheduler fill in what it points at.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{parse, scope};
+use super::{Point, parse, scope};
 use crate::identity::{self, View};
 use crate::step::Facts;
 use crate::{Error, Result};
@@ -17,12 +18,28 @@ pub(crate) struct Link {
     pub target: Target,
     /// The name of the [`Kind`](crate::Kind) that is wanted.
     pub kind: &'static str,
+    pub usage: Use,
     /// What it counts as in the ID.
     pub id: OnceLock<Value>,
     /// What it counts as in the key.
     pub key: OnceLock<Value>,
     pub facts: OnceLock<Facts>,
     pub path: OnceLock<PathBuf>,
+    pub axes: OnceLock<BTreeSet<String>>,
+    pub points: OnceLock<Vec<Point>>,
+}
+
+/// What the step wants from a link.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    /// A file or folder.
+    Path,
+    /// A file, if the word happens to name one.
+    FileIfAny,
+    /// A value, which takes the link's place in the config.
+    Value,
+    /// Every point of a sweep.
+    AllPoints,
 }
 
 pub(crate) enum Target {
@@ -61,6 +78,19 @@ enum Tag {
     Ref,
 }
 
+impl Remote {
+    pub fn scheme(&self) -> &str {
+        self.url.split("://").next().unwrap_or_default()
+    }
+}
+
+impl Reference {
+    /// Tango writes a position in a list as a number.
+    pub fn key_text(&self) -> Option<String> {
+        self.key.as_ref().map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned))
+    }
+}
+
 impl Target {
     /// Whether an object is one target, and not a map of them.
     pub fn is_object_form(value: &Value) -> bool {
@@ -84,19 +114,35 @@ impl Target {
 
 impl Link {
     /// Makes a link at the field being read, and tells the parse about it.
-    pub fn declare(target: Target, written: &Value, kind: &'static str) -> Arc<Self> {
+    pub fn declare(target: Target, written: &Value, kind: &'static str, usage: Use) -> Arc<Self> {
         let link = Arc::new(Link {
-            field: scope::field(),
+            field: scope::field_of(written),
             written: written.clone(),
             key: if matches!(target, Target::Detached) { written.clone().into() } else { OnceLock::new() },
             target,
             kind,
+            usage,
+            axes: OnceLock::new(),
+            points: OnceLock::new(),
             id: OnceLock::new(),
             facts: OnceLock::new(),
             path: OnceLock::new(),
         });
         scope::with(|scope| scope.links.push(Arc::downgrade(&link)));
         link
+    }
+
+    /// Takes over what the same link in another parse of the config knows.
+    pub fn learn_from(&self, known: &Link) {
+        fn copy<T: Clone>(to: &OnceLock<T>, from: &OnceLock<T>) {
+            from.get().map(|value| to.set(value.clone()));
+        }
+        copy(&self.id, &known.id);
+        copy(&self.key, &known.key);
+        copy(&self.facts, &known.facts);
+        copy(&self.path, &known.path);
+        copy(&self.axes, &known.axes);
+        copy(&self.points, &known.points);
     }
 
     /// What to serialise. Never the place, which would make a result depend on more than its key.

@@ -4,6 +4,7 @@
 //! because order does not count in the ID. Serde's `untagged` and internally tagged enums lose the
 //! place of an error: use a [`Part`], or [`by_shape`].
 
+mod deferred;
 mod either;
 mod input;
 mod link;
@@ -12,8 +13,11 @@ mod part;
 mod scope;
 mod wording;
 
+pub use deferred::{Json, Point, Sweep};
 pub use either::{Auto, OneOrMany, OneOrMap};
 pub use input::{Input, Ref};
+pub(crate) use link::{Link, Reference, Remote, Target, Use};
+pub(crate) use parser::refuse_unknown_fields;
 pub use parser::{by_shape, parse};
 pub(crate) use part::PartType;
 pub use part::{Config, Family, Part};

@@ -5,6 +5,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Error as 
 use serde::{Deserialize, forward_to_deserialize_any};
 use serde_json::Value;
 
+use super::deferred::await_value;
 use super::scope;
 use super::wording::ParseError;
 use crate::{Error, Result};
@@ -57,6 +58,18 @@ fn parse_field<'de, S: DeserializeSeed<'de>>(seed: S, name: &str, value: &Value)
     scope::inside(name, || seed.deserialize(Parser(value))).map_err(|error| ParseError(error.0.at_key(name)))
 }
 
+/// Lets a reference with a `key` stand where one of these is wanted. The config is parsed again later.
+macro_rules! with_stand_in {
+    ($stand_in:literal => $($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
+            if self.0.get("key").is_some() && await_value(self.0).map_err(ParseError)? {
+                return Parser(&Value::from($stand_in)).deserialize_any(visitor);
+            }
+            self.deserialize_any(visitor)
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for Parser<'_> {
     type Error = ParseError;
 
@@ -76,13 +89,16 @@ impl<'de> Deserializer<'de> for Parser<'_> {
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
-        match self.0.as_f64() {
-            Some(number) if (number as f32).is_infinite() => {
-                Err(ParseError::custom("this number is too large"))
-            }
-            _ => self.deserialize_any(visitor),
+        if self.0.as_f64().is_some_and(|number| (number as f32).is_infinite()) {
+            return Err(ParseError::custom("this number is too large"));
         }
+        self.deserialize_f64(visitor)
     }
+
+    with_stand_in!(1 => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_f64);
+    with_stand_in!(1 => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    with_stand_in!("" => deserialize_str deserialize_string);
+    with_stand_in!(false => deserialize_bool);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Parsed<V::Value> {
         if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
@@ -134,8 +150,7 @@ impl<'de> Deserializer<'de> for Parser<'_> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f64 char str string bytes byte_buf
-        unit unit_struct seq map identifier ignored_any
+        i128 u128 char bytes byte_buf unit unit_struct seq map identifier ignored_any
     }
 }
 

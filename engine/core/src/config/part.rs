@@ -208,7 +208,9 @@ impl<F: Family + ?Sized> PartType<F> {
     pub fn new<P: Config>(upcast: fn(Arc<P>) -> Arc<F>) -> Self {
         let reader = move |fields: &Value| {
             let config: P = parse(fields).map_err(|error| locate::<P>(error, fields))?;
-            config.validate()?;
+            if !scope::has_stand_ins() {
+                config.validate()?;
+            }
             Ok(Part::new(config, upcast))
         };
         PartType { reader: Box::new(reader), schema: P::json_schema, field_names: OnceLock::new() }

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::link::Link;
+use crate::source::get_field;
 use crate::{Error, Registry, Result};
 
 pub(super) struct Scope {
@@ -15,6 +16,10 @@ pub(super) struct Scope {
     pub field: Vec<String>,
     /// Weak, so that links made for an alternative that was then discarded disappear.
     pub links: Vec<Weak<Link>>,
+    /// The links that stand for values, which nothing else keeps alive.
+    pub awaited: Vec<Arc<Link>>,
+    /// The whole config.
+    pub root: Value,
     /// An error on its way through serde, which carries only text.
     pub in_transit: Option<Error>,
 }
@@ -33,7 +38,14 @@ pub(crate) fn parse_root<T: DeserializeOwned>(
     registry: &Registry,
     value: &Value,
 ) -> Result<(T, Vec<Arc<Link>>)> {
-    let scope = Scope { registry: registry.clone(), field: Vec::new(), links: Vec::new(), in_transit: None };
+    let scope = Scope {
+        registry: registry.clone(),
+        field: Vec::new(),
+        links: Vec::new(),
+        awaited: Vec::new(),
+        root: value.clone(),
+        in_transit: None,
+    };
     let outer = SCOPE.replace(Some(scope));
     let parsed = super::parse(value);
     let scope = SCOPE.replace(outer).expect("the scope was set above");
@@ -50,4 +62,32 @@ pub(super) fn inside<T>(name: &str, read: impl FnOnce() -> T) -> T {
 
 pub(super) fn field() -> Vec<String> {
     with(|scope| scope.field.clone()).unwrap_or_default()
+}
+
+/// The field at which `value`, which is being read, is written.
+///
+/// Serde reads flattened fields from a buffer, out of our sight, so then the value is searched for.
+pub(super) fn field_of(value: &Value) -> Vec<String> {
+    let field = with(|scope| {
+        let is_there = get_field(&scope.root, &scope.field) == Some(value);
+        if is_there { None } else { search(&scope.root, value) }.unwrap_or_else(|| scope.field.clone())
+    });
+    field.unwrap_or_default()
+}
+
+fn search(root: &Value, wanted: &Value) -> Option<Vec<String>> {
+    let within = |name: String, inner| Some([vec![name], search(inner, wanted)?].concat());
+    match root {
+        _ if root == wanted => Some(Vec::new()),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(index, item)| within(index.to_string(), item))
+        }
+        Value::Object(fields) => fields.iter().find_map(|(name, inner)| within(name.clone(), inner)),
+        _ => None,
+    }
+}
+
+/// Whether a field read so far holds a stand-in for a value from another result.
+pub(super) fn has_stand_ins() -> bool {
+    with(|scope| !scope.awaited.is_empty()).unwrap_or(false)
 }

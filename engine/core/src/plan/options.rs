@@ -1,0 +1,109 @@
+//! The keys that any step may have beside its own fields, under Tango's names.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::config::{Link, by_shape, parse, parse_root};
+use crate::step::AnyStep;
+use crate::{Error, Input, Part, Registry, Result, near_miss};
+
+const KEYS: [&str; 4] = ["cache_results", "step_extra_dependencies", "step_metadata", "step_resources"];
+
+#[derive(Deserialize)]
+pub(crate) struct Options {
+    pub cache_results: Option<bool>,
+    #[serde(default)]
+    pub step_extra_dependencies: Vec<Input>,
+    #[serde(default)]
+    pub step_metadata: Value,
+    #[serde(default)]
+    pub step_resources: Resources,
+}
+
+/// What a step needs in order to start. Only cores and memory mean something on one machine.
+#[derive(Default, Deserialize)]
+pub(crate) struct Resources {
+    pub cpu_count: Option<f64>,
+    pub memory: Option<Bytes>,
+    #[serde(rename = "gpu_count")]
+    _gpu_count: Option<usize>,
+    #[serde(rename = "gpu_type")]
+    _gpu_type: Option<String>,
+    #[serde(rename = "machine")]
+    _machine: Option<String>,
+    #[serde(rename = "shared_memory")]
+    _shared_memory: Option<Bytes>,
+}
+
+impl Resources {
+    pub fn cores(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(self.cpu_count?.ceil() as usize)
+    }
+}
+
+/// A number of bytes, or a string such as `2.5GiB`.
+#[derive(Clone, Copy)]
+pub(crate) struct Bytes(pub u64);
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        by_shape(deserializer, |value| match value.as_str().map(str::parse::<ByteSize>) {
+            Some(Ok(size)) => Ok(Bytes(size.as_u64())),
+            Some(Err(_)) => Err(Error::new(format!("expected a size such as \"2.5GiB\", found {value}"))),
+            None => parse(value).map(Bytes),
+        })
+    }
+}
+
+/// One parse of a step's config.
+pub(crate) struct Instance {
+    pub step: Part<dyn AnyStep>,
+    pub options: Options,
+    pub links: Vec<Arc<Link>>,
+}
+
+impl Instance {
+    pub fn parse(registry: &Registry, written: &Value) -> Result<Self> {
+        let (Parsed(step, options), links) = parse_root(registry, written).map_err(suggest_option)?;
+        Ok(Instance { step, options, links })
+    }
+
+    pub fn cacheable(&self) -> bool {
+        self.step.cacheable() && self.options.cache_results != Some(false)
+    }
+}
+
+struct Parsed(Part<dyn AnyStep>, Options);
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        by_shape(deserializer, |value| {
+            let Value::Object(fields) = value else {
+                return Err(Error::new(format!(
+                    "expected a step, as an object with a `type`, found {value}"
+                )));
+            };
+            let (options, own): (Map<_, _>, Map<_, _>) =
+                fields.clone().into_iter().partition(|(name, _)| KEYS.contains(&name.as_str()));
+            Ok(Parsed(parse(&own.into())?, parse(&options.into())?))
+        })
+    }
+}
+
+/// The step's type knows only its own fields, so it cannot suggest these.
+fn suggest_option(error: Error) -> Error {
+    let has_suggestion = error.0.hint.as_ref().is_some_and(|hint| hint.starts_with("did you mean"));
+    match error.0.field.as_slice() {
+        [name] if error.0.in_name && !has_suggestion => {
+            match near_miss(name, KEYS.into_iter().chain(["sweep"])) {
+                Some(key) => error.hint(format!("did you mean `{key}`?")),
+                None => error,
+            }
+        }
+        _ => error,
+    }
+}

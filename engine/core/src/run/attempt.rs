@@ -1,0 +1,135 @@
+//! Running one step under its lock, and filing what it made.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
+
+use engine_workspace::{Area, Depth, Digest, Health, Outcome, Run, Shelf, Staging, Status, durable};
+
+use super::resolve::Resolved;
+use super::{Ending, RunOptions};
+use crate::error::Nature;
+use crate::plan::{Binding, Node};
+use crate::{Context, Error, Plan, Result};
+
+pub(super) struct Attempt<'a> {
+    pub plan: &'a Plan,
+    pub run: &'a Run,
+    pub options: &'a RunOptions,
+    pub node: &'a Node,
+    pub resolved: Resolved,
+    pub cores: Arc<AtomicUsize>,
+    pub is_forced: bool,
+}
+
+impl Attempt<'_> {
+    pub fn run(self) -> Ending {
+        let (key, started) = (self.resolved.key, Instant::now());
+        self.plan.engine.console.line(format_args!("{}: running", self.node.name));
+        let prepared =
+            self.run.stage().map_err(Error::from).and_then(|staging| Ok((self.context(&staging)?, staging)));
+        let (context, staging) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return Ending::failed(Some(key), error),
+        };
+        let ending = self
+            .compute(&context, &staging, started)
+            .unwrap_or_else(|error| Ending::failed(Some(key), error));
+        ending.error.iter().for_each(|error| context.log(format_args!("error: {error}")));
+        let counters = std::mem::take(&mut *context.counters.lock().unwrap());
+        Ending { seconds: started.elapsed().as_secs_f64(), counters, ..ending }
+    }
+
+    fn context(&self, staging: &Staging) -> Result<Context> {
+        let (engine, key) = (&self.plan.engine, self.resolved.key);
+        let checkpoints = Shelf::new(engine.workspace.path(Area::Checkpoints, key));
+        let log_path = engine.workspace.path(Area::Logs, key);
+        if self.is_forced {
+            checkpoints.clear()?;
+        }
+        // A step that resumes goes on with its log.
+        if checkpoints.names()?.is_empty() {
+            durable::remove(&log_path)?;
+        }
+        let (uses, is_forced) =
+            (self.run.uses(), self.is_forced || !self.resolved.instance(self.node).cacheable());
+        let workspace = engine.workspace.clone();
+        let open_states = move |hash| {
+            // If the use cannot be written down, neither can a state, and that error is reported.
+            let _ = uses.declare(Area::States, hash);
+            let shelf = Shelf::new(workspace.path(Area::States, hash));
+            if is_forced { shelf.hiding_earlier() } else { shelf }
+        };
+        Ok(Context {
+            name: self.node.name.clone(),
+            output: staging.output(),
+            scratch: staging.path().join("scratch"),
+            engine: engine.clone(),
+            interrupt: self.options.interrupt.clone(),
+            cores: self.cores.clone(),
+            counters: Default::default(),
+            log_path,
+            log: Default::default(),
+            checkpoints,
+            open_states: Box::new(open_states),
+            states: Default::default(),
+        })
+    }
+
+    fn compute(&self, context: &Context, staging: &Staging, started: Instant) -> Result<Ending> {
+        let (key, instance) = (self.resolved.key, self.resolved.instance(self.node));
+        let stamps = self.check_inputs(None)?;
+        let ran = catch_unwind(AssertUnwindSafe(|| instance.step.run(context))).unwrap_or_else(|panic| {
+            let message =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::new(format!("it panicked, which is a bug: {}", message.unwrap_or("no message"))))
+        });
+        if let Err(error) = self.check_inputs(Some(&stamps)) {
+            // What it saved may come from the other content.
+            context.checkpoints.retract()?;
+            context.states.lock().unwrap().values().try_for_each(Shelf::retract)?;
+            return Err(error);
+        }
+        let failure = match ran {
+            Err(error) if error.0.nature != Nature::Remembered => return Err(error),
+            ran => ran.err(),
+        };
+        let stored = self.run.commit(staging)?;
+        let message = failure.as_ref().map(|error| error.message().to_owned());
+        let outcome =
+            Outcome { result: stored.digest, failure: message, seconds: started.elapsed().as_secs_f64() };
+        if instance.cacheable() && !(self.is_forced && self.options.compare_only) {
+            self.run.file(key, &outcome)?;
+        }
+        context.checkpoints.clear()?;
+        Ok(Ending { error: failure, ..Ending::stored(Status::Ran, key, outcome, stored) })
+    }
+
+    /// Checks that the inputs have the content that the key counts, and returns their stamps.
+    ///
+    /// Afterwards they must also have the stamps from `before`, or an edit might have been undone.
+    fn check_inputs(&self, before: Option<&[Digest]>) -> Result<Vec<Digest>> {
+        let workspace = self.run.workspace();
+        let when = if before.is_some() { "while the step ran" } else { "since the run began" };
+        let mut stamps = Vec::new();
+        for (link, binding) in self.node.links() {
+            let Binding::Path { path, snapshot: Some(planned), is_download } = binding else { continue };
+            let now = workspace.snapshot(path).map_err(|error| Error::from(error).under(&link.field))?;
+            // A new link to a download changes its stamp, and nobody edits one.
+            let was_written = !is_download && before.is_some_and(|before| before[stamps.len()] != now.stamp);
+            if was_written || now.content != planned.content {
+                let error = Error::new(format!("`{}` changed {when}, so nothing was stored", path.display()));
+                return Err(error.hint("run the pipeline again").under(&link.field));
+            }
+            stamps.push(now.stamp);
+        }
+        for result in &self.resolved.reads {
+            if let Health::Damaged(why) = workspace.check(*result, Depth::Stamps)? {
+                let error = Error::new(format!("a result that it reads was damaged {when}: {why}"));
+                return Err(error.hint("run the pipeline again to restore it"));
+            }
+        }
+        Ok(stamps)
+    }
+}

@@ -1,0 +1,90 @@
+//! What a run would do, found without running or recording anything.
+
+use engine_workspace::{Status, StepRecord};
+
+use super::explain::History;
+use super::resolve::resolve;
+use super::{Ending, Lookup, look_up};
+use crate::plan::{Node, select};
+use crate::{Plan, Result};
+
+/// What would become of one step.
+pub struct Forecast {
+    /// Its record. The status is `pending` if it has to run, or may have to.
+    pub step: StepRecord,
+    /// Why it is not simply cached.
+    pub reasons: Vec<String>,
+    /// What the step [says about itself](crate::Step::describe), if that was asked for.
+    pub description: Option<String>,
+}
+
+impl Plan {
+    /// Foresees a run with these steps forced, and asks pending steps to `describe` themselves.
+    pub fn forecast(self, force: &[String], describe: bool) -> Result<Vec<Forecast>> {
+        let forced = select(&self.nodes, force)?;
+        let mut history = History::new(&self);
+        let mut endings: Vec<Option<Ending>> = self.nodes.iter().map(|_| None).collect();
+        let mut forecasts = Vec::new();
+        for &index in &self.wanted {
+            let node = &self.nodes[index];
+            let (ending, mut reasons) = self.foresee(node, forced[index], &endings, &mut history)?;
+            reasons.extend(ending.error.as_ref().map(ToString::to_string));
+            reasons.extend(self.uncertain_needs(node));
+            let description = (describe && ending.status == Status::Pending && !node.awaits_values())
+                .then(|| node.instance.step.describe(&self.engine.registry))
+                .and_then(|described| {
+                    described.unwrap_or_else(|error| Some(format!("it would fail: {error}")))
+                });
+            forecasts.push(Forecast { step: ending.record(node, &self.nodes), reasons, description });
+            endings[index] = Some(ending);
+        }
+        Ok(forecasts)
+    }
+
+    fn foresee(
+        &self,
+        node: &Node,
+        is_forced: bool,
+        endings: &[Option<Ending>],
+        history: &mut History,
+    ) -> Result<(Ending, Vec<String>)> {
+        let is_pending =
+            |need: &&usize| endings[**need].as_ref().is_some_and(|ending| ending.status == Status::Pending);
+        let awaited: Vec<&Node> =
+            node.needs.iter().filter(is_pending).map(|need| &self.nodes[*need]).collect();
+        let pending = |key, reasons| Ok((Ending::new(Status::Pending, key), reasons));
+        if let Some(first) = awaited.first() {
+            let others =
+                if awaited.len() > 1 { format!(" and {} more", awaited.len() - 1) } else { String::new() };
+            let mut reasons =
+                if is_forced { vec!["forced".to_owned()] } else { history.changes(node, false)? };
+            if reasons.is_empty() {
+                reasons
+                    .push(format!("follows `{}`{others}, and runs only if that gives new bytes", first.name));
+            }
+            return pending(None, reasons);
+        } else if let Some(ending) = Ending::for_lack(node, endings) {
+            return Ok((ending, vec!["a step that it needs fails".to_owned()]));
+        }
+        let resolved = match resolve(self, node, endings) {
+            Ok(resolved) => resolved,
+            Err(error) => return Ok((Ending::failed(None, error), Vec::new())),
+        };
+        let reasons = match look_up(&self.engine.workspace, resolved.key, |_| Ok(()))? {
+            _ if is_forced => vec!["forced".to_owned()],
+            _ if !resolved.instance(node).cacheable() => vec!["it is never cached".to_owned()],
+            Lookup::Hit(ending) => return Ok((*ending, Vec::new())),
+            Lookup::Damaged(why) => vec![format!("its stored result is damaged: {why}")],
+            Lookup::Miss => history.why_missing(node, resolved.key)?,
+        };
+        pending(Some(resolved.key), reasons)
+    }
+
+    /// Says so where a node's key follows bytes that its ID does not settle.
+    fn uncertain_needs(&self, node: &Node) -> Option<String> {
+        let mut needs = node.needs.iter().map(|need| &self.nodes[*need]);
+        let need = needs.find(|need| !need.instance.step.deterministic() || !need.instance.cacheable())?;
+        let nature = if need.instance.cacheable() { "nondeterministic" } else { "never cached" };
+        Some(format!("depends on what `{}` really produces, which is {nature}", need.name))
+    }
+}

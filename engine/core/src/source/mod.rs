@@ -1,0 +1,127 @@
+//! A pipeline as it was written: its file, the overrides on top, and the place of each field.
+
+mod json;
+mod jsonnet;
+mod overrides;
+mod render;
+
+use std::path::{Path, PathBuf};
+
+use engine_workspace::{Invocation, OrCannot};
+use serde_json::{Map, Value};
+
+use crate::config::refuse_unknown_fields;
+use crate::identity::normalize;
+use crate::{Error, Result};
+use overrides::Override;
+
+/// A pipeline's text and overrides. It can show where any [`Error`] about the pipeline points.
+pub struct Source {
+    invocation: Invocation,
+    /// For Jsonnet, the JSON that it gave.
+    text: String,
+    is_jsonnet: bool,
+    overrides: Vec<Override>,
+}
+
+impl Source {
+    /// Reads the file, and evaluates it if it is Jsonnet.
+    pub fn open(invocation: &Invocation) -> Result<Self> {
+        let path = invocation.folder.join(&invocation.pipeline);
+        let bytes = std::fs::read(&path).or_cannot("read the pipeline", &invocation.pipeline)?;
+        let is_jsonnet = path.extension().is_some_and(|extension| extension == "jsonnet");
+        let text = if is_jsonnet {
+            jsonnet::evaluate(&path, &invocation.variables)?
+        } else if let Some(variable) = invocation.variables.first() {
+            let error = Error::new(format!("`-D {variable}` has no effect on a JSON pipeline"));
+            return Err(error.hint("-D sets a variable of a .jsonnet file; -o sets a field of any pipeline"));
+        } else {
+            let name = invocation.pipeline.display();
+            String::from_utf8(bytes)
+                .map_err(|_| Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8"))?
+        };
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        let overrides =
+            invocation.overrides.iter().map(|text| Override::parse(text)).collect::<Result<Vec<_>>>()?;
+        Ok(Source { invocation: invocation.clone(), text, is_jsonnet, overrides: overrides.concat() })
+    }
+
+    /// How the pipeline was called.
+    pub fn invocation(&self) -> &Invocation {
+        &self.invocation
+    }
+
+    /// The pipeline's file.
+    pub fn path(&self) -> PathBuf {
+        self.invocation.folder.join(&self.invocation.pipeline)
+    }
+
+    /// Each step's config with the overrides applied, in the order of the file.
+    pub(crate) fn steps(&mut self) -> Result<Map<String, Value>> {
+        let mut root = json::parse(&self.text)?;
+        refuse_unknown_fields(&root, &["steps", "$schema"])?;
+        self.overrides.iter_mut().try_for_each(|each| each.apply(&mut root))?;
+        let Some(Value::Object(mut steps)) = root.get_mut("steps").map(Value::take) else {
+            let error = Error::new("a pipeline is an object with an object of `steps`");
+            return Err(error.at("steps").hint(r#"write {"steps": {"NAME": {"type": ...}}}"#));
+        };
+        // A step must not see a difference that its ID does not.
+        steps.values_mut().for_each(normalize);
+        Ok(steps)
+    }
+
+    /// The folder that a path written in `field` is relative to.
+    pub(crate) fn base(&self, field: &[String]) -> PathBuf {
+        if self.override_of(field).is_some() {
+            return self.invocation.folder.clone();
+        }
+        self.path().parent().map(Path::to_owned).unwrap_or_default()
+    }
+
+    fn override_of(&self, field: &[String]) -> Option<&Override> {
+        self.overrides.iter().rev().find(|each| field.starts_with(&each.field))
+    }
+}
+
+/// Sets the field at the dotted `path` under `root`, making objects on the way. Returns its full name.
+pub(crate) fn set_field(root: &mut Value, path: &str, value: Value) -> Result<Vec<String>> {
+    let (mut place, mut rest, mut field) = (root, Some(path), Vec::<String>::new());
+    while let Some(path) = rest {
+        if field.len() >= json::DEEPEST {
+            return Err(json::too_deep());
+        }
+        // A key may hold dots itself, as a sweep's do.
+        let ends = path.match_indices('.').map(|(end, _)| end).chain([path.len()]);
+        let existing = ends.rev().find(|&end| place.get(&path[..end]).is_some());
+        let is_axis = path.split('.').next() != Some("grid")
+            && field.last().is_some_and(|last| last == "sweep" || last == "grid");
+        let end = existing.or(path.find('.').filter(|_| !is_axis)).unwrap_or(path.len());
+        let name = &path[..end];
+        match place {
+            Value::Null => *place = Map::new().into(),
+            Value::String(shorthand) => *place = serde_json::json!({"type": shorthand}),
+            _ => {}
+        }
+        let refuse = |why: String| Err(Error::new(format!("`{}` {why}", field.join("."))));
+        place = match place {
+            Value::Object(fields) => fields.entry(name).or_insert(Value::Null),
+            Value::Array(items) => match name.parse::<usize>() {
+                Ok(index) if index < items.len() => &mut items[index],
+                _ => return refuse(format!("is a list of {}, and has no item `{name}`", items.len())),
+            },
+            other => return refuse(format!("is {other}, and has no field `{name}`")),
+        };
+        field.push(name.to_owned());
+        rest = path.get(end + 1..);
+    }
+    *place = value;
+    Ok(field)
+}
+
+/// The value at `field` under `root`.
+pub(crate) fn get_field<'a>(root: &'a Value, field: &[impl AsRef<str>]) -> Option<&'a Value> {
+    field.iter().try_fold(root, |value, name| match value {
+        Value::Array(items) => items.get(name.as_ref().parse::<usize>().ok()?),
+        _ => value.get(name.as_ref()),
+    })
+}
