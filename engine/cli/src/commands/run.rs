@@ -1,0 +1,122 @@
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use engine_core::{Engine, Error, Plan, Report, RunOptions, Source, read_metrics};
+use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
+use serde_json::{Map, json};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::failure::{FAILED, Failure, Outcome};
+use crate::output::{self, Output};
+use crate::pipeline::{PipelineArguments, result_path, step_json};
+use crate::table::Table;
+
+/// The shell's convention for a program that ended on Ctrl-C.
+const INTERRUPTED: u8 = 130;
+/// Beyond this, the closing table leaves out the steps that have nothing to tell.
+const LONG_TABLE: usize = 50;
+/// Beyond this, failures take one line each.
+const FAILURES_IN_FULL: usize = 10;
+
+/// Run the steps of a pipeline that are not cached
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    pipeline: PipelineArguments,
+    /// The most steps at once [default: one for each core]
+    #[arg(short, long)]
+    jobs: Option<NonZeroUsize>,
+    /// Name the run, which also protects it from gc
+    #[arg(short, long, value_name = "RUN_NAME")]
+    name: Option<String>,
+    /// Run this step even if it is cached
+    #[arg(long, value_name = "STEP")]
+    force: Vec<String>,
+    /// Check the pipeline and say what would run
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Run {
+    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+        self.name.as_deref().map(check_name).transpose()?;
+        let (source, plan) = self.pipeline.plan(engine)?;
+        plan.check_names(&self.force)?;
+        if self.dry_run {
+            return super::status::print(
+                plan.forecast(&self.force, true).map_err(Failure::of_work)?,
+                engine,
+                output,
+            );
+        }
+        if let Some(earlier) = self.name.as_ref().and_then(|name| engine.workspace.run(name).ok().flatten()) {
+            engine.console.line(format_args!(
+                "this run takes the name `{}`; the earlier one stays as {}",
+                earlier.label(),
+                earlier.id
+            ));
+        }
+        let options =
+            RunOptions { name: self.name, jobs: self.jobs, force: self.force, ..RunOptions::default() };
+        let Report { run, steps } = run(engine, &source, plan, &options)?;
+        let workspace = &engine.workspace;
+        let json = || {
+            let steps: Map<_, _> =
+                steps.iter().map(|step| (step.name.clone(), step_json(workspace, step))).collect();
+            json!({"run": run.label(), "steps": steps})
+        };
+        output.print(json, || closing_table(workspace, &run, &steps));
+        let is_done = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
+        Ok(match (is_done, options.interrupt.load(Relaxed)) {
+            (true, _) => ExitCode::SUCCESS,
+            (false, true) => INTERRUPTED.into(),
+            (false, false) => FAILED.into(),
+        })
+    }
+}
+
+/// Runs a plan, with Ctrl-C caught and each failure shown as it happens.
+pub(super) fn run(
+    engine: &Engine,
+    source: &Source,
+    plan: Plan,
+    options: &RunOptions,
+) -> Result<Report, Failure> {
+    catch_interrupts(&options.interrupt).map_err(Failure::of_work)?;
+    let mut failures = 0;
+    let mut show = |error: &Error| {
+        failures += 1;
+        let text = if failures > FAILURES_IN_FULL { format!("error: {error}") } else { source.render(error) };
+        engine.console.without_bars(|| output::print_error(&text));
+    };
+    plan.run(options, &mut show).map_err(Failure::of_work)
+}
+
+/// The first signal asks the steps to save and stop. A second Ctrl-C ends the process.
+fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
+    signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag.clone())?;
+    [SIGINT, SIGTERM]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))
+}
+
+/// The steps with their status, time and metrics, and a line about the whole run.
+pub(super) fn closing_table(workspace: &Workspace, run: &RunSummary, steps: &[StepRecord]) -> String {
+    let mut table = Table::new(["step", "status", "time", "metrics"]);
+    let mut shown = 0;
+    for step in steps {
+        let metrics = result_path(workspace, step).and_then(|path| read_metrics(&path));
+        let told = step.error.clone().or(metrics.as_ref().map(output::metrics));
+        if told.is_some() || steps.len() <= LONG_TABLE {
+            let is_timed = matches!(step.status, Status::Ran | Status::Failed);
+            let time = if is_timed { output::duration(step.seconds) } else { "-".to_owned() };
+            table.row([&step.name, &step.status.to_string(), &time, &told.unwrap_or_default()]);
+            shown += 1;
+        }
+    }
+    let seconds = run.finished.map_or(0.0, |finished| finished.duration_since(run.started).as_secs_f64());
+    let table = if shown > 0 { table.to_string() } else { String::new() };
+    format!("{table}run {}: {} in {}", run.label(), output::counts(&run.counts), output::duration(seconds))
+}

@@ -1,0 +1,73 @@
+//! The `engine` command as a library, so that a binary can add steps and parts of its own.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     let registry = engine_cli::registry();
+//!     // registry.step::<MyStep>();
+//!     engine_cli::main(registry)
+//! }
+//! ```
+
+mod commands;
+mod failure;
+mod output;
+mod pipeline;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use engine_core::{Console, Engine, Registry};
+use engine_workspace::Workspace;
+
+use commands::Command;
+use failure::Failure;
+use output::Output;
+
+/// Every built-in step and part.
+pub fn registry() -> Registry {
+    let mut registry = Registry::default();
+    engine_basic::register(&mut registry);
+    registry
+}
+
+/// Runs the command line of this process with the steps and parts in `registry`.
+pub fn main(registry: Registry) -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() => {
+            let output = Output { json: std::env::args_os().any(|argument| argument == "--json") };
+            return Failure::from(error).report(output);
+        }
+        Err(help) => help.exit(),
+    };
+    let output = Output { json: arguments.json };
+    let execute = || {
+        let console = if output.json { Console::stderr() } else { Console::stderr().with_stdout() };
+        let engine = Engine { registry, workspace: Workspace::open(&arguments.workspace)?, console };
+        arguments.command.execute(&engine, output)
+    };
+    execute().unwrap_or_else(|failure| failure.report(output))
+}
+
+/// Runs pipelines whose steps, training included, are cached and repeat to the byte.
+#[derive(Parser)]
+#[command(name = "engine", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The folder that holds results and runs
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "ENGINE_WORKSPACE",
+        default_value = ".engine",
+        display_order = 100
+    )]
+    workspace: PathBuf,
+    /// Print one JSON object, on failure too
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+}

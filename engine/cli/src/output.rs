@@ -1,0 +1,65 @@
+//! Printing. A closed pipe is no error, and colours go only to a terminal that wants them.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{BufWriter, Write};
+
+use engine_workspace::Status;
+use serde::Serialize;
+
+/// Standard output, in the form that was asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `json` or `text`, and makes only the one that is needed.
+    pub fn print<J: Serialize, T: Display>(self, json: impl FnOnce() -> J, text: impl FnOnce() -> T) {
+        if self.json {
+            self.print_json(&json());
+        } else {
+            let _ = writeln!(std::io::stdout(), "{}", text().to_string().trim_end());
+        }
+    }
+
+    pub fn print_json(self, value: &impl Serialize) {
+        let mut stdout = BufWriter::new(std::io::stdout().lock());
+        let _ = serde_json::to_writer(&mut stdout, value).map(|()| writeln!(stdout));
+    }
+}
+
+pub(crate) fn print_error(rendered: &str) {
+    let _ = writeln!(anstream::stderr(), "{rendered}");
+}
+
+/// `accuracy=0.9767 count=86`.
+pub(crate) fn metrics(metrics: &BTreeMap<String, f64>) -> String {
+    metrics.iter().map(|(name, value)| format!("{name}={}", number(*value))).collect::<Vec<_>>().join(" ")
+}
+
+/// About four significant digits, and whole numbers in full.
+pub(crate) fn number(value: f64) -> String {
+    match value.abs() {
+        size if size >= 1e15 || size > 0.0 && size < 1e-3 => format!("{value:.3e}"),
+        size if size >= 1000.0 || value.fract() == 0.0 => format!("{value:.0}"),
+        size if size >= 10.0 => format!("{value:.2}"),
+        _ => format!("{value:.4}"),
+    }
+}
+
+pub(crate) fn duration(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        0 => format!("{:.0}ms", seconds * 1000.0),
+        1..60 => format!("{seconds:.1}s"),
+        60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        _ => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// `1 ran, 2 cached`.
+pub(crate) fn counts(counts: &BTreeMap<Status, usize>) -> String {
+    let counts: Vec<_> = counts.iter().map(|(status, count)| format!("{count} {status}")).collect();
+    if counts.is_empty() { "no steps".to_owned() } else { counts.join(", ") }
+}

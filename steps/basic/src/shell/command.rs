@@ -1,0 +1,123 @@
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use engine_core::config::{by_shape, parse};
+use engine_core::{Error, Input, Result};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::scratch::Scratch;
+
+/// A program and its arguments. It is never empty.
+#[derive(Serialize)]
+pub(super) struct CommandLine(Vec<Word>);
+
+struct Word {
+    text: String,
+    input: Input,
+}
+
+impl CommandLine {
+    pub fn program(&self) -> &str {
+        &self.0[0].text
+    }
+
+    /// The arguments to run, with each file that is named copied into the scratch folder.
+    pub fn arguments(&self, scratch: &mut Scratch) -> Result<Vec<OsString>> {
+        let argument = |(position, word): (usize, &Word)| {
+            let Some((name, path)) = word.file() else { return Ok(word.text.clone().into()) };
+            if position > 0 {
+                scratch.add_named(&name, &word.input)?;
+                // A name that starts with a dash must not turn into an option.
+                return Ok(if name.starts_with('-') {
+                    Path::new(".").join(&*name).into()
+                } else {
+                    name.into_owned().into()
+                });
+            }
+            if is_script(path) {
+                scratch.add_program(&name, &word.input).map(Into::into)
+            } else if word.text == name {
+                Ok(word.text.clone().into())
+            } else {
+                // A binary, such as a virtual environment's Python, finds its libraries by its own place.
+                Ok(path.into())
+            }
+        };
+        self.0.iter().enumerate().map(argument).collect()
+    }
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+}
+
+impl Word {
+    fn new(text: String) -> Self {
+        Word { input: Input::if_file(&text), text }
+    }
+
+    fn file(&self) -> Option<(Cow<'_, str>, &Path)> {
+        let path = self.input.path().ok()?;
+        Some((path.file_name()?.to_string_lossy(), path))
+    }
+}
+
+/// The program sees a file's name and content, and not the folder that it came from.
+impl Serialize for Word {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.file() {
+            Some((name, _)) => std::collections::BTreeMap::from([(name, &self.input)]).serialize(serializer),
+            None => self.text.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Word {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        by_shape(deserializer, |value| match value {
+            Value::String(text) => Ok(Word::new(text.clone())),
+            Value::Number(number) => Ok(Word::new(number.to_string())),
+            _ => Err(Error::new(format!("expected an argument, found {value}"))
+                .hint("references go in `inputs` or `params`")),
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for CommandLine {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        by_shape(deserializer, |value| {
+            let words = value.as_str().map_or_else(|| parse(value), split)?;
+            if words.is_empty() { Err(Error::new("the command is empty")) } else { Ok(CommandLine(words)) }
+        })
+    }
+}
+
+fn split(text: &str) -> Result<Vec<Word>> {
+    let words = shlex::split(text).ok_or_else(|| Error::new("a quote in the command is not closed"))?;
+    // Passed on as an argument, an operator would let the program succeed at something else.
+    let is_bare = |operator: &str| text.split_whitespace().any(|word| word == operator);
+    let mut operators = ["|", "||", "&&", ";", ">", ">>", "<", "2>&1"].into_iter();
+    if let Some(operator) =
+        operators.find(|operator| is_bare(operator) && words.iter().any(|word| word == operator))
+    {
+        let error = Error::new(format!("`{operator}` needs a shell, and the command runs without one"));
+        return Err(error.hint(r#"write ["sh", "-c", "COMMAND"], or a list to pass it as an argument"#));
+    }
+    Ok(words.into_iter().map(Word::new).collect())
+}
+
+impl JsonSchema for CommandLine {
+    fn schema_name() -> Cow<'static, str> {
+        "command".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": ["string", "number"]}})
+    }
+}

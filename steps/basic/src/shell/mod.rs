@@ -1,0 +1,132 @@
+//! Any program as a cached step.
+
+mod command;
+mod process;
+mod scratch;
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
+use engine_workspace::OrCannot;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use command::CommandLine;
+use scratch::Scratch;
+
+/// Without these, few programs start. Everything else must be declared in `env`.
+const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROFILE", "COMSPEC"];
+
+/// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
+///
+/// What it writes into the folder `ENGINE_OUTPUT` is the result.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ShellStep {
+    /// A list of arguments, or a string that is split as a shell would. No shell runs it.
+    ///
+    /// An argument that names a file, such as a script, counts by its content.
+    shell_command: CommandLine,
+    /// Files, folders or references by name. The path of `name` is in `ENGINE_INPUT_NAME`.
+    #[serde(default)]
+    inputs: BTreeMap<String, Input>,
+    /// Any JSON, given to the program in `ENGINE_PARAMS`. A reference stands for the value that it names.
+    #[serde(default = "no_params")]
+    params: Json,
+    /// More environment variables.
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// Whether the program always gives the same bytes.
+    #[serde(default = "yes", serialize_with = "engine_core::outside_id")]
+    deterministic: bool,
+}
+
+fn no_params() -> Json {
+    Json(serde_json::Map::new().into())
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Config for ShellStep {
+    const NAME: &str = "shell_step";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        let mut variables = BTreeMap::new();
+        for name in self.inputs.keys() {
+            let wrong = |why: String| Err(Error::new(why).at_key(name).at("inputs"));
+            let is_plain =
+                |part: &str| !part.trim_matches('.').is_empty() && !part.contains(['\\', ':', '\0']);
+            if !name.split('/').all(is_plain) {
+                return wrong(format!("the name `{name}` is not a path inside the scratch folder"));
+            } else if let Some(other) = variables.insert(input_variable(name).to_uppercase(), name) {
+                return wrong(format!("`{name}` and `{other}` would have the same variable"));
+            }
+        }
+        let is_ours =
+            |name: &str| ["ENGINE_OUTPUT", "ENGINE_PARAMS"].contains(&name) || variables.contains_key(name);
+        match self.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0']) || is_ours(name)) {
+            Some(name) => {
+                Err(Error::new(format!("the variable `{name}` cannot be set")).at_key(name).at("env"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Step for ShellStep {
+    type Output = Any;
+
+    fn deterministic(&self) -> bool {
+        self.deterministic
+    }
+
+    fn max_cores(&self) -> usize {
+        usize::MAX
+    }
+
+    fn run(&self, context: &Context) -> Result<()> {
+        let mut scratch = Scratch::new(context)?;
+        let arguments = self.shell_command.arguments(&mut scratch)?;
+        let temporary = context.scratch()?.join("tmp");
+        std::fs::create_dir(&temporary).or_cannot("create", &temporary)?;
+
+        let mut command = Command::new(&arguments[0]);
+        command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1")]);
+        command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
+        command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));
+        for (name, input) in &self.inputs {
+            let (path, variable) = (scratch.add_input(name, input)?, input_variable(name));
+            command.env(variable.to_uppercase(), &path).env(variable, &path);
+        }
+        command
+            .envs(&self.env)
+            .env("ENGINE_OUTPUT", context.output())
+            .env("ENGINE_PARAMS", self.params.to_string());
+
+        let ran = process::run(command, self.shell_command.program(), context);
+        scratch.check_unaltered()?;
+        ran.map_err(|error| if error.is_interrupted() { error } else { error.at("shell_command") })?;
+        check_metrics(context)
+    }
+}
+
+fn input_variable(name: &str) -> String {
+    format!("ENGINE_INPUT_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
+/// Python writes `NaN`, which is not JSON. The result stands, but its metrics cannot be shown.
+fn check_metrics(context: &Context) -> Result<()> {
+    if let Ok(bytes) = std::fs::read(context.output().join("metrics.json"))
+        && let Err(error) =
+            serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).context("`metrics.json` is not JSON")
+    {
+        context.notice(error);
+    }
+    Ok(())
+}

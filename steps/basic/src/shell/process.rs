@@ -1,0 +1,116 @@
+//! A child process whose output is logged, and which ends with everything that it started.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use engine_core::{Context, Error, Result};
+
+const POLL: Duration = Duration::from_millis(25);
+/// How long a program has to end after it is asked to, and its output to arrive after it has ended.
+const GRACE: Duration = Duration::from_secs(2);
+const LONGEST_LINE: u64 = 1 << 16;
+
+enum Event {
+    Line(String),
+    Exited(io::Result<ExitStatus>),
+}
+
+/// Runs `command` to its end. It is an error unless the program succeeds.
+pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Result<()> {
+    let (output, writer) = io::pipe()?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    let mut child = spawn(command).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Error::new(format!("cannot find the program `{program}`, or its interpreter")),
+        _ => Error::from(error).context(format!("cannot start `{program}`")),
+    })?;
+    let (id, (sender, events)) = (child.id(), mpsc::channel());
+    let lines = sender.clone();
+    thread::spawn(move || forward(output, &lines));
+    thread::spawn(move || sender.send(Event::Exited(child.wait())));
+
+    let mut last_line = None;
+    let mut show = |line: String| {
+        context.notice(&line);
+        last_line = Some(line).filter(|line| !line.trim().is_empty()).or(last_line.take());
+    };
+    let mut asked_to_stop: Option<Instant> = None;
+    let status = loop {
+        match events.recv_timeout(POLL) {
+            Ok(Event::Exited(status)) => break status?,
+            Ok(Event::Line(line)) => show(line),
+            Err(_) => {}
+        }
+        match asked_to_stop {
+            None if context.interrupted() => {
+                asked_to_stop = Some(Instant::now());
+                stop_all(id, false);
+            }
+            Some(since) if since.elapsed() > GRACE => stop_all(id, true),
+            _ => {}
+        }
+    };
+    // What it left in the background could still write into the result.
+    stop_all(id, true);
+    while let Ok(Event::Line(line)) = events.recv_timeout(GRACE) {
+        show(line);
+    }
+    // A program may exit with 0 on a signal, with half of its output written.
+    context.stop_if_interrupted()?;
+    if status.success() {
+        return Ok(());
+    }
+    let last_words = last_line.map(|line| format!(": {line:.300}")).unwrap_or_default();
+    let ending = status
+        .code()
+        .map_or_else(|| format!("was ended by {status}"), |code| format!("exited with status {code}"));
+    Err(Error::new(format!("`{program}` {ending}{last_words}")))
+}
+
+/// Takes the command, because the pipe stays open for as long as that holds its end.
+fn spawn(mut command: Command) -> io::Result<Child> {
+    // A child that another thread is starting holds a freshly copied script open for a moment.
+    for _ in 0..100 {
+        match command.spawn() {
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => {
+                thread::sleep(Duration::from_millis(5))
+            }
+            spawned => return spawned,
+        }
+    }
+    command.spawn()
+}
+
+fn forward(output: PipeReader, events: &Sender<Event>) {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    while output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        let text = String::from_utf8_lossy(&line);
+        // A progress bar redraws its line after each carriage return; the last state is enough.
+        let shown = text.trim_end_matches(['\r', '\n']).rsplit('\r').next().unwrap_or_default();
+        if events.send(Event::Line(shown.to_owned())).is_err() {
+            return;
+        }
+        line.clear();
+    }
+}
+
+/// Signals the process group. It may be gone already.
+#[cfg(unix)]
+fn stop_all(id: u32, by_force: bool) {
+    use rustix::process::{Pid, Signal, kill_process_group};
+    if let Some(group) = Pid::from_raw(id as i32) {
+        let _ = kill_process_group(group, if by_force { Signal::KILL } else { Signal::TERM });
+    }
+}
+
+#[cfg(not(unix))]
+fn stop_all(id: u32, by_force: bool) {
+    let _ = Command::new("taskkill")
+        .args(["/T", "/PID", &id.to_string()])
+        .args(by_force.then_some("/F"))
+        .output();
+}

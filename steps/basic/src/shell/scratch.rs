@@ -1,0 +1,108 @@
+//! The folder that a program runs in. Nothing in it depends on where an input came from.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use engine_core::{Context, Digest, Error, Input, Result};
+use engine_workspace::OrCannot;
+
+/// Larger inputs are linked file by file. Results are always copied, so that none can be harmed.
+const LARGEST_COPY: u64 = 64 << 20;
+
+pub(super) struct Scratch<'a> {
+    context: &'a Context,
+    folder: PathBuf,
+    /// The source of each name in the folder.
+    sources: BTreeMap<String, PathBuf>,
+    /// The copies of results, with their stamps.
+    results: Vec<(Input, PathBuf, Digest)>,
+}
+
+impl<'a> Scratch<'a> {
+    pub fn new(context: &'a Context) -> Result<Self> {
+        let folder = context.scratch()?.join("work");
+        fs::create_dir(&folder).or_cannot("create", &folder)?;
+        Ok(Scratch { context, folder, sources: BTreeMap::new(), results: Vec::new() })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Adds an entry of `inputs` under its name, to which a file's extension is added.
+    pub fn add_input(&mut self, name: &str, input: &Input) -> Result<PathBuf> {
+        let source = input.path()?;
+        let extension = if source.is_file() { engine_core::extension(source) } else { String::new() };
+        let has_it = extension.is_empty() || name.to_lowercase().ends_with(&format!(".{extension}"));
+        self.add_named(&if has_it { name.to_owned() } else { format!("{name}.{extension}") }, input)
+    }
+
+    /// Adds a script that is run directly.
+    pub fn add_program(&mut self, name: &str, input: &Input) -> Result<PathBuf> {
+        let path = self.add_named(name, input)?;
+        #[cfg(unix)]
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .or_cannot("write", &path)?;
+        Ok(path)
+    }
+
+    /// Adds a file or folder under exactly this name.
+    pub fn add_named(&mut self, name: &str, input: &Input) -> Result<PathBuf> {
+        let (source, target) = (input.path()?, self.folder.join(name));
+        if self.sources.insert(name.to_owned(), source.to_owned()).as_deref() == Some(source) {
+            return Ok(target);
+        }
+        let listing = self.context.list(source)?;
+        let is_linked = !input.is_reference() && listing.size() > LARGEST_COPY;
+        let folders = listing
+            .empty_folders
+            .iter()
+            .map(|name| target.join(name))
+            .chain(source.is_dir().then(|| target.clone()));
+        for folder in folders {
+            fs::create_dir_all(&folder).or_cannot("create", &folder)?;
+        }
+        for file in &listing.files {
+            let to = if file.name.is_empty() { target.clone() } else { target.join(&file.name) };
+            if to.symlink_metadata().is_ok() {
+                return Err(input.blame(
+                    Error::new(format!("two files would be `{name}` in the scratch folder"))
+                        .hint("rename one"),
+                ));
+            }
+            place(&file.path, &to, is_linked).or_cannot("copy", &file.path)?;
+        }
+        if input.is_reference() {
+            self.results.push((input.clone(), target.clone(), self.context.list(&target)?.stamp()));
+        }
+        Ok(target)
+    }
+
+    /// Fails if the program wrote to a result that it was given.
+    pub fn check_unaltered(&self) -> Result<()> {
+        let is_altered =
+            |path: &Path, stamp: Digest| !self.context.list(path).is_ok_and(|now| now.stamp() == stamp);
+        let Some((input, ..)) = self.results.iter().find(|(_, path, stamp)| is_altered(path, *stamp)) else {
+            return Ok(());
+        };
+        let error =
+            Error::new(format!("the program altered the result of `{input}`; the stored one is intact"));
+        Err(input.blame(error.hint("write only into ENGINE_OUTPUT")))
+    }
+}
+
+fn place(from: &Path, to: &Path, is_linked: bool) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    #[cfg(unix)]
+    if is_linked {
+        return std::os::unix::fs::symlink(from, to);
+    }
+    let _ = is_linked;
+    fs::copy(from, to)?;
+    // One fixed time hides the source's, and makes any write show in the stamp.
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
+    File::options().read(true).write(cfg!(windows)).open(to)?.set_modified(time)
+}
