@@ -88,7 +88,7 @@ pub(crate) struct Scratch(Buffer);
 impl Scratch {
     pub fn new(len: usize) -> Self {
         let mut buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-        buffer.make_room(len);
+        buffer.make_room(len.next_multiple_of(crate::LANES));
         Self(buffer)
     }
 

@@ -1,12 +1,9 @@
 //! Softmax cross-entropy, with its gradient from the same pass.
 
+use crate::Team;
 use crate::lanes::Lanes;
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::largest;
-use crate::{Number, Team};
-
-/// Rows are handled about this many numbers at a time, to stay in the first-level cache.
-const BLOCK: usize = 2048;
+use crate::softmax::{BLOCK, exponentiate};
 
 /// What each row should have predicted.
 #[derive(Clone, Copy)]
@@ -41,14 +38,7 @@ pub fn cross_entropy(team: &Team, logits: &[f32], targets: Targets, losses: &mut
 fn block<V: Lanes>(logits: &[f32], targets: Targets, losses: &mut [f32], slopes: &mut [f32]) {
     let Targets { labels, smoothing, class_weights } = targets;
     let classes = class_weights.len();
-    for ((logits, shifted), peak) in logits.chunks(classes).zip(slopes.chunks_mut(classes)).zip(&mut *losses)
-    {
-        *peak = largest::<V>(logits);
-        each!(V, classes, |at| at.set(shifted, at.get(logits) - *peak));
-    }
-    // One run over all rows keeps the vectors full when there are few classes.
-    each!(V, slopes.len(), |at| at.set(slopes, at.get(slopes).exponential()));
-
+    exponentiate::<V>(logits, classes, losses, slopes);
     let spread = smoothing / classes as f32;
     let spread_mass = spread * sum!(V, classes, |at| at.get(class_weights));
     for (row, (loss, slopes)) in losses.iter_mut().zip(slopes.chunks_mut(classes)).enumerate() {

@@ -16,21 +16,31 @@ mod instruction_set;
 #[macro_use]
 mod lanes;
 
+pub mod attention;
+pub mod batch_norm;
 mod buffer;
+pub mod convolution;
 pub mod cross_entropy;
 mod disjoint;
 pub mod dropout;
+pub mod embedding;
 mod epilogue;
+pub mod layer_norm;
 pub mod map;
+pub mod max_pool;
 mod number;
 pub mod product;
 pub mod reduce;
 pub mod replicas;
+pub mod resample;
+pub mod rotary;
 pub mod rounding;
 pub mod rule;
+pub mod softmax;
 mod team;
 #[cfg(test)]
 mod testing;
+mod window;
 
 pub use buffer::Buffer;
 pub use disjoint::Lender;
@@ -39,3 +49,4 @@ pub use instruction_set::{InstructionSet, UnusableInstructionSet};
 pub use lanes::LANES;
 pub use number::Number;
 pub use team::Team;
+pub use window::Window;

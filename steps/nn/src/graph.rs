@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Init, Operation, Parameter, Precision, Role, Storage};
+use crate::{Init, Lora, Operation, Parameter, Precision, Role, Storage};
 
 /// Why a graph cannot be built.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -25,6 +25,8 @@ pub struct Mode {
     pub training: bool,
     /// Parameters that get no gradient. Batch norm and dropout among them behave as in evaluation.
     pub frozen: BTreeSet<String>,
+    /// Parameters to declare under another name, such as one task's own head.
+    pub aliases: BTreeMap<String, String>,
     /// What the factors and results of matrix products and convolutions are rounded to.
     pub precision: Precision,
 }
@@ -84,6 +86,8 @@ pub struct Graph {
     pub(crate) observations: Vec<(Value, Value)>,
     pub(crate) layer: String,
     pub(crate) noise_streams: u64,
+    /// The adapters in force, under which other parameters are fixed.
+    pub(crate) lora: Option<Lora>,
     shapes: Vec<Vec<usize>>,
     by_name: BTreeMap<String, usize>,
     among_frozen: bool,
@@ -100,6 +104,7 @@ impl Graph {
             observations: Vec::new(),
             layer: String::new(),
             noise_streams: 0,
+            lora: None,
             shapes: Vec::new(),
             by_name: BTreeMap::new(),
             among_frozen: false,
@@ -124,7 +129,8 @@ impl Graph {
 
     /// A parameter in any storage and role, named within the current scope. Its value has the stored shape.
     pub fn declare(&mut self, name: &str, mut parameter: Parameter) -> Result<Value> {
-        parameter.name = self.full_name(name);
+        let name = self.full_name(name);
+        parameter.name = self.mode.aliases.get(&name).cloned().unwrap_or(name);
         let shape = &parameter.shape;
         self.require(!shape.contains(&0), || {
             format!("`{}` would have the empty shape {shape:?}", parameter.name)
@@ -133,6 +139,9 @@ impl Graph {
         if let Some(&index) = self.by_name.get(&parameter.name) {
             let (earlier, value) = &self.parameters[index];
             return earlier.agrees_with(&parameter).map(|()| *value);
+        }
+        if self.lora.is_some() {
+            parameter.role = Role::Fixed;
         }
         let trained = parameter.role == Role::Learned && !self.among_frozen;
         let value =
@@ -183,14 +192,19 @@ impl Graph {
         inputs: &[Value],
         shapes: [&[usize]; N],
     ) -> [Value; N] {
-        let mut trained = inputs.iter().any(|input| self.slots[input.slot].trained);
-        let outputs = shapes.map(|shape| self.value(shape, Source::Computed, std::mem::take(&mut trained)));
+        let outputs = shapes.map(|shape| self.output(shape));
         self.apply_into(operation, inputs, &outputs);
         outputs
     }
 
-    /// Adds an operation that updates [states](Self::state) in place.
+    /// A value for [`apply_into`](Self::apply_into) to compute.
+    pub fn output(&mut self, shape: &[usize]) -> Value {
+        self.value(shape, Source::Computed, false)
+    }
+
+    /// Adds an operation that writes new [outputs](Self::output), or updates [states](Self::state) in place.
     pub fn apply_into(&mut self, operation: impl Operation, inputs: &[Value], outputs: &[Value]) {
+        self.slots[outputs[0].slot].trained = inputs.iter().any(|input| self.slots[input.slot].trained);
         let (inputs, outputs, layer) = (inputs.to_vec(), outputs.to_vec(), self.layer.clone());
         self.nodes.push(Node { operation: Arc::new(operation), inputs, outputs, layer });
     }

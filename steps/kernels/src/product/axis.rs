@@ -38,7 +38,7 @@ impl Axis {
         Self { len: self.len.min(len), ..self }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 

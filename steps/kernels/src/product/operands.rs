@@ -56,7 +56,12 @@ impl<'a> Right<'a> {
     /// A matrix stored as panels: strips of 16 columns, each row by row, the last padded with zeros.
     /// Products read this layout as it stands, so weights are kept in it.
     pub fn panels(data: &'a [f32], [depth, columns]: [usize; 2]) -> Self {
-        Self { data, depth, columns, layout: Layout::Panels { panel_stride: depth * LANES } }
+        Self::rows_of_panels(data, depth, [depth, columns])
+    }
+
+    /// The first `depth` rows of a matrix of `all_rows` that is stored as panels.
+    pub(crate) fn rows_of_panels(data: &'a [f32], all_rows: usize, [depth, columns]: [usize; 2]) -> Self {
+        Self { data, depth, columns, layout: Layout::Panels { panel_stride: all_rows * LANES } }
     }
 
     /// The transpose of a matrix of this size that is stored as panels.

@@ -3,13 +3,18 @@
 use std::ops::Range;
 
 use super::operands::{Layout, Right};
-use crate::LANES;
 use crate::lanes::Lanes;
+use crate::{InstructionSet, LANES};
 
 impl Right<'_> {
+    /// Writes the whole matrix as panels that start `panel_stride` apart.
+    pub(crate) fn to_panels(self, set: InstructionSet, packed: &mut [f32], panel_stride: usize) {
+        simd!(set, |V| self.pack::<V>(0..self.depth, 0..self.columns.div_ceil(LANES), packed, panel_stride));
+    }
+
     /// Writes rows `depth` of `panels` to `packed`, where panels start `panel_stride` apart.
     #[inline(always)]
-    pub(crate) fn pack<V: Lanes>(
+    pub(super) fn pack<V: Lanes>(
         &self,
         depth: Range<usize>,
         panels: Range<usize>,

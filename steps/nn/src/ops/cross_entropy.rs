@@ -37,10 +37,7 @@ impl Graph {
     /// The loss of each label, given `logits` with one more axis, the classes. A label that is no class,
     /// such as `u32::MAX`, is ignored: its loss is zero.
     pub fn cross_entropy(&mut self, logits: Value, labels: Value, mut loss: CrossEntropy) -> Result<Value> {
-        let (shape, rows, classes) = (self.shape(logits), self.shape(labels), self.width(logits));
-        self.require(shape.split_last() == Some((&classes, &rows)), || {
-            format!("logits of shape {shape:?} do not fit labels of shape {rows:?}")
-        })?;
+        let classes = self.classes_of(logits, labels)?;
         if loss.class_weights.is_empty() {
             loss.class_weights = vec![1.0; classes];
         }
@@ -48,6 +45,15 @@ impl Graph {
         self.require(weights == classes, || {
             format!("there are {weights} class weights for {classes} classes")
         })?;
-        Ok(self.apply_many(loss, &[logits, labels], [&rows, &shape])[0])
+        Ok(self.apply_many(loss, &[logits, labels], [&self.shape(labels), &self.shape(logits)])[0])
+    }
+
+    /// The number of classes, once `logits` is known to have a row for each of `labels`.
+    pub(super) fn classes_of(&self, logits: Value, labels: Value) -> Result<usize> {
+        let (shape, rows, classes) = (self.shape(logits), self.shape(labels), self.width(logits));
+        self.require(shape.split_last() == Some((&classes, &rows)), || {
+            format!("logits of shape {shape:?} do not fit labels of shape {rows:?}")
+        })?;
+        Ok(classes)
     }
 }

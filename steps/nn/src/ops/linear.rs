@@ -122,8 +122,7 @@ impl Graph {
     /// channels-first image, then `Linear`.
     pub fn linear_over_image(&mut self, name: &str, image: Value, layer: Linear) -> Result<Value> {
         self.scope(name, |graph| {
-            let [examples, height, width, channels] =
-                graph.axes(image, "[examples, height, width, channels]")?;
+            let [examples, height, width, channels] = graph.image_axes(image)?;
             let flat = graph.reshape(image, &[examples, height * width * channels])?;
             graph.dense(flat, layer, height * width)
         })
@@ -136,7 +135,9 @@ impl Graph {
             Parameter::new(&[outputs, inputs], init, Storage::Panels { groups: 1, taps }, Role::Learned);
         let weight = Matrix { value: self.declare("weight", weight)?, outputs, inputs };
         let y = self.project(x, weight)?;
-        if layer.bias { self.add_bias(y, layer.init.map_or(init, |_| Init::Constant(0.0))) } else { Ok(y) }
+        let y =
+            if layer.bias { self.add_bias(y, layer.init.map_or(init, |_| Init::Constant(0.0)))? } else { y };
+        if taps == 1 { self.add_adapter(x, y) } else { Ok(y) }
     }
 
     /// Adds the parameter `bias` of the current scope along the last axis.

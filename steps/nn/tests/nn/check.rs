@@ -106,9 +106,9 @@ impl Prepared {
                         .map(|(index, &value)| f64::from(value) * f64::from(mix(index)))
                         .sum::<f64>()
                 };
-                // A long step may cross a kink, and a short one drowns in rounding; one of them has to fit.
-                let differences =
-                    [1e-2, 1e-3, 2e-4].map(|step| (objective(step) - objective(-step)) as f32 / (2.0 * step));
+                // A long step may cross a kink and a short one drowns in rounding, so one of several has to fit.
+                let differences = [(1e-2, -1e-2), (1e-3, -1e-3), (2e-4, -2e-4), (1e-3, 0.0), (0.0, -1e-3)]
+                    .map(|(to, from)| (objective(to) - objective(from)) as f32 / (to - from));
                 let fits =
                     differences.iter().any(|difference| (difference - slopes[index]).abs() < 3e-3 * scale);
                 assert!(fits, "{}[{index}]: {} against {differences:?}", parameter.name, slopes[index]);

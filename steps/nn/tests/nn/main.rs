@@ -3,3 +3,5 @@
 mod check;
 mod dense;
 mod dfdx_mlp;
+mod images;
+mod sequences;

@@ -1,0 +1,147 @@
+use engine_nn::{
+    Arena, Attention, Cache, Graph, Init, Key, Linear, Lora, Mode, Parameters, Plan, Qkv, Role, Shard,
+};
+
+use crate::check::{assert_close, check, mix, prepare, solo};
+
+#[test]
+fn norms_and_softmax() {
+    for operation in 0..3 {
+        check(|case| {
+            let (x, graph) = (case.operand("x", &[3, 7, 37]), &mut case.graph);
+            let y = match operation {
+                0 => graph.layer_norm("norm", x, 1e-5, true)?,
+                1 => graph.rms_norm("norm", x, 1e-5)?,
+                _ => graph.softmax(x),
+            };
+            graph.add(y, x)
+        });
+    }
+}
+
+#[test]
+fn embeddings_plain_and_tied() {
+    check(|case| {
+        let (ids, lengths) = (
+            case.integers(&[3, 9], |index| (index * 5 % 19) as u32),
+            case.integers(&[3], |row| row as u32 * 4),
+        );
+        let graph = &mut case.graph;
+        let tied = graph.matrix("tied", [18, 5], Init::Normal(1.0))?;
+        let (a, b) =
+            (graph.embedding("plain", ids, [18, 5], Init::Normal(1.0))?, graph.rows_of_matrix(tied, ids));
+        let sum = graph.add(a, b)?;
+        let mean = graph.mean_over_tokens(sum, Some(lengths))?;
+        graph.project(mean, tied)
+    });
+}
+
+#[test]
+fn attention_gradients() {
+    for (tokens, head_width, causal, dropout) in
+        [(5, 6, false, 0.0), (70, 16, true, 0.0), (50, 20, false, 0.3), (37, 4, true, 0.2)]
+    {
+        check(|case| {
+            let joined = case.operand("joined", &[2, tokens, 6 * head_width]);
+            case.graph.attention(Qkv::Joined(joined), Attention { causal, dropout, ..Attention::new(2) })
+        });
+        check(|case| {
+            let [q, k, v] = [("q", 4), ("k", 2), ("v", 2)]
+                .map(|(name, heads)| case.operand(name, &[2, tokens, heads * head_width]));
+            let (lengths, graph) =
+                (Some(case.integers(&[2], |row| (tokens - row * 3) as u32)), &mut case.graph);
+            let rotary = graph.rotary(&(0..head_width / 2).map(mix).collect::<Vec<_>>(), tokens, None);
+            let (q, k) = (graph.rotate(q, rotary)?, graph.rotate(k, rotary)?);
+            graph.attention(
+                Qkv::Apart([q, k, v]),
+                Attention { key_heads: 2, causal, lengths, dropout, ..Attention::new(4) },
+            )
+        });
+    }
+}
+
+#[test]
+fn attention_matches_the_definition() {
+    let (tokens, width, length) = (75, 9, 66);
+    for causal in [false, true] {
+        let prepared = prepare(Mode::training(), |case| {
+            let (joined, lengths) = (
+                case.floats(&[1, tokens, 4 * width], |index| 2.0 * mix(index)),
+                Some(case.integers(&[1], |_| length as u32)),
+            );
+            case.graph.attention(
+                Qkv::Joined(joined),
+                Attention { key_heads: 1, causal, lengths, ..Attention::new(2) },
+            )
+        });
+        let at = |token: usize, part: usize, index: usize| 2.0 * mix((token * 4 + part) * width + index);
+        let value = |index: usize| {
+            let (token, head) = (index / (2 * width), index / width % 2);
+            let weight = |key| {
+                libm::expf((0..width).map(|term| at(token, head, term) * at(key, 2, term)).sum::<f32>() / 3.0)
+            };
+            let keys = 0..if causal { token + 1 } else { length };
+            let mixed: f32 = keys.clone().map(|key| weight(key) * at(key, 3, index % width)).sum();
+            if token < length { mixed / keys.map(weight).sum::<f32>() } else { 0.0 }
+        };
+        assert_close(
+            &prepared.run(&solo(), &[]).0,
+            &(0..tokens * 2 * width).map(value).collect::<Vec<_>>(),
+            1e-5,
+        );
+    }
+}
+
+#[test]
+fn a_cache_gives_what_the_whole_sequence_does() {
+    let (total, width) = (40, 3 * 2 * 6);
+    let plan = |tokens, cached: bool| {
+        let mut graph = Graph::new(Mode::evaluation());
+        let (x, start) = (graph.input(&[1, tokens, width]), graph.input(&[]));
+        let rotary = graph.rotary(&[1.0, 0.3, 0.1], tokens, Some(start));
+        let rotated = graph.rotate(x, rotary).unwrap();
+        let cache = cached.then_some(Cache { start, room: total });
+        let y = graph
+            .attention(Qkv::Joined(rotated), Attention { causal: true, cache, ..Attention::new(2) })
+            .unwrap();
+        (Plan::inference(graph, &Parameters::default(), &[y]).unwrap(), [x, start, y])
+    };
+    let (whole, prompt, step) = (plan(total, false), plan(21, true), plan(1, true));
+    let mut arena = Arena::default();
+    [&whole, &prompt, &step].iter().for_each(|(plan, _)| arena.fit(plan));
+    let mut run = |(plan, [x, start, y]): &(Plan, [_; 3]), first: usize| {
+        plan.input(&mut arena, *x)
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, x)| *x = mix(first * width + index));
+        plan.integer_input(&mut arena, *start)[0] = first as u32;
+        plan.run(&solo(), &mut arena, &[], &mut [], Shard::whole(Key::new(0)));
+        plan.output(&arena, *y).to_vec()
+    };
+    let (expected, mut found) = (run(&whole, 0), run(&prompt, 0));
+    (21..total).for_each(|position| found.extend(run(&step, position)));
+    assert_close(&found, &expected, 1e-6);
+}
+
+#[test]
+fn adapters_alone_are_trained_and_start_as_no_change() {
+    let build = |lora: Option<Lora>| {
+        prepare(Mode::training(), |case| {
+            let x = case.floats(&[5, 8], mix);
+            case.graph.with_lora(lora, |graph| {
+                let x = graph.linear("block.query", x, Linear::new(7))?;
+                graph.linear("block.subquery", x, Linear::new(3))
+            })
+        })
+    };
+    let (plain, adapted) =
+        (build(None), build(Some(Lora { rank: 2, alpha: 4.0, dropout: 0.1, targets: vec!["query".into()] })));
+    let learned = adapted.parameters.iter().filter(|parameter| parameter.role == Role::Learned);
+    assert!(
+        learned
+            .map(|parameter| &parameter.name)
+            .eq(["block.query.lora_A.weight", "block.query.lora_B.weight"])
+    );
+    assert_eq!(plain.run(&solo(), &plain.weights).0, adapted.run(&solo(), &adapted.weights).0);
+    adapted.assert_gradient_matches_differences();
+}
