@@ -41,6 +41,15 @@ pub struct Cleaned {
     pub bytes_kept: u64,
 }
 
+impl std::ops::AddAssign for Cleaned {
+    fn add_assign(&mut self, later: Cleaned) {
+        self.runs.extend(later.runs);
+        self.results += later.results;
+        self.bytes_freed += later.bytes_freed;
+        self.bytes_kept = later.bytes_kept;
+    }
+}
+
 /// What stays, with each file measured once however many links it has.
 #[derive(Default)]
 struct Kept {
@@ -113,31 +122,31 @@ impl Workspace {
         })
     }
 
-    /// Forgets a key, so that its step runs again. Its files go too, unless another key led to the same.
+    /// Forgets keys, so that their steps run again. Their files go too, unless another key led to the same.
     ///
-    /// It is refused if a live run uses the key, or without `force` if a named run does.
-    pub fn remove_result(&self, key: Digest, force: bool) -> Result<Cleaned> {
+    /// It is refused if a live run uses one, or without `force` if a named run does.
+    pub fn remove_results(&self, keys: &BTreeSet<Digest>, force: bool) -> Result<Cleaned> {
         self.exclusively(false, |doomed| {
-            let result = self.outcome(key).ok().flatten().map(|outcome| outcome.result);
-            let items: Vec<Item> = result.map(|result| (Area::Results, result)).into_iter().collect();
+            let result_of = |key: &Digest| Some((Area::Results, self.outcome(*key).ok()??.result));
+            let mut results: BTreeSet<Item> = keys.iter().filter_map(result_of).collect();
             let mut users = self.run_ids()?;
             users.retain(|id| self.is_live(id));
             users.extend(if force { Vec::new() } else { self.run_names()? });
-            let mut is_shared = false;
             for user in users {
                 let uses = self.uses(&self.named(&user)?.unwrap_or_else(|| user.clone()))?;
-                if uses.contains(&(Area::Keys, key)) {
+                if keys.iter().any(|key| uses.contains(&(Area::Keys, *key))) {
                     let cure =
                         if self.is_live(&user) { "wait until it ends" } else { "add --force to remove it" };
                     return Err(Error::Refused(format!("the run `{user}` uses this result; {cure}")));
                 }
-                is_shared |= items.iter().any(|item| uses.contains(item));
+                results.retain(|result| !uses.contains(result));
             }
-            let leads_there =
-                |other| self.outcome(other).ok().flatten().map(|outcome| outcome.result) == result;
-            is_shared |=
-                self.entries(Area::Keys)?.into_iter().any(|other| other != key && leads_there(other));
-            let items = items.into_iter().filter(|_| !is_shared).chain([(Area::Keys, key)]);
+            for result in
+                self.entries(Area::Keys)?.iter().filter(|key| !keys.contains(key)).filter_map(result_of)
+            {
+                results.remove(&result);
+            }
+            let items = keys.iter().map(|key| (Area::Keys, *key)).chain(results);
             doomed.extend(items.flat_map(|item| self.places(item)));
             Ok(self.account(Cleaned::default(), doomed))
         })

@@ -11,6 +11,7 @@
 //!
 //! [`Area`] lists the rest. Small files end in their own digest, so damage is noticed.
 
+mod audit;
 mod clean;
 mod digest;
 pub mod durable;
@@ -26,6 +27,7 @@ mod run;
 mod seal;
 mod shelf;
 
+pub use audit::Audit;
 pub use clean::{Cleaned, Policy};
 pub use digest::Digest;
 pub use error::{Error, OrCannot, Result};

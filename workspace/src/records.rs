@@ -1,6 +1,8 @@
 //! The record of each run: when and how it was called, and what became of each step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -13,6 +15,7 @@ use crate::{Area, Digest, Result, Run, Workspace, check_name};
 
 /// Beyond this, making the links would take longer than a cached run.
 const MOST_LINKS: usize = 1000;
+const JOURNAL: &str = "journal.jsonl";
 
 /// What became of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,7 +29,7 @@ pub enum Status {
     Failed,
     /// It did not start, because a step that it needs failed or the run was interrupted.
     Skipped,
-    /// A dry run found no result for it.
+    /// It has no result yet.
     Pending,
 }
 
@@ -92,6 +95,11 @@ impl RunSummary {
         }
     }
 
+    /// How long it took, if it finished.
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.finished?.duration_since(self.started).as_secs_f64())
+    }
+
     /// Its name, or else its ID.
     pub fn label(&self) -> &str {
         self.name.as_deref().unwrap_or(&self.id)
@@ -130,6 +138,22 @@ pub struct StepRecord {
 }
 
 impl Run {
+    /// Notes a step's state, for those who look before the run has finished. A lost note does no harm.
+    pub fn journal(&self, step: &StepRecord) {
+        let path = self.workspace().run_path(&self.summary.id).join(JOURNAL);
+        let line = serde_json::to_string(step).unwrap_or_default() + "\n";
+        let _ = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(|mut file| file.write_all(line.as_bytes()));
+    }
+
+    /// The place for a file about one step of this run.
+    pub fn file_for(&self, step: &str, extension: &str) -> PathBuf {
+        self.workspace().run_path(&self.summary.id).join(format!("{}.{extension}", file_name(step)))
+    }
+
     /// Completes the record, and gives the run its name.
     pub fn finish(mut self, steps: &[StepRecord], git_commit: Option<String>) -> Result<RunSummary> {
         steps.iter().for_each(|step| *self.summary.counts.entry(step.status).or_default() += 1);
@@ -140,6 +164,7 @@ impl Run {
         let durability = if summary.name.is_some() { Durability::Synced } else { Durability::Lazy };
         durable::write_json(&folder.join("steps.json"), &steps, durability)?;
         workspace.write_summary(summary, durability)?;
+        durable::remove(&folder.join(JOURNAL))?;
         if steps.len() <= MOST_LINKS {
             // The links are for browsing, and some systems have none.
             let _ = link_results(&folder.join("results"), steps);
@@ -149,6 +174,11 @@ impl Run {
         }
         Ok(summary.clone())
     }
+}
+
+/// A step's name without what some system forbids in a file's.
+fn file_name(step: &str) -> String {
+    step[..step.floor_char_boundary(200)].replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "_")
 }
 
 fn link_results(folder: &Path, steps: &[StepRecord]) -> io::Result<()> {
@@ -161,7 +191,7 @@ fn link_results(folder: &Path, steps: &[StepRecord]) -> io::Result<()> {
     for (step, result) in steps.iter().filter_map(|step| Some((step, step.result?))) {
         let target: PathBuf =
             ["..", "..", "..", Area::Results.name(), &result.to_string(), "files"].iter().collect();
-        let _ = symlink(target, folder.join(step.name.replace(['/', '\\'], "_")));
+        let _ = symlink(target, folder.join(file_name(&step.name)));
     }
     Ok(())
 }
@@ -189,9 +219,18 @@ impl Workspace {
         Ok(Some(summary))
     }
 
-    /// The steps of a run, each after those that it needs. A run that has not finished has none.
+    /// The steps of a run, each after those that it needs. Until it finishes, only those that it started.
     pub fn steps(&self, run: &RunSummary) -> Result<Vec<StepRecord>> {
-        Ok(durable::read_json(&self.run_path(&run.id).join("steps.json"))?.unwrap_or_default())
+        let folder = self.run_path(&run.id);
+        if let Some(steps) = durable::read_json(&folder.join("steps.json"))? {
+            return Ok(steps);
+        }
+        let journal = std::fs::read_to_string(folder.join(JOURNAL)).unwrap_or_default();
+        let notes = journal.lines().rev().filter_map(|line| serde_json::from_str::<StepRecord>(line).ok());
+        let mut seen = BTreeSet::new();
+        let mut steps: Vec<_> = notes.filter(|step| seen.insert(step.name.clone())).collect();
+        steps.reverse();
+        Ok(steps)
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Option<String>> {

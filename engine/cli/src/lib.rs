@@ -8,10 +8,13 @@
 //! }
 //! ```
 
+mod address;
 mod commands;
 mod failure;
 mod output;
 mod pipeline;
+mod settings;
+mod steps;
 mod table;
 
 use std::path::PathBuf;

@@ -5,6 +5,8 @@ use std::fmt::Display;
 use std::io::{BufWriter, Write};
 
 use engine_workspace::Status;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 /// Standard output, in the form that was asked for.
@@ -62,4 +64,14 @@ pub(crate) fn duration(seconds: f64) -> String {
 pub(crate) fn counts(counts: &BTreeMap<Status, usize>) -> String {
     let counts: Vec<_> = counts.iter().map(|(status, count)| format!("{count} {status}")).collect();
     if counts.is_empty() { "no steps".to_owned() } else { counts.join(", ") }
+}
+
+/// In the local time zone.
+pub(crate) fn time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// Short enough for a table's cell.
+pub(crate) fn shortened(text: &str) -> String {
+    text.char_indices().nth(100).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
 }

@@ -1,10 +1,9 @@
-//! The arguments that name a pipeline, and the JSON in which its steps are reported.
+//! The arguments that name a pipeline.
 
 use std::path::PathBuf;
 
 use engine_core::{Engine, Error, Plan, Source};
-use engine_workspace::{Invocation, StepRecord, Workspace};
-use serde_json::{Value, json};
+use engine_workspace::Invocation;
 
 use crate::failure::Failure;
 
@@ -45,18 +44,4 @@ pub(crate) fn plan(
     let mut source = Source::open(invocation)?;
     let plan = engine.plan(&mut source, targets).map_err(|error| Failure::in_pipeline(&source, &error))?;
     Ok((source, plan))
-}
-
-/// The folder of a step's result, or of the files of its remembered failure.
-pub(crate) fn result_path(workspace: &Workspace, step: &StepRecord) -> Option<PathBuf> {
-    step.result.map(|result| workspace.result_path(result))
-}
-
-/// A step as `--json` reports it.
-pub(crate) fn step_json(workspace: &Workspace, step: &StepRecord) -> Value {
-    let path = result_path(workspace, step).map(|path| path.display().to_string());
-    let mut fields = json!({"id": step.id, "status": step.status, "path": path});
-    step.counters.iter().for_each(|(name, count)| fields[name] = (*count).into());
-    step.error.iter().for_each(|error| fields["error"] = error.as_str().into());
-    fields
 }

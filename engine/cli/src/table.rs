@@ -4,6 +4,7 @@ use std::io::Write;
 use tabwriter::TabWriter;
 
 /// Rows of text under a header, shown in aligned columns.
+#[derive(Default)]
 pub(crate) struct Table(Vec<Vec<String>>);
 
 impl Table {
@@ -15,6 +16,23 @@ impl Table {
 
     pub fn row<S: ToString>(&mut self, cells: impl IntoIterator<Item = S>) {
         self.0.push(cells.into_iter().map(|cell| cell.to_string()).collect());
+    }
+
+    /// As CSV in which a spreadsheet takes no text for a formula.
+    pub fn to_csv(&self) -> String {
+        let defused = |cell: &String| {
+            let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
+            if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number {
+                format!("'{cell}")
+            } else {
+                cell.clone()
+            }
+        };
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        self.0
+            .iter()
+            .for_each(|row| writer.write_record(row.iter().map(defused)).expect("rows are of one length"));
+        String::from_utf8_lossy(&writer.into_inner().expect("memory can be written")).into_owned()
     }
 }
 

@@ -17,6 +17,7 @@ pub struct Context {
     pub(crate) name: String,
     pub(crate) output: PathBuf,
     pub(crate) scratch: PathBuf,
+    pub(crate) profile: Option<PathBuf>,
     pub(crate) engine: Engine,
     pub(crate) interrupt: Arc<AtomicBool>,
     pub(crate) cores: Arc<AtomicUsize>,
@@ -71,6 +72,11 @@ impl Context {
     /// How many bytes of memory the step may plan with: its cores' share of what is free now.
     pub fn memory(&self) -> u64 {
         machine::available_memory() / machine::cores() as u64 * self.cores() as u64
+    }
+
+    /// Where to write a Chrome trace of the step, if `--profile` asks for one. It is outside the result.
+    pub fn profile(&self) -> Option<PathBuf> {
+        self.profile.clone()
     }
 
     /// Prints a line on standard output, or on standard error if that is kept for `--json`. It is logged.

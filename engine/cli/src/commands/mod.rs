@@ -1,7 +1,16 @@
 //! One file for each command.
 
+mod compare;
+mod gc;
+mod info;
+mod logs;
+mod path;
+mod rm;
 mod run;
+mod runs;
+mod show;
 mod status;
+mod verify;
 
 use engine_core::Engine;
 
@@ -12,6 +21,15 @@ use crate::output::Output;
 pub(crate) enum Command {
     Run(run::Run),
     Status(status::Status),
+    Runs(runs::Runs),
+    Info(info::Info),
+    Show(show::Show),
+    Logs(logs::Logs),
+    Path(path::Path),
+    Compare(compare::Compare),
+    Verify(verify::Verify),
+    Rm(rm::Rm),
+    Gc(gc::Gc),
 }
 
 impl Command {
@@ -19,6 +37,15 @@ impl Command {
         match self {
             Command::Run(command) => command.execute(engine, output),
             Command::Status(command) => command.execute(engine, output),
+            Command::Runs(command) => command.execute(engine, output),
+            Command::Info(command) => command.execute(engine, output),
+            Command::Show(command) => command.execute(engine, output),
+            Command::Logs(command) => command.execute(engine, output),
+            Command::Path(command) => command.execute(engine, output),
+            Command::Compare(command) => command.execute(engine, output),
+            Command::Verify(command) => command.execute(engine, output),
+            Command::Rm(command) => command.execute(engine, output),
+            Command::Gc(command) => command.execute(engine, output),
         }
     }
 }

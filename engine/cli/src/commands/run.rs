@@ -3,15 +3,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use engine_core::{Engine, Error, Plan, Report, RunOptions, Source, read_metrics};
+use engine_core::{Engine, Error, Plan, Report, RunOptions, Source};
 use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
-use serde_json::{Map, json};
+use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::output::{self, Output};
-use crate::pipeline::{PipelineArguments, result_path, step_json};
-use crate::table::Table;
+use crate::pipeline::PipelineArguments;
+use crate::steps;
 
 /// The shell's convention for a program that ended on Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -37,6 +37,9 @@ pub(crate) struct Run {
     /// Check the pipeline and say what would run
     #[arg(long)]
     dry_run: bool,
+    /// Have the steps that run report where their time goes, and write Chrome traces
+    #[arg(long)]
+    profile: bool,
 }
 
 impl Run {
@@ -58,15 +61,16 @@ impl Run {
                 earlier.id
             ));
         }
-        let options =
-            RunOptions { name: self.name, jobs: self.jobs, force: self.force, ..RunOptions::default() };
+        let options = RunOptions {
+            name: self.name,
+            jobs: self.jobs,
+            force: self.force,
+            profile: self.profile,
+            ..RunOptions::default()
+        };
         let Report { run, steps } = run(engine, &source, plan, &options)?;
         let workspace = &engine.workspace;
-        let json = || {
-            let steps: Map<_, _> =
-                steps.iter().map(|step| (step.name.clone(), step_json(workspace, step))).collect();
-            json!({"run": run.label(), "steps": steps})
-        };
+        let json = || json!({"run": run.label(), "steps": steps::all_json(workspace, &steps)});
         output.print(json, || closing_table(workspace, &run, &steps));
         let is_done = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
         Ok(match (is_done, options.interrupt.load(Relaxed)) {
@@ -103,20 +107,13 @@ fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
 }
 
 /// The steps with their status, time and metrics, and a line about the whole run.
-pub(super) fn closing_table(workspace: &Workspace, run: &RunSummary, steps: &[StepRecord]) -> String {
-    let mut table = Table::new(["step", "status", "time", "metrics"]);
-    let mut shown = 0;
-    for step in steps {
-        let metrics = result_path(workspace, step).and_then(|path| read_metrics(&path));
-        let told = step.error.clone().or(metrics.as_ref().map(output::metrics));
-        if told.is_some() || steps.len() <= LONG_TABLE {
-            let is_timed = matches!(step.status, Status::Ran | Status::Failed);
-            let time = if is_timed { output::duration(step.seconds) } else { "-".to_owned() };
-            table.row([&step.name, &step.status.to_string(), &time, &told.unwrap_or_default()]);
-            shown += 1;
-        }
-    }
-    let seconds = run.finished.map_or(0.0, |finished| finished.duration_since(run.started).as_secs_f64());
-    let table = if shown > 0 { table.to_string() } else { String::new() };
-    format!("{table}run {}: {} in {}", run.label(), output::counts(&run.counts), output::duration(seconds))
+fn closing_table(workspace: &Workspace, run: &RunSummary, steps: &[StepRecord]) -> String {
+    let tells = |step: &&StepRecord| {
+        steps.len() <= LONG_TABLE || step.error.is_some() || steps::metrics(workspace, step).is_some()
+    };
+    let mut shown = steps.iter().filter(tells).peekable();
+    let table =
+        if shown.peek().is_some() { steps::table(workspace, shown).to_string() } else { String::new() };
+    let time = output::duration(run.seconds().unwrap_or_default());
+    format!("{table}run {}: {} in {time}", run.label(), output::counts(&run.counts))
 }

@@ -5,7 +5,8 @@ use serde_json::{Map, json};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::pipeline::{PipelineArguments, step_json};
+use crate::pipeline::PipelineArguments;
+use crate::steps;
 use crate::table::Table;
 
 /// Say what a pipeline would run, and why
@@ -24,7 +25,7 @@ impl Status {
 
 pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -> Outcome {
     let entry = |Forecast { step, reasons, description }: &Forecast| {
-        let mut fields = step_json(&engine.workspace, step);
+        let mut fields = steps::json(&engine.workspace, step);
         fields["reasons"] = json!(reasons);
         description.iter().for_each(|description| fields["description"] = json!(description));
         (step.name.clone(), fields)

@@ -27,6 +27,7 @@ impl Attempt<'_> {
     pub fn run(self) -> Ending {
         let (key, started) = (self.resolved.key, Instant::now());
         self.plan.engine.console.line(format_args!("{}: running", self.node.name));
+        self.journal(&Ending::new(Status::Pending, Some(key)));
         let prepared =
             self.run.stage().map_err(Error::from).and_then(|staging| Ok((self.context(&staging)?, staging)));
         let (context, staging) = match prepared {
@@ -38,7 +39,13 @@ impl Attempt<'_> {
             .unwrap_or_else(|error| Ending::failed(Some(key), error));
         ending.error.iter().for_each(|error| context.log(format_args!("error: {error}")));
         let counters = std::mem::take(&mut *context.counters.lock().unwrap());
-        Ending { seconds: started.elapsed().as_secs_f64(), counters, ..ending }
+        let ending = Ending { seconds: started.elapsed().as_secs_f64(), counters, ..ending };
+        self.journal(&ending);
+        ending
+    }
+
+    fn journal(&self, ending: &Ending) {
+        self.run.journal(&ending.record(self.node, &self.plan.nodes));
     }
 
     fn context(&self, staging: &Staging) -> Result<Context> {
@@ -65,6 +72,7 @@ impl Attempt<'_> {
             name: self.node.name.clone(),
             output: staging.output(),
             scratch: staging.path().join("scratch"),
+            profile: self.options.profile.then(|| self.run.file_for(&self.node.name, "trace.json")),
             engine: engine.clone(),
             interrupt: self.options.interrupt.clone(),
             cores: self.cores.clone(),

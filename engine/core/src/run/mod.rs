@@ -33,6 +33,8 @@ pub struct RunOptions {
     pub force: Vec<String>,
     /// Whether forced steps leave the stored outcome as it is, so that the two can be compared.
     pub compare_only: bool,
+    /// Whether steps are asked to [profile](crate::Context::profile) themselves.
+    pub profile: bool,
     /// Set it to make running steps save and stop.
     pub interrupt: Arc<AtomicBool>,
 }

@@ -1,0 +1,147 @@
+//! How the command line names a result: `RUN/STEP`, `STEP` of the latest run, or the start of an ID.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use engine_core::{Error, Result};
+use engine_workspace::{Depth, Health, RunSummary, StepRecord, Workspace, check_name};
+
+/// So few characters are more likely a misspelt name than an ID.
+const SHORTEST_PREFIX: usize = 4;
+
+/// A run with its steps.
+pub(crate) struct Record {
+    pub run: RunSummary,
+    pub steps: Vec<StepRecord>,
+}
+
+/// The steps of one run that an address means. It is several for a sweep, and never none.
+pub(crate) struct Selection {
+    pub record: Record,
+    pub chosen: Vec<usize>,
+}
+
+/// One step of a run.
+pub(crate) struct Found {
+    pub record: Record,
+    index: usize,
+}
+
+impl Record {
+    /// The run with this name or ID, if there is one.
+    pub fn named(workspace: &Workspace, name: &str) -> Result<Option<Self>> {
+        let run = if check_name(name).is_ok() { workspace.run(name)? } else { None };
+        run.map(|run| Ok(Record { steps: workspace.steps(&run)?, run })).transpose()
+    }
+
+    /// The run with this name or ID, or else the latest.
+    pub fn find(workspace: &Workspace, name: Option<&str>) -> Result<Self> {
+        let Some(name) = name else {
+            return Record::all(workspace)?.next().ok_or_else(|| no_runs(workspace));
+        };
+        check_name(name)?;
+        Record::named(workspace, name)?
+            .map_or_else(|| Err(Error::unknown("run", name, workspace.run_names()?)), Ok)
+    }
+
+    /// Every readable run, newest first.
+    fn all(workspace: &Workspace) -> Result<impl Iterator<Item = Self>> {
+        Ok(workspace.run_ids()?.into_iter().filter_map(|id| Record::named(workspace, &id).ok().flatten()))
+    }
+
+    fn select(self, name: &str) -> Result<Selection, Box<Record>> {
+        let answers = |step: &StepRecord| step.name == name || split_point(&step.name).0 == name;
+        let chosen: Vec<usize> = (0..self.steps.len()).filter(|index| answers(&self.steps[*index])).collect();
+        if chosen.is_empty() { Err(Box::new(self)) } else { Ok(Selection { record: self, chosen }) }
+    }
+
+    fn unknown_step(&self, name: &str) -> Error {
+        let names = self
+            .steps
+            .iter()
+            .map(|step| if name.contains('[') { &step.name } else { split_point(&step.name).0 });
+        Error::unknown("step", name, names.collect::<BTreeSet<_>>())
+            .context(format!("in the run `{}`", self.run.label()))
+    }
+}
+
+impl Found {
+    pub fn step(&self) -> &StepRecord {
+        &self.record.steps[self.index]
+    }
+
+    /// The folder of its result, once that is checked.
+    pub fn path(&self, workspace: &Workspace) -> Result<PathBuf> {
+        let StepRecord { name, status, result, .. } = self.step();
+        let result = result.ok_or_else(|| Error::new(format!("`{name}` has no result: it is {status}")))?;
+        match workspace.check(result, Depth::Stamps)? {
+            Health::Sound(stored) => Ok(stored.path),
+            Health::Damaged(why) => Err(Error::new(format!("the result of `{name}` cannot be used: {why}"))
+                .hint("run its pipeline again")),
+        }
+    }
+}
+
+/// The one step that `address` means.
+pub(crate) fn find(workspace: &Workspace, address: &str) -> Result<Found> {
+    let Selection { record, chosen } = select(workspace, address)?;
+    if let [index] = chosen[..] {
+        return Ok(Found { record, index });
+    }
+    let error = Error::new(format!("`{address}` is a sweep of {} points", chosen.len()));
+    Err(error.hint(format!("name one, such as `{}`", record.steps[chosen[0]].name)))
+}
+
+/// The steps that `address` means.
+pub(crate) fn select(workspace: &Workspace, address: &str) -> Result<Selection> {
+    let mut latest = None;
+    for record in Record::all(workspace)? {
+        match record.select(address) {
+            Ok(selection) => return Ok(selection),
+            // A run that has not finished knows only the steps that it started.
+            Err(record) if record.run.finished.is_none() => latest = Some(record),
+            Err(record) => {
+                latest = Some(record);
+                break;
+            }
+        }
+    }
+    if let Some((run, step)) = address.split_once('/') {
+        return Record::find(workspace, Some(run))?.select(step).map_err(|record| record.unknown_step(step));
+    }
+    let latest = latest.ok_or_else(|| no_runs(workspace))?;
+    by_id(workspace, address)?.ok_or_else(|| latest.unknown_step(address))
+}
+
+/// The newest step whose ID, or the hash in it, starts with `prefix`. One with a result comes first.
+fn by_id(workspace: &Workspace, prefix: &str) -> Result<Option<Selection>> {
+    let matches = |id: &str| {
+        id.starts_with(prefix) || id.rsplit('-').next().is_some_and(|hash| hash.starts_with(prefix))
+    };
+    let (mut ids, mut best) = (BTreeSet::new(), None::<Selection>);
+    for record in Record::all(workspace)?.take_while(|_| prefix.len() >= SHORTEST_PREFIX) {
+        ids.extend(record.steps.iter().filter(|step| matches(&step.id)).map(|step| step.id.clone()));
+        if let [first, second, ..] = ids.iter().collect::<Vec<_>>()[..] {
+            return Err(Error::new(format!("`{prefix}` starts several IDs, such as {first} and {second}")));
+        }
+        let is_settled = best.as_ref().is_some_and(|best| best.record.steps[best.chosen[0]].result.is_some());
+        let index = record
+            .steps
+            .iter()
+            .position(|step| matches(&step.id) && (best.is_none() || step.result.is_some()));
+        if let Some(index) = index.filter(|_| !is_settled) {
+            best = Some(Selection { record, chosen: vec![index] });
+        }
+    }
+    Ok(best)
+}
+
+/// `model[seed=1]` as `model` and `[seed=1]`.
+pub(crate) fn split_point(name: &str) -> (&str, &str) {
+    name.split_at(name.find('[').unwrap_or(name.len()))
+}
+
+fn no_runs(workspace: &Workspace) -> Error {
+    Error::new(format!("there are no runs in `{}`", workspace.root().display()))
+        .hint("name another workspace with -w")
+}

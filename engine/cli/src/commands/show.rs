@@ -1,0 +1,115 @@
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use engine_core::{Engine, read_metrics};
+use engine_workspace::StepRecord;
+use serde_json::{Value, json};
+
+use crate::address::{self, Found};
+use crate::failure::Outcome;
+use crate::output::{self, Output};
+use crate::table::Table;
+use crate::{settings, steps};
+
+/// Beyond this, the text lists no more files or ancestors. The JSON has them all.
+const LONGEST_LIST: usize = 50;
+
+/// Describe a result: its config, lineage, metrics and files
+#[derive(clap::Args)]
+pub(crate) struct Show {
+    /// RUN/STEP, a STEP of the latest run, or the start of an ID
+    result: String,
+}
+
+impl Show {
+    pub fn execute(self, Engine { workspace, .. }: &Engine, output: Output) -> Outcome {
+        let found = address::find(workspace, &self.result)?;
+        let (run, step, lineage) = (&found.record.run, found.step(), lineage(&found));
+        let path = found.path(workspace);
+        let metrics = path.as_ref().ok().and_then(|path| read_metrics(path));
+        let manifest =
+            step.result.filter(|_| path.is_ok()).and_then(|result| workspace.manifest(result).ok());
+        let files = manifest.unwrap_or_default().files;
+        let json = || {
+            let mut fields = steps::json(workspace, step);
+            let ancestors: Vec<_> =
+                lineage.iter().map(|it| json!({"name": it.name, "id": it.id, "result": it.result})).collect();
+            let more = json!({
+                "name": step.name, "run": run.label(), "path": path.as_ref().ok().map(|path| path.display().to_string()),
+                "key": step.key, "result": step.result, "seconds": step.seconds, "deterministic": step.deterministic,
+                "metadata": step.metadata, "config": step.config, "lineage": ancestors, "metrics": metrics, "files": files,
+            });
+            more.as_object().into_iter().flatten().for_each(|(name, value)| fields[name] = value.clone());
+            fields
+        };
+        output.print(json, || {
+            let mut facts = Table::new(["step", &format!("{}/{}", run.label(), step.name)]);
+            facts.row(["id", &step.id]);
+            facts
+                .row(["status", &format!("{}, computed in {}", step.status, output::duration(step.seconds))]);
+            step.error.iter().for_each(|error| facts.row(["error", error]));
+            facts.row([
+                "path",
+                &path.as_ref().map_or_else(ToString::to_string, |path| path.display().to_string()),
+            ]);
+            if step.metadata != Value::Null {
+                facts.row(["metadata", &step.metadata.to_string()]);
+            }
+            let mut text = facts.to_string();
+            section(
+                &mut text,
+                "config",
+                usize::MAX,
+                settings::own(step).into_iter().map(|(name, value)| [name, engine_core::brief(value)]),
+            );
+            section(
+                &mut text,
+                "lineage",
+                LONGEST_LIST,
+                lineage.iter().map(|it| [it.name.clone(), it.id.clone()]),
+            );
+            section(
+                &mut text,
+                "metrics",
+                usize::MAX,
+                metrics.iter().flatten().map(|(name, value)| [name.clone(), value.to_string()]),
+            );
+            section(
+                &mut text,
+                "files",
+                LONGEST_LIST,
+                files.iter().map(|file| [file.name.clone(), ByteSize(file.size).to_string()]),
+            );
+            text
+        });
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Every step that this one stands on, nearest first.
+fn lineage(found: &Found) -> Vec<&StepRecord> {
+    let mut needed: BTreeSet<&String> = found.step().needs.iter().collect();
+    let mut lineage = Vec::new();
+    for step in found.record.steps.iter().rev() {
+        if needed.contains(&step.name) {
+            needed.extend(&step.needs);
+            lineage.push(step);
+        }
+    }
+    lineage
+}
+
+fn section(text: &mut String, title: &str, limit: usize, mut rows: impl Iterator<Item = [String; 2]>) {
+    let mut table = Table::default();
+    rows.by_ref().take(limit).for_each(|[name, value]| table.row([format!("  {name}"), value]));
+    let (table, rest) = (table.to_string(), rows.count());
+    if !table.is_empty() {
+        let _ = write!(
+            text,
+            "\n{title}\n{table}{}",
+            if rest > 0 { format!("  and {rest} more\n") } else { String::new() }
+        );
+    }
+}
