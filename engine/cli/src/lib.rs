@@ -32,6 +32,7 @@ use output::Output;
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
     engine_basic::register(&mut registry);
+    engine_data::register(&mut registry);
     registry
 }
 

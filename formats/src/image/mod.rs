@@ -1,0 +1,122 @@
+//! JPEG, PNG, GIF, BMP and WebP images, upright and as grey or RGB bytes.
+
+mod decode;
+mod mask;
+
+pub use mask::{MaskPixel, read_mask};
+
+use crate::{Error, Result};
+use ::image::{DynamicImage, ExtendedColorType, ImageFormat};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::{U8, U8x3};
+use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
+use ndarray::{Array3, ArrayView3};
+use std::path::Path;
+
+/// The most pixels in an image: 16,384 squared.
+pub const MAX_PIXELS: usize = 1 << 28;
+
+/// Whether a file's name marks it as an image. It may be of a format that [`read`] then refuses.
+pub fn is_image(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    ["jpg", "jpeg", "jfif", "png", "gif", "bmp", "webp", "tif", "tiff", "heic", "avif"]
+        .contains(&extension.as_str())
+}
+
+/// How an image is brought to a size of another shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// Keep its proportions and its centre.
+    Crop,
+    /// Keep all of it.
+    Stretch,
+}
+
+/// An upright image's height, width and channels (1 or 3), without decoding its pixels.
+pub fn shape(path: &Path) -> Result<[usize; 3]> {
+    decode::shape(path).map_err(unreadable(path))
+}
+
+/// Reads an image as `[height, width, channels]`, with 1 or 3 channels. Resizing is bicubic.
+///
+/// Transparent parts become white, 16 bits are rounded to 8, and an animation gives its first frame.
+pub fn read(path: &Path, shape: [usize; 3], fit: Fit) -> Result<Array3<u8>> {
+    let [height, width, channels] = shape;
+    let mut image = decode::upright(path, height.max(width)).map_err(unreadable(path))?;
+    if image.color().has_alpha() {
+        image = over_white(image);
+    }
+    let size = [image.height(), image.width()];
+    let pixels = match channels {
+        1 => resize::<U8>(grey(image), size, shape, fit),
+        _ => resize::<U8x3>(image.into_rgb8().into_raw(), size, shape, fit),
+    };
+    Array3::from_shape_vec(shape, pixels.map_err(unreadable(path))?).map_err(Error::in_file(path))
+}
+
+/// Writes `[height, width, channels]` bytes, with 1 or 3 channels, as a PNG.
+pub fn write_png(path: &Path, pixels: ArrayView3<u8>) -> Result<()> {
+    let (height, width, channels) = pixels.dim();
+    let colour = match channels {
+        1 => ExtendedColorType::L8,
+        3 => ExtendedColorType::Rgb8,
+        _ => return Err(Error::new(path, format!("an image has 1 or 3 channels, not {channels}"))),
+    };
+    let pixels: Vec<u8> = pixels.iter().copied().collect();
+    ::image::save_buffer_with_format(path, &pixels, width as u32, height as u32, colour, ImageFormat::Png)
+        .map_err(Error::in_file(path))
+}
+
+type Cause = Box<dyn std::error::Error>;
+
+fn unreadable(path: &Path) -> impl Fn(Cause) -> Error + '_ {
+    move |cause| Error::new(path, format!("cannot read this image: {}", cause.to_string().trim_end()))
+}
+
+fn over_white(image: DynamicImage) -> DynamicImage {
+    let mut image = image.into_rgba8();
+    for pixel in image.pixels_mut() {
+        let alpha = u32::from(pixel[3]);
+        pixel.0[..3]
+            .iter_mut()
+            .for_each(|value| *value = ((u32::from(*value) * alpha + 255 * (255 - alpha) + 127) / 255) as u8);
+    }
+    image.into()
+}
+
+/// Luma by the weights of ITU-R 601, as Pillow has it.
+fn luma([red, green, blue]: [u8; 3]) -> u8 {
+    ((19_595 * u32::from(red) + 38_470 * u32::from(green) + 7471 * u32::from(blue) + 32_768) >> 16) as u8
+}
+
+fn grey(image: DynamicImage) -> Vec<u8> {
+    match image {
+        DynamicImage::ImageLuma8(image) => image.into_raw(),
+        other => other.into_rgb8().pixels().map(|pixel| luma(pixel.0)).collect(),
+    }
+}
+
+/// The filter is a polynomial and the sums are whole numbers, so every instruction set gives the same bytes.
+fn resize<P: PixelTrait>(
+    pixels: Vec<u8>,
+    from: [u32; 2],
+    to: [usize; 3],
+    fit: Fit,
+) -> std::result::Result<Vec<u8>, Cause> {
+    let (height, width) = (to[0] as u32, to[1] as u32);
+    if from == [height, width] {
+        return Ok(pixels);
+    }
+    let mut options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom));
+    if fit == Fit::Crop {
+        options = options.fit_into_destination(None);
+    }
+    let mut resized = vec![0; to.iter().product()];
+    let source = TypedImageRef::<P>::from_buffer(from[1], from[0], &pixels)?;
+    Resizer::new().resize_typed(
+        &source,
+        &mut TypedImage::<P>::from_buffer(width, height, &mut resized)?,
+        &options,
+    )?;
+    Ok(resized)
+}

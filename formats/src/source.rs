@@ -1,0 +1,142 @@
+//! Files as bytes and as text.
+
+use crate::{Error, Result};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use memmap2::Mmap;
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use unicode_normalization::UnicodeNormalization;
+
+pub(crate) type Stream = Box<dyn Read + Send>;
+
+pub(crate) const NOT_UTF8: &str =
+    "this is not UTF-8 text; save it as UTF-8, or name its `encoding`, such as \"windows-1252\"";
+
+/// Maps a file that nothing will write to, such as a stored result, into memory.
+#[allow(unsafe_code)]
+pub fn map_file(path: &Path) -> Result<Mmap> {
+    let file = File::open(path).map_err(Error::in_file(path))?;
+    // SAFETY: the map is sound while the file is unchanged, and results are immutable once written.
+    unsafe { Mmap::map(&file) }.map_err(Error::in_file(path))
+}
+
+/// Opens a file, unpacking it if it is gzipped.
+pub(crate) fn open(path: &Path) -> Result<Stream> {
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path).map_err(Error::in_file(path))?);
+    let gzipped = file.fill_buf().map_err(Error::in_file(path))?.starts_with(&[0x1f, 0x8b]);
+    Ok(if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
+
+/// Opens a text file as UTF-8, which the caller validates so that it can name the line.
+pub(crate) fn open_text(path: &Path, encoding: Option<&str>) -> Result<Stream> {
+    let unknown = |name| Error::new(path, format!("unknown `encoding` \"{name}\""));
+    let known = |name: &str| Encoding::for_label(name.replace("latin-", "latin").as_bytes());
+    let encoding = encoding.map(|name| known(name).ok_or_else(|| unknown(name))).transpose()?;
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8));
+    Ok(Box::new(decoder.bom_override(true).utf8_passthru(true).strip_bom(true).build(open(path)?)))
+}
+
+/// Reads a text file, plain or gzipped, with every kind of line end as `\n`.
+pub fn read_text(path: &Path, encoding: Option<&str>) -> Result<String> {
+    let mut bytes = Vec::new();
+    open_text(path, encoding)?.read_to_end(&mut bytes).map_err(Error::in_file(path))?;
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        Error::at_line(path, count_lines(valid) + 1, NOT_UTF8)
+    })?;
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+}
+
+/// Text with each accent joined to its letter, so that names match however they were typed or stored.
+pub fn compose_accents(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfc().collect() }
+}
+
+/// Counts line ends: LF, CRLF or CR.
+pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
+    let lone_returns = memchr::memchr_iter(b'\r', bytes).filter(|at| bytes.get(at + 1) != Some(&b'\n'));
+    (memchr::memchr_iter(b'\n', bytes).count() + lone_returns.count()) as u64
+}
+
+/// A text stream in pieces that end at the end of a line.
+pub(crate) struct Chunks<'a> {
+    path: &'a Path,
+    stream: Stream,
+    size: usize,
+    rest: Vec<u8>,
+    next_line: u64,
+}
+
+/// Whole lines of a file.
+pub(crate) struct Chunk {
+    pub bytes: Vec<u8>,
+    pub first_line: u64,
+}
+
+/// The most bytes in one row of a table.
+pub(crate) const MAX_ROW_BYTES: usize = 64 << 20;
+
+impl<'a> Chunks<'a> {
+    pub fn open(path: &'a Path, encoding: Option<&str>, size: usize) -> Result<Self> {
+        Ok(Self { path, stream: open_text(path, encoding)?, size, rest: Vec::new(), next_line: 1 })
+    }
+
+    fn read(&mut self) -> Result<Option<Chunk>> {
+        let mut bytes = std::mem::take(&mut self.rest);
+        loop {
+            let start = bytes.len();
+            bytes.reserve(self.size);
+            let mut piece = self.stream.by_ref().take(self.size as u64);
+            if piece.read_to_end(&mut bytes).map_err(Error::in_file(self.path))? < self.size {
+                break;
+            }
+            // The last byte is left out of the search, as it may be the first half of a CRLF.
+            if let Some(end) = memchr::memrchr2(b'\n', b'\r', &bytes[start..bytes.len() - 1]) {
+                let crlf = bytes[start + end..].starts_with(b"\r\n");
+                self.rest = bytes.split_off(start + end + 1 + usize::from(crlf));
+                break;
+            }
+            if bytes.len() > MAX_ROW_BYTES {
+                return Err(Error::at_line(self.path, self.next_line, "the line is longer than 64 MiB"));
+            }
+        }
+        let first_line = self.next_line;
+        self.next_line += count_lines(&bytes);
+        Ok((!bytes.is_empty()).then_some(Chunk { bytes, first_line }))
+    }
+}
+
+impl Iterator for Chunks<'_> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}
+
+impl Chunk {
+    pub fn text(&self, path: &Path) -> Result<&str> {
+        str::from_utf8(&self.bytes)
+            .map_err(|error| Error::at_line(path, self.line_at(error.valid_up_to()), NOT_UTF8))
+    }
+
+    pub fn tail(&self, offset: usize) -> Self {
+        Self { bytes: self.bytes[offset..].to_vec(), first_line: self.line_at(offset) }
+    }
+
+    /// This chunk, joined to the text just before it, if any.
+    pub fn after(self, before: Option<Self>) -> Self {
+        let Some(mut joined) = before else { return self };
+        joined.bytes.extend(self.bytes);
+        joined
+    }
+
+    pub fn line_at(&self, offset: usize) -> u64 {
+        self.first_line + count_lines(&self.bytes[..offset])
+    }
+}

@@ -1,0 +1,73 @@
+//! Dates and times as people write them.
+
+use jiff::civil::{self, Time};
+use jiff::fmt::strtime::BrokenDownTime;
+
+const UNAMBIGUOUS: [&str; 8] =
+    ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d, %Y", "%b %d, %Y"];
+const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
+const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
+const TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+/// Seconds since 1970. A time without an offset counts as UTC, so that no host's zone matters.
+pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
+    if !(6..=40).contains(&cell.len()) || !cell.ends_with(|c: char| c.is_ascii_digit() || "ZMmC".contains(c))
+    {
+        return None;
+    }
+    let ordered = if day_first { DAY_FIRST } else { MONTH_FIRST };
+    UNAMBIGUOUS.iter().chain(&ordered).find_map(|format| {
+        let (fields, used) = BrokenDownTime::parse_prefix(format, cell).ok()?;
+        let date = fields.to_date().ok().filter(|date| date.year() >= 1000)?;
+        let midnight = date.duration_since(civil::date(1970, 1, 1)).as_secs_f64();
+        match &cell[used..] {
+            "" => Some(midnight),
+            time => Some(midnight + seconds_past_midnight(time.strip_prefix(['T', ' '])?)?),
+        }
+    })
+}
+
+fn seconds_past_midnight(text: &str) -> Option<f64> {
+    let twelve_hour = text.ends_with(['M', 'm']);
+    TIMES[if twelve_hour { 0..2 } else { 2..4 }].iter().find_map(|format| {
+        let (fields, used) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        let offset = match text[used..].trim_start() {
+            "" | "Z" | "UTC" => 0,
+            zone => ["%:z", "%z", "%:::z"]
+                .iter()
+                .find_map(|format| BrokenDownTime::parse(format, zone).ok()?.offset())?
+                .seconds(),
+        };
+        Some(fields.to_time().ok()?.duration_since(Time::midnight()).as_secs_f64() - f64::from(offset))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_moment_agree() {
+        let midnight = 1_709_251_200.0;
+        for cell in
+            ["2024-03-01", "2024/03/01", "01.03.2024", "1 March 2024", "Mar 1, 2024", "1/3/2024", "01/03/24"]
+        {
+            assert_eq!(parse(cell, true), Some(midnight), "{cell}");
+        }
+        for cell in [
+            "2024-03-01T13:30:00Z",
+            "2024-03-01 19:00+05:30",
+            "2024-03-01T08:30:00.0-0500",
+            "3/1/2024 1:30 PM",
+        ] {
+            assert_eq!(parse(cell, false), Some(midnight + 13.5 * 3600.0), "{cell}");
+        }
+    }
+
+    #[test]
+    fn impossible_dates_are_refused() {
+        for cell in ["2023-02-29", "13/13/2024", "2024-03-01x1", "1.2.300", "20240301"] {
+            assert_eq!(parse(cell, true), None, "{cell}");
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Numbers as people write them: `1,234.5`, `1.234,5`, `$12`, `40%`, `3 kg`, `(7)`.
+
+/// The character before a fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Decimal {
+    Point,
+    Comma,
+}
+
+/// How the numbers of one column are written.
+#[derive(Clone, Debug)]
+pub(super) struct NumberFormat {
+    pub decimal: Decimal,
+    /// The currency or unit that cells may carry. Any other is an error, as it would change the scale.
+    pub unit: String,
+}
+
+impl NumberFormat {
+    #[inline]
+    pub fn parse(&self, cell: &str) -> Option<f64> {
+        let plain = match self.decimal {
+            Decimal::Point => parse_plain(cell),
+            Decimal::Comma => None,
+        };
+        plain.or_else(|| {
+            let written = Written::split(cell)?;
+            written.value(self.decimal).filter(|_| written.unit.is_empty() || written.unit == self.unit)
+        })
+    }
+}
+
+/// A finite number as a program writes it.
+#[inline]
+pub(super) fn parse_plain(cell: &str) -> Option<f64> {
+    fast_float2::parse::<f64, _>(cell).ok().filter(|value| value.is_finite())
+}
+
+/// A cell taken apart into sign, digits and unit.
+pub(super) struct Written<'a> {
+    negative: bool,
+    digits: &'a str,
+    pub unit: &'a str,
+}
+
+const MINUS: [char; 2] = ['-', '\u{2212}'];
+const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
+
+fn is_symbol(c: char) -> bool {
+    matches!(c, '%' | '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
+}
+
+impl<'a> Written<'a> {
+    pub fn split(cell: &'a str) -> Option<Self> {
+        let bracketed = cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+        let signed = bracketed.or_else(|| cell.strip_prefix(MINUS));
+        let rest = signed.or_else(|| cell.strip_prefix('+')).unwrap_or(cell);
+        let bare = rest.trim_start_matches(is_symbol);
+        let prefix = &rest[..rest.len() - bare.len()];
+        let bare = bare.trim_start_matches(SPACES);
+        let inner_sign = bare.strip_prefix(MINUS).filter(|_| signed.is_none());
+        let bare = inner_sign.unwrap_or(bare);
+
+        let last_digit = bare.rfind(|c: char| c.is_ascii_digit())?;
+        let (digits, suffix) = bare.split_at(last_digit + 1);
+        let unit = suffix.trim_start_matches(SPACES);
+        // `3 kg` is a measure, but `3A` and `3rd` are names.
+        let is_word = unit.len() < suffix.len() && unit.chars().count() <= 8 && !unit.contains(SPACES);
+        let unit = match (prefix, unit) {
+            (prefix, "") => prefix,
+            ("", unit) if is_word || unit.chars().all(is_symbol) => unit,
+            _ => return None,
+        };
+        Some(Self { negative: signed.or(inner_sign).is_some(), digits, unit })
+    }
+
+    /// Whether the digits start with a zero that a number would lose, as in `007`.
+    pub fn is_zero_padded(&self) -> bool {
+        self.digits.len() > 1
+            && self.digits.starts_with('0')
+            && self.digits.bytes().all(|b| b.is_ascii_digit())
+    }
+
+    pub fn value(&self, decimal: Decimal) -> Option<f64> {
+        let (mark, grouping) = match decimal {
+            Decimal::Point => (b'.', ','),
+            Decimal::Comma => (b',', '.'),
+        };
+        let fraction_at = self.digits.bytes().position(|b| b == mark || b == b'e' || b == b'E');
+        let (whole, fraction) = self.digits.split_at(fraction_at.unwrap_or(self.digits.len()));
+
+        let mut plain = [0; 64];
+        let mut length = 0;
+        let mut push = |bytes: &[u8]| {
+            plain.get_mut(length..length + bytes.len())?.copy_from_slice(bytes);
+            length += bytes.len();
+            Some(())
+        };
+        let groups = whole.split(|c| c == grouping || c == '\'' || SPACES.contains(&c));
+        for (index, group) in groups.enumerate() {
+            let fits = match index {
+                0 => group.len() == whole.len() || (1..=3).contains(&group.len()) && !group.starts_with('0'),
+                _ => group.len() == 3,
+            };
+            if !fits || !group.bytes().all(|b| b.is_ascii_digit()) {
+                return None;
+            }
+            push(group.as_bytes())?;
+        }
+        match fraction.as_bytes() {
+            [first, rest @ ..] if *first == mark => push(b".").and_then(|()| push(rest))?,
+            exponent => push(exponent)?,
+        }
+        let value = fast_float2::parse::<f64, _>(&plain[..length]).ok().filter(|value| value.is_finite())?;
+        Some(if self.negative { -value } else { value })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(cell: &str, decimal: Decimal, unit: &str) -> Option<f64> {
+        NumberFormat { decimal, unit: unit.into() }.parse(cell)
+    }
+
+    #[test]
+    fn separators_signs_and_units_are_understood() {
+        for (cell, decimal, unit, value) in [
+            ("1,234,567.5", Decimal::Point, "", 1_234_567.5),
+            ("1.234,5", Decimal::Comma, "", 1234.5),
+            ("1\u{202f}234,5e1", Decimal::Comma, "", 12345.0),
+            ("1'234", Decimal::Point, "", 1234.0),
+            ("\u{2212}2", Decimal::Point, "", -2.0),
+            ("($1,200)", Decimal::Point, "$", -1200.0),
+            ("$-3", Decimal::Point, "$", -3.0),
+            ("12,5 €", Decimal::Comma, "€", 12.5),
+            ("40%", Decimal::Point, "%", 40.0),
+            ("3.5 kg", Decimal::Point, "kg", 3.5),
+        ] {
+            assert_eq!(parse(cell, decimal, unit), Some(value), "{cell}");
+        }
+    }
+
+    #[test]
+    fn what_only_resembles_a_number_is_refused() {
+        for cell in [
+            "1,23", "0,123", "1234,567", "1.2.3", "3rd", "3 g", "--3", "1-2", "inf", "1e999", "e5", "$",
+            "1 2",
+        ] {
+            assert_eq!(parse(cell, Decimal::Point, "kg"), None, "{cell}");
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! What the first rows of a column say about its type and spelling.
+
+use super::block::{Parser, is_missing};
+use super::number::{Decimal, NumberFormat, Written, parse_plain};
+use super::rows::{Cell, Rows};
+use super::{Kind, Options, date};
+use crate::Result;
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+const SAMPLE_ROWS: usize = 5000;
+const SAMPLE_CELLS: usize = 500_000;
+/// Distinct values are counted up to here.
+const MANY: usize = 101;
+
+/// Evidence on a question with two answers, such as which of `.` and `,` is the decimal mark.
+#[derive(Clone, Default)]
+struct Votes {
+    /// Cells that can be read in only the first way, and in only the second.
+    only: [usize; 2],
+    /// The first cell that can be read both ways with different results, and its line.
+    doubt: Option<(u64, String)>,
+}
+
+impl Votes {
+    fn add(&mut self, readings: [Option<f64>; 2], line: u64, cell: &str) -> Option<f64> {
+        match readings {
+            [Some(_), None] => self.only[0] += 1,
+            [None, Some(_)] => self.only[1] += 1,
+            [first, second] if first != second && self.doubt.is_none() => {
+                self.doubt = Some((line, cell.into()))
+            }
+            _ => {}
+        }
+        readings[0].or(readings[1])
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.only = [self.only[0] + other.only[0], self.only[1] + other.only[1]];
+    }
+
+    fn second_wins(&self) -> Option<bool> {
+        (self.only != [0, 0]).then_some(self.only[1] > self.only[0])
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Profile {
+    numbers: usize,
+    dates: usize,
+    words: usize,
+    zero_padded: usize,
+    distinct_numbers: BTreeSet<u64>,
+    distinct_words: BTreeSet<String>,
+    /// The first unit seen. Numbers in any other count as words.
+    unit: String,
+    point_or_comma: Votes,
+    month_or_day: Votes,
+}
+
+impl Profile {
+    /// Profiles the first rows, and goes on for any column that has shown no value yet.
+    pub fn of_columns(rows: &dyn Rows, options: &Options) -> Result<Vec<Self>> {
+        let mut profiles = vec![Self::default(); rows.names().len()];
+        let sample = SAMPLE_ROWS.min(SAMPLE_CELLS / profiles.len().max(1)).max(100);
+        let mut open: Vec<usize> = (0..profiles.len()).collect();
+        let mut seen = 0;
+        rows.scan(&mut |line, cells| {
+            open.iter().for_each(|&column| profiles[column].add(&cells[column], line, options));
+            seen += 1;
+            if seen % sample == 0 {
+                open.retain(|&column| profiles[column].values() == 0);
+            }
+            if open.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        Ok(profiles)
+    }
+
+    fn values(&self) -> usize {
+        self.numbers + self.dates + self.words
+    }
+
+    fn add(&mut self, cell: &Cell, line: u64, options: &Options) {
+        match cell {
+            Cell::Raw(text) => self.add_text(text.trim(), line, options),
+            Cell::Number(value) => self.add_number(*value),
+            Cell::Date(_) => self.dates += 1,
+            Cell::List(_) | Cell::Unsupported(_) => self.add_word(&cell.text()),
+        }
+    }
+
+    fn add_text(&mut self, text: &str, line: u64, options: &Options) {
+        if is_missing(text, Kind::Number, options) {
+            return;
+        }
+        if let Some(written) = Written::split(text)
+            .filter(|cell| cell.unit.is_empty() || self.unit.is_empty() || cell.unit == self.unit)
+        {
+            let readings = [Decimal::Point, Decimal::Comma].map(|decimal| written.value(decimal));
+            if let Some(value) = self.point_or_comma.add(readings, line, text) {
+                self.zero_padded += usize::from(written.is_zero_padded());
+                if self.unit.is_empty() {
+                    self.unit = written.unit.into();
+                }
+                return self.add_number(value);
+            }
+        }
+        if let Some(value) = parse_plain(text) {
+            self.add_number(value);
+        } else if self.words < MANY && self.add_date(text, line) {
+            self.dates += 1;
+        } else {
+            self.add_word(text);
+        }
+    }
+
+    fn add_date(&mut self, text: &str, line: u64) -> bool {
+        self.month_or_day
+            .add([false, true].map(|day_first| date::parse(text, day_first)), line, text)
+            .is_some()
+    }
+
+    fn add_number(&mut self, value: f64) {
+        self.numbers += 1;
+        if self.distinct_numbers.len() < MANY {
+            self.distinct_numbers.insert(value.to_bits());
+        }
+    }
+
+    fn add_word(&mut self, text: &str) {
+        self.words += 1;
+        if self.distinct_words.len() < MANY && !self.distinct_words.contains(text) {
+            self.distinct_words.insert(text.into());
+        }
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.numbers += other.numbers;
+        self.dates += other.dates;
+        self.words += other.words;
+        self.zero_padded += other.zero_padded;
+        self.distinct_numbers.extend(&other.distinct_numbers);
+        self.distinct_words.extend(other.distinct_words.iter().cloned());
+        self.point_or_comma.absorb(&other.point_or_comma);
+    }
+
+    /// A column of numbers with stray words stays numeric, so that reading it names the first stray.
+    pub fn kind(&self) -> Kind {
+        let others = self.words + self.dates;
+        let few_words = self.distinct_words.len() <= 3;
+        // Such as 0, 1, 2 and "3+": a few levels, each of them common.
+        let levels = self.distinct_numbers.len() <= 10
+            && self.words >= 5 * self.distinct_words.len()
+            && self.words * 20 >= self.numbers;
+        let strays = !levels
+            && (others * 9 <= self.numbers
+                || few_words && (others < self.numbers || self.distinct_numbers.len() > 10));
+        if self.dates > self.numbers + self.words {
+            Kind::Date
+        } else if self.zero_padded == 0 && (others == 0 || strays) {
+            Kind::Number
+        } else {
+            Kind::Category
+        }
+    }
+
+    /// How to read this column as `kind`, or the line and cause of a doubt. `table` pools its file's numbers.
+    pub fn parser(
+        &self,
+        kind: Kind,
+        table: &Self,
+        delimiter: Option<u8>,
+        options: &Options,
+    ) -> std::result::Result<Parser, (u64, String)> {
+        Ok(match kind {
+            Kind::Number => {
+                let comma =
+                    options.decimal_comma.map_or_else(|| self.has_decimal_comma(table, delimiter), Ok)?;
+                let decimal = if comma { Decimal::Comma } else { Decimal::Point };
+                Parser::Number(NumberFormat { decimal, unit: self.unit.clone() })
+            }
+            Kind::Date => {
+                match (options.day_first.or(self.month_or_day.second_wins()), &self.month_or_day.doubt) {
+                    (None, Some((line, cell))) => {
+                        return Err((
+                            *line,
+                            format!("in `{cell}` the day or the month may come first; set `day_first`"),
+                        ));
+                    }
+                    (day_first, _) => Parser::Date { day_first: day_first.unwrap_or(false) },
+                }
+            }
+            Kind::Category => Parser::Category,
+            Kind::Text => Parser::Text,
+        })
+    }
+
+    fn has_decimal_comma(
+        &self,
+        table: &Self,
+        delimiter: Option<u8>,
+    ) -> std::result::Result<bool, (u64, String)> {
+        let votes = &self.point_or_comma;
+        if let Some(comma) = votes.second_wins().or(table.point_or_comma.second_wins()) {
+            return Ok(comma);
+        }
+        match (&votes.doubt, delimiter) {
+            // Those who write decimal commas separate cells with semicolons, and never with commas.
+            (Some((line, cell)), _)
+                if delimiter == Some(b';') || delimiter != Some(b',') && cell.contains(',') =>
+            {
+                Err((
+                    *line,
+                    format!(
+                        "`{cell}` may have a fraction or a thousands separator; set `decimal` to \".\" or \",\""
+                    ),
+                ))
+            }
+            _ => Ok(false),
+        }
+    }
+}

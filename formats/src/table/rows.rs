@@ -1,0 +1,90 @@
+//! What every table format provides.
+
+use super::Options;
+use super::block::{Block, Converter};
+use super::delimited::Delimited;
+use super::json_lines::JsonLines;
+use super::parquet::Parquet;
+use crate::source::open_text;
+use crate::{Error, Result};
+use std::borrow::Cow;
+use std::io::Read;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+/// One cell, as its file has it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Cell<'a> {
+    /// Text that is still to be understood.
+    Raw(Cow<'a, str>),
+    /// A number in a format that has types.
+    Number(f64),
+    /// Seconds since 1970, in a format that has types.
+    Date(f64),
+    /// The items of a list, joined. Only a text column can hold it.
+    List(String),
+    /// Something that no column can hold, such as "a list". It is an error only if its column is read.
+    Unsupported(&'static str),
+}
+
+impl Cell<'_> {
+    pub const MISSING: Self = Self::Raw(Cow::Borrowed(""));
+
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Raw(text) => text.as_ref().into(),
+            Self::Number(value) | Self::Date(value) => value.to_string().into(),
+            Self::List(items) => items.into(),
+            Self::Unsupported(what) => (*what).into(),
+        }
+    }
+}
+
+/// Sees a row's line (or, where there are no lines, its number) and its cells.
+pub(super) type Visit<'a> = dyn FnMut(u64, &[Cell]) -> ControlFlow<()> + 'a;
+
+/// Takes converted rows, in order.
+pub(super) type Emit<'a> = dyn FnMut(Block) -> Result<()> + Send + 'a;
+
+/// The rows of one file.
+pub(super) trait Rows: Sync {
+    fn names(&self) -> &[String];
+
+    /// The format and layout, in a few words.
+    fn describe(&self) -> String;
+
+    /// The separator, which hints at how numbers are written.
+    fn delimiter(&self) -> Option<u8> {
+        None
+    }
+
+    /// An error at a place that `scan` gave.
+    fn fault(&self, place: u64, cause: String) -> Error;
+
+    /// Shows rows from the top, on one thread, until `visit` has seen enough.
+    fn scan(&self, visit: &mut Visit) -> Result<()>;
+
+    /// Converts all rows, on all cores.
+    fn read(&self, converter: &Converter, emit: &mut Emit) -> Result<()>;
+}
+
+/// Tells the format by the content, so that a file's name never changes what is read.
+pub(super) fn open(path: &Path, options: &Options) -> Result<Box<dyn Rows>> {
+    let mut start = Vec::new();
+    open_text(path, options.encoding.as_deref())?
+        .take(256)
+        .read_to_end(&mut start)
+        .map_err(Error::in_file(path))?;
+    start.retain(|byte| !byte.is_ascii_whitespace());
+    match &start[..] {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => Ok(Box::new(Parquet::open(path)?)),
+        [b'{', b'"' | b'}', ..] => Ok(Box::new(JsonLines::open(path, options)?)),
+        [b'[', b'{', ..] => {
+            Err(Error::new(path, "this is a JSON list; save it as JSON Lines, with one object on each line"))
+        }
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            Err(Error::new(path, "this is a spreadsheet or an archive; save the table as CSV"))
+        }
+        _ => Ok(Box::new(Delimited::open(path, options)?)),
+    }
+}

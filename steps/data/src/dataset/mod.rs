@@ -1,0 +1,208 @@
+//! The stored dataset: typed columns in one memory-mapped file, and splits as lists of rows.
+
+pub(crate) mod schema;
+mod split;
+mod summary;
+mod writer;
+
+pub use schema::Task;
+pub use split::Split;
+pub use writer::DatasetWriter;
+
+use crate::Tokenizer;
+use bytemuck::Pod;
+use engine_core::{Error, Kind, Result};
+use engine_formats::{map_file, table::find_name};
+use memmap2::Mmap;
+use schema::{
+    COLUMNS_FILE, Cells, Column, FORMAT, Lists, Role, SCHEMA_FILE, SPLITS_FILE, Schema, Span, Storage,
+};
+use std::path::Path;
+use std::sync::Arc;
+
+/// The kind of result that dataset steps make.
+pub enum DatasetKind {}
+
+impl Kind for DatasetKind {
+    const NAME: &str = "dataset";
+    type Facts = DatasetFacts;
+}
+
+/// What a dataset step's config tells before it runs.
+#[derive(Clone, Debug)]
+pub struct DatasetFacts {
+    /// The names of the splits.
+    pub splits: Vec<String>,
+}
+
+impl DatasetFacts {
+    /// An error, with the near miss, unless there will be a split of this name.
+    pub fn check_split(&self, name: &str) -> Result<()> {
+        let known = self.splits.iter().any(|split| split == name);
+        if known { Ok(()) } else { Err(Error::unknown("split", name, &self.splits)) }
+    }
+}
+
+/// Raw, typed columns and named splits of their rows. Clones are cheap.
+#[derive(Clone)]
+pub struct Dataset(Arc<Stored>);
+
+struct Stored {
+    schema: Schema,
+    columns: Mmap,
+    split_rows: Vec<u32>,
+}
+
+impl Dataset {
+    /// Opens the result of a dataset step, or a folder with an array file for each split.
+    ///
+    /// Columns are mapped and not read, so a dataset may be larger than memory.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(SCHEMA_FILE);
+        if !path.exists() {
+            return crate::steps::arrays::open_folder(folder);
+        }
+        let damaged = |cause: &dyn std::fmt::Display| Error::new(format!("{}: {cause}", path.display()));
+        let schema: Schema =
+            serde_json::from_slice(&std::fs::read(&path)?).map_err(|error| damaged(&error))?;
+        if schema.format != FORMAT {
+            return Err(damaged(&format!("it has format {}, and this engine reads {FORMAT}", schema.format)));
+        }
+        let split_rows = map_file(&folder.join(SPLITS_FILE))?
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&row| u32::from_le_bytes(row))
+            .collect();
+        Self::new(schema, map_file(&folder.join(COLUMNS_FILE))?, split_rows).map_err(|error| damaged(&error))
+    }
+
+    fn new(schema: Schema, columns: Mmap, split_rows: Vec<u32>) -> Result<Self> {
+        if let Some(column) =
+            schema.columns.iter().find(|column| !column.storage.fits(schema.rows, columns.len()))
+        {
+            return Err(Error::new(format!(
+                "column `{}` does not have {} whole rows",
+                column.name, schema.rows
+            )));
+        }
+        let splits_exist = schema.splits.values().all(|split| split_rows.get(split.clone()).is_some());
+        if !splits_exist || split_rows.iter().any(|&row| row as usize >= schema.rows) {
+            return Err(Error::new("a split has rows that the dataset lacks"));
+        }
+        Ok(Self(Arc::new(Stored { schema, columns, split_rows })))
+    }
+
+    /// The names of the splits, sorted.
+    pub fn split_names(&self) -> impl Iterator<Item = &str> {
+        self.0.schema.splits.keys().map(String::as_str)
+    }
+
+    /// The rows of one split.
+    pub fn split(&self, name: &str) -> Result<Split> {
+        let rows = self
+            .0
+            .schema
+            .splits
+            .get(name)
+            .ok_or_else(|| Error::unknown("split", name, self.split_names()))?;
+        Ok(Split::new(self.clone(), name, self.0.split_rows[rows.clone()].into()))
+    }
+
+    /// What there is to learn, if the dataset has a target.
+    pub fn task(&self) -> Option<Task> {
+        self.0.schema.task
+    }
+
+    /// The names of the columns, in order.
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        self.columns().iter().map(|column| column.name.as_str())
+    }
+
+    pub(crate) fn row_count(&self) -> usize {
+        self.0.schema.rows
+    }
+
+    /// Every row, whether or not it is in a split.
+    pub(crate) fn all_rows(&self) -> Split {
+        Split::new(self.clone(), "input", (0..self.row_count() as u32).collect())
+    }
+
+    /// The tokenizer of a column of documents.
+    pub(crate) fn tokenizer(&self, column: &Column) -> Result<Tokenizer> {
+        let Storage::Document { tokenizer, tokenizer_file, .. } = &column.storage else {
+            return Err(column.mismatch("documents"));
+        };
+        tokenizer.clone().with_file(|| Ok(String::from_utf8(self.slice(tokenizer_file).into())?))
+    }
+
+    pub(crate) fn reading(&self) -> Option<&crate::steps::Reading> {
+        self.0.schema.reading.as_ref()
+    }
+
+    pub(crate) fn columns(&self) -> &[Column] {
+        &self.0.schema.columns
+    }
+
+    pub(crate) fn columns_in(&self, role: Role) -> impl Iterator<Item = &Column> {
+        self.columns().iter().filter(move |column| column.role == role)
+    }
+
+    /// A column by name, whatever its letter case.
+    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
+        let position = find_name(self.columns(), name);
+        position
+            .map(|position| &self.columns()[position])
+            .ok_or_else(|| Error::unknown("column", name, self.column_names()))
+    }
+
+    pub(crate) fn slice<T: Pod>(&self, span: &Span) -> &[T] {
+        bytemuck::cast_slice(&self.0.columns[span.start..][..span.len() / size_of::<T>() * size_of::<T>()])
+    }
+
+    /// Looks up a cell by its column and row.
+    #[inline]
+    pub(crate) fn cell_reader(&self) -> impl Fn(Cells, u32) -> f64 + Copy + Sync + '_ {
+        let all: &[f64] = self.slice(&(0..self.0.columns.len()));
+        move |cells, row| all[cells.first + row as usize * cells.stride]
+    }
+
+    pub(crate) fn list_count(&self, lists: &Lists) -> usize {
+        self.slice::<u64>(&lists.ends).len()
+    }
+
+    /// Empty if there is no such list.
+    pub(crate) fn list<T: Pod>(&self, lists: &Lists, index: usize) -> &[T] {
+        let ends: &[u64] = self.slice(&lists.ends);
+        let end = |index: usize| ends.get(index).map_or(0, |&end| end as usize);
+        self.slice(&lists.items).get(index.checked_sub(1).map_or(0, end)..end(index)).unwrap_or_default()
+    }
+
+    pub(crate) fn string(&self, lists: &Lists, index: usize) -> &str {
+        str::from_utf8(self.list(lists, index)).unwrap_or_default()
+    }
+
+    pub(crate) fn strings<'a>(&'a self, lists: &'a Lists) -> impl ExactSizeIterator<Item = &'a str> + Clone {
+        (0..self.list_count(lists)).map(|index| self.string(lists, index))
+    }
+}
+
+impl AsRef<str> for Column {
+    fn as_ref(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Column {
+    /// The error for a column that is not of the `wanted` type.
+    pub(crate) fn mismatch(&self, wanted: &str) -> Error {
+        Error::new(format!("column `{}` holds {}, where {wanted} are needed", self.name, self.storage.noun()))
+            .hint("a table's `types` sets how a column is read")
+    }
+}
+
+impl std::fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.schema.fmt(f)
+    }
+}

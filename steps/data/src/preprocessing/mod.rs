@@ -1,0 +1,247 @@
+//! What a model learns about its data before any weight: scaling, vocabularies and the order of labels.
+
+pub(crate) mod features;
+pub(crate) mod image;
+pub(crate) mod moments;
+mod signature;
+pub(crate) mod target;
+
+pub use image::ImageStatistics;
+pub use signature::{Input, InputKind, Signature, TargetKind};
+
+use crate::dataset::schema::{Column, Role, Storage};
+use crate::steps::Reading;
+use crate::{Split, Tokenizer};
+use engine_core::{Error, Result, ResultExt};
+use features::Feature;
+use image::ImageInput;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use target::Target;
+
+/// The most tokens of a text column that a model sees, unless a pretrained one has its own limit.
+const MAX_TEXT_LENGTH: usize = 256;
+
+/// What a pretrained model dictates, in place of what would be fitted.
+#[derive(Clone, Debug, Default)]
+pub struct Pretrained {
+    /// The model's tokenizer.
+    pub tokenizer: Option<Tokenizer>,
+    /// The most tokens that the model can take.
+    pub max_length: Option<usize>,
+    /// Height and width, for a model that takes only one size.
+    pub image_size: Option<[usize; 2]>,
+    /// The statistics that the model was trained with, which also fix the number of channels.
+    pub image_statistics: Option<ImageStatistics>,
+}
+
+/// The way from raw columns to a model's inputs and target. It is stored with the model, and applies
+/// to any dataset that has columns of the same names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preprocessing {
+    pub(crate) inputs: Vec<InputRule>,
+    pub(crate) target: Target,
+    pub(crate) tokenizer: Option<Tokenizer>,
+    /// Columns that were empty or only identified rows.
+    ignored: Vec<String>,
+    /// How the training table was read.
+    pub(crate) reading: Option<Reading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum InputRule {
+    Features { columns: Vec<Feature> },
+    Array { column: String, width: usize },
+    Image(ImageInput),
+    Text { column: String, max_length: usize },
+    Tokens { column: String, vocabulary: usize, length: usize },
+    Document { column: String, context: usize },
+}
+
+impl Preprocessing {
+    /// Fits on the rows of one split, so that nothing of the others leaks into the model.
+    pub fn fit(split: &Split, pretrained: &Pretrained) -> Result<Self> {
+        if split.is_empty() {
+            return Err(Error::new(format!("the split `{}` is empty", split.name())));
+        }
+        let columns: Vec<&Column> = split.dataset().columns_in(Role::Input).collect();
+        let mut ignored = Vec::new();
+        let features = features::fit(split, &columns, &mut ignored)?;
+        let mut inputs =
+            Vec::from_iter((!features.is_empty()).then_some(InputRule::Features { columns: features }));
+        inputs.extend(columns.iter().filter_map(|column| InputRule::fit(split, column, pretrained)));
+        if inputs.is_empty() {
+            let error = Error::new("the dataset has no column to learn from");
+            return Err(match ignored.first() {
+                Some(name) => error.hint(format!(
+                    "`{name}` is empty or different in each row; if it is prose, list it in `text`"
+                )),
+                None => error,
+            });
+        }
+        Ok(Self {
+            inputs,
+            target: Target::fit(split)?,
+            tokenizer: fit_tokenizer(split, &columns, pretrained)?,
+            ignored,
+            reading: split.dataset().reading().cloned(),
+        })
+    }
+
+    /// Keeps how inputs are treated, and fits the target anew, for a model that gets a new head.
+    pub fn refit_target(&mut self, split: &Split) -> Result<()> {
+        self.target = Target::fit(split)?;
+        Ok(())
+    }
+
+    /// Reads back what was serialised, with the files that [`write_files`](Self::write_files) put in `folder`.
+    pub fn load(json: serde_json::Value, folder: &Path) -> Result<Self> {
+        let mut loaded: Self =
+            serde_json::from_value(json).context("the model's preprocessing is damaged")?;
+        let read = || Ok(engine_formats::read_text(&folder.join(Tokenizer::FILE), None)?);
+        loaded.tokenizer = loaded.tokenizer.map(|tokenizer| tokenizer.with_file(read)).transpose()?;
+        Ok(loaded)
+    }
+
+    /// Writes what does not go in the JSON: a Hugging Face `tokenizer.json`, if there is one.
+    pub fn write_files(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(Tokenizer::FILE);
+        let file = self.tokenizer.as_ref().and_then(Tokenizer::file);
+        file.map_or(Ok(()), |json| {
+            std::fs::write(&path, json).context(format!("cannot write {}", path.display()))
+        })
+    }
+
+    /// The tokenizer, if the model takes text.
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        self.tokenizer.as_ref()
+    }
+
+    /// The statistics that the first image input is standardised with, if there is one.
+    pub fn image_statistics(&self) -> Option<&ImageStatistics> {
+        self.images().find_map(|image| image.statistics.as_ref())
+    }
+
+    /// The types and sizes of the model's inputs and target.
+    pub fn signature(&self) -> Signature {
+        let vocabulary = self.tokenizer.as_ref().map_or(0, Tokenizer::vocabulary);
+        let inputs = self.inputs.iter().map(|rule| {
+            let (name, kind) = match rule {
+                InputRule::Features { columns } => {
+                    ("features", InputKind::Features { width: columns.iter().map(Feature::width).sum() })
+                }
+                InputRule::Array { column, width } => {
+                    (column.as_str(), InputKind::Features { width: *width })
+                }
+                InputRule::Image(image) => {
+                    let [height, width, channels] = image.shape();
+                    (image.column.as_str(), InputKind::Image { height, width, channels })
+                }
+                InputRule::Text { column, max_length }
+                | InputRule::Document { column, context: max_length } => {
+                    (column.as_str(), InputKind::Tokens { vocabulary, max_length: *max_length })
+                }
+                InputRule::Tokens { column, vocabulary, length } => {
+                    (column.as_str(), InputKind::Tokens { vocabulary: *vocabulary, max_length: *length })
+                }
+            };
+            Input { name: name.into(), kind }
+        });
+        let target = match self.target.clone() {
+            Target::Classes { labels, .. } => TargetKind::Classes { labels },
+            Target::MultiLabel { labels, .. } => TargetKind::MultiLabel { labels },
+            Target::Numbers { columns, .. } => TargetKind::Values { names: columns },
+            Target::Array { column, width: 1 } => TargetKind::Values { names: vec![column] },
+            Target::Array { column, width } => {
+                TargetKind::Values { names: (0..width).map(|index| format!("{column}_{index}")).collect() }
+            }
+            Target::Pixels { labels, .. } => {
+                let [height, width, _] = self.images().next().map_or([0; 3], ImageInput::shape);
+                TargetKind::Pixels { labels, height, width }
+            }
+            Target::Tokens { vocabulary, .. } => TargetKind::NextToken { vocabulary },
+            Target::NextToken => TargetKind::NextToken { vocabulary },
+        };
+        Signature { inputs: inputs.collect(), target }
+    }
+
+    /// Brings whole examples of a regression's outputs or targets back to the data's own units.
+    pub fn unscale(&self, values: &mut [f32]) {
+        if let Target::Numbers { scaling, .. } = &self.target {
+            for (value, scaling) in values.iter_mut().zip(scaling.iter().cycle()) {
+                *value = (f64::from(*value) * scaling.std + scaling.mean) as f32;
+            }
+        }
+    }
+
+    /// What the user should know about the fit, a line each.
+    pub fn describe(&self) -> Vec<String> {
+        let ignored = |name| format!("column `{name}` is not used, as it is empty or only identifies rows");
+        self.ignored.iter().map(ignored).collect()
+    }
+
+    pub(crate) fn images(&self) -> impl Iterator<Item = &ImageInput> {
+        self.inputs
+            .iter()
+            .filter_map(|rule| if let InputRule::Image(image) = rule { Some(image) } else { None })
+    }
+
+    /// Sets the height and width at which the model sees images, given those at which they are read.
+    pub(crate) fn set_resolution(&mut self, resolution: impl Fn([usize; 2]) -> [usize; 2]) {
+        for rule in &mut self.inputs {
+            if let InputRule::Image(image) = rule {
+                image.resolution = Some(resolution(image.size)).filter(|&size| size != image.size);
+            }
+        }
+    }
+}
+
+impl InputRule {
+    /// None for the columns that are features.
+    fn fit(split: &Split, column: &Column, pretrained: &Pretrained) -> Option<Self> {
+        let (storage, column) = (&column.storage, column.name.clone());
+        Some(match *storage {
+            Storage::Image { shape, ref pixels } => {
+                Self::Image(ImageInput::fit(split, &column, shape, pixels, pretrained))
+            }
+            Storage::Array { ref shape, .. } => match shape[..] {
+                [height, width, channels] => Self::Image(ImageInput {
+                    column,
+                    size: [height, width],
+                    resolution: None,
+                    channels,
+                    statistics: None,
+                }),
+                _ => Self::Array { column, width: shape.iter().product() },
+            },
+            Storage::Text { .. } => {
+                Self::Text { column, max_length: pretrained.max_length.unwrap_or(MAX_TEXT_LENGTH) }
+            }
+            Storage::Tokens { length, vocabulary, .. } => Self::Tokens { column, vocabulary, length },
+            Storage::Document { context, .. } => {
+                Self::Document { column, context: context.min(pretrained.max_length.unwrap_or(context)) }
+            }
+            Storage::Number { .. }
+            | Storage::Date { .. }
+            | Storage::Category { .. }
+            | Storage::Mask { .. } => return None,
+        })
+    }
+}
+
+/// The pretrained model's, else that of the documents, else the common words of all text columns.
+fn fit_tokenizer(split: &Split, columns: &[&Column], pretrained: &Pretrained) -> Result<Option<Tokenizer>> {
+    let mut texts = Vec::new();
+    for column in columns {
+        match &column.storage {
+            Storage::Text { .. } | Storage::Document { .. } if pretrained.tokenizer.is_some() => {
+                return Ok(pretrained.tokenizer.clone());
+            }
+            Storage::Document { .. } => return split.dataset().tokenizer(column).map(Some),
+            Storage::Text { .. } => texts.extend(split.strings(&column.name)?),
+            _ => {}
+        }
+    }
+    Ok((!texts.is_empty()).then(|| Tokenizer::words(texts.into_iter().flatten())))
+}

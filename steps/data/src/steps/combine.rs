@@ -1,0 +1,177 @@
+//! `dataset_combine`.
+
+use super::text::write_documents;
+use crate::dataset::schema::{Column, Role, Storage};
+use crate::wording::list;
+use crate::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, Split};
+use engine_core::{Config, Context, Error, Ref, Result, Step};
+use engine_random::Key;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Joins datasets that have the same columns. Splits of the same name are joined in order.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Combine {
+    /// The datasets.
+    inputs: Vec<Ref<DatasetKind>>,
+    /// Whether to shuffle each joined split.
+    #[serde(default)]
+    shuffle: bool,
+    /// Decides the shuffle.
+    #[serde(default)]
+    random_seed: u64,
+}
+
+impl Config for Combine {
+    const NAME: &str = "dataset_combine";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        if self.inputs.is_empty() {
+            Err(Error::new("name at least one dataset").at("inputs"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Step for Combine {
+    type Output = DatasetKind;
+
+    fn run(&self, context: &Context) -> Result<()> {
+        super::store(context, |writer| self.write(writer))
+    }
+
+    fn facts(&self) -> Option<DatasetFacts> {
+        let all: Vec<&DatasetFacts> = self.inputs.iter().map(|input| input.facts()).collect::<Option<_>>()?;
+        Some(DatasetFacts {
+            splits: BTreeSet::from_iter(all.iter().flat_map(|facts| facts.splits.clone()))
+                .into_iter()
+                .collect(),
+        })
+    }
+}
+
+impl Combine {
+    fn write(&self, writer: &mut DatasetWriter) -> Result<()> {
+        let datasets =
+            self.inputs.iter().map(|input| Dataset::open(input.path()?)).collect::<Result<Vec<_>>>()?;
+        let first = &datasets[0];
+        let (mut splits, mut start) = (BTreeMap::<&str, Vec<u32>>::new(), 0u32);
+        for (dataset, input) in datasets.iter().zip(&self.inputs) {
+            check_alike(first, dataset).map_err(|error| input.blame(error))?;
+            for name in dataset.split_names() {
+                splits
+                    .entry(name)
+                    .or_default()
+                    .extend(dataset.split(name)?.rows().iter().map(|row| start.saturating_add(*row)));
+            }
+            start = start.saturating_add(dataset.row_count() as u32);
+        }
+        let wholes: Vec<Split> = datasets.iter().map(Dataset::all_rows).collect();
+        // A note, such as a file's name, is kept only if every dataset has it.
+        for column in first
+            .columns()
+            .iter()
+            .filter(|column| datasets.iter().all(|dataset| dataset.column(&column.name).is_ok()))
+        {
+            write_column(writer, column, &wholes)?;
+            if column.role == Role::Note {
+                writer.note(&column.name)?;
+            }
+        }
+        if let Some(task) = first.task() {
+            writer.target(task, &Vec::from_iter(first.columns_in(Role::Target)))?;
+        }
+        writer.set_reading(first.reading().cloned());
+        for (name, mut rows) in splits {
+            if self.shuffle {
+                Key::new(self.random_seed).named(name).shuffle(&mut rows);
+            }
+            writer.split(name, rows);
+        }
+        Ok(())
+    }
+}
+
+/// What must be the same in two columns for them to be joined.
+fn form(column: &Column) -> String {
+    let details = match &column.storage {
+        Storage::Image { shape, .. } => format!(" of shape {shape:?}"),
+        Storage::Mask { shape, labels, .. } => format!(" of shape {shape:?} with the labels {labels:?}"),
+        Storage::Array { shape, labels, .. } if labels.is_empty() => format!(" of shape {shape:?}"),
+        Storage::Array { labels, .. } => format!(" with the labels {labels:?}"),
+        Storage::Tokens { length, .. } | Storage::Document { context: length, .. } => {
+            format!(" of length {length}")
+        }
+        _ => String::new(),
+    };
+    format!("{}{details} as {:?}", column.storage.noun(), column.role).replace(" as Input", "")
+}
+
+fn check_alike(first: &Dataset, other: &Dataset) -> Result<()> {
+    if first.task() != other.task() {
+        return Err(Error::new("this dataset has another task than the first"));
+    }
+    for (one, two) in [(first, other), (other, first)] {
+        for column in one.columns().iter().filter(|column| column.role != Role::Note) {
+            let missing = |_| {
+                Error::new(format!(
+                    "only one of the datasets has the column `{}`; the other has {}",
+                    column.name,
+                    list(two.columns())
+                ))
+            };
+            let (ours, theirs) = (form(column), form(two.column(&column.name).map_err(missing)?));
+            if ours != theirs {
+                return Err(Error::new(format!(
+                    "`{}` holds {theirs} here, and {ours} in the first dataset",
+                    column.name
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_column(writer: &mut DatasetWriter, column: &Column, parts: &[Split]) -> Result<()> {
+    let (name, rows) = (column.name.as_str(), parts.iter().map(Split::len).sum());
+    let storages =
+        parts.iter().map(|part| Ok(&part.dataset().column(name)?.storage)).collect::<Result<Vec<_>>>()?;
+    let strings =
+        || Ok::<_, Error>(parts.iter().map(|part| part.strings(name)).collect::<Result<Vec<_>>>()?.concat());
+    let mut storage = column.storage.clone();
+    match &mut storage {
+        Storage::Number { cells } | Storage::Date { cells } => {
+            let numbers = parts.iter().map(|part| part.numbers(name)).collect::<Result<Vec<_>>>()?;
+            *cells = writer.cells(&Vec::from_iter(numbers.into_iter().flatten()))?;
+        }
+        Storage::Category { .. } => return writer.categories(name, strings()?),
+        Storage::Text { .. } => return writer.texts(name, strings()?),
+        Storage::Document { context, .. } => {
+            let texts: Vec<&str> = strings()?.into_iter().flatten().collect();
+            let tokenizer = parts[0].dataset().tokenizer(column)?.covering(&texts);
+            return write_documents(writer, name, &texts, &tokenizer, *context);
+        }
+        Storage::Image { pixels: span, .. }
+        | Storage::Mask { pixels: span, .. }
+        | Storage::Array { values: span, .. }
+        | Storage::Tokens { ids: span, .. } => {
+            let mut blocks = parts
+                .iter()
+                .zip(&storages)
+                .filter_map(|(part, storage)| Some(part.dataset().slice::<u8>(storage.block()?.0)));
+            *span = writer.span(|writer| blocks.try_for_each(|bytes| writer.append(bytes)))?;
+        }
+    }
+    for other in storages {
+        if let (Storage::Tokens { vocabulary, .. }, Storage::Tokens { vocabulary: other, .. }) =
+            (&mut storage, other)
+        {
+            *vocabulary = (*vocabulary).max(*other);
+        }
+    }
+    writer.add(name, rows, storage)
+}

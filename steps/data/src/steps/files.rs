@@ -1,0 +1,88 @@
+//! Which files a step reads, and the split that each belongs to.
+
+use super::splitting::TRAIN;
+use engine_core::{Error, Input, OneOrMap, Result, ResultExt};
+use std::path::{Path, PathBuf};
+
+/// Each split's name and path. A single path is `train`.
+pub(super) fn by_split(path: &OneOrMap<Input>) -> Result<Vec<(String, PathBuf)>> {
+    match path {
+        OneOrMap::One(input) => Ok(vec![(TRAIN.into(), input.path()?.into())]),
+        OneOrMap::Map(inputs) if inputs.is_empty() => Err(Error::new("name at least one split").at("path")),
+        OneOrMap::Map(inputs) => {
+            inputs.iter().map(|(name, input)| Ok((name.clone(), input.path()?.into()))).collect()
+        }
+    }
+}
+
+/// Like [`by_split`], where a single path may also be a folder with a file for each split.
+pub(super) fn files_by_split(path: &OneOrMap<Input>, extensions: &[&str]) -> Result<Vec<(String, PathBuf)>> {
+    match path {
+        OneOrMap::One(input) if input.path()?.is_dir() => {
+            named_by_stem(input.path()?, extensions).map_err(|error| input.blame(error))
+        }
+        _ => by_split(path),
+    }
+}
+
+/// The files of a folder that have one of `extensions`, each named after its stem. A lone one is `train`.
+pub(super) fn named_by_stem(folder: &Path, extensions: &[&str]) -> Result<Vec<(String, PathBuf)>> {
+    let mut named: Vec<(String, PathBuf)> = Vec::new();
+    for path in entries(folder)? {
+        let name = file_name(&path);
+        let Some((stem, extension)) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.') else {
+            continue;
+        };
+        if path.is_file() && extensions.contains(&extension.to_lowercase().as_str()) {
+            if named.iter().any(|(other, _)| other == stem) {
+                return Err(Error::new(format!("{} has two files for the split `{stem}`", folder.display())));
+            }
+            named.push((stem.into(), path));
+        }
+    }
+    match &mut named[..] {
+        [] => {
+            return Err(Error::new(format!("{} has no .{} file", folder.display(), extensions.join(", ."))));
+        }
+        [(name, _)] => *name = TRAIN.into(),
+        _ => {}
+    }
+    Ok(named)
+}
+
+/// A folder's files and folders by name, without those that systems and editors leave behind.
+pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed =
+        std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listed.context(format!("cannot list the folder {}", folder.display()))?;
+    paths.retain(|path| {
+        let name = file_name(path);
+        !name.starts_with('.') && !["__MACOSX", "__pycache__", "@eaDir"].contains(&name.as_str())
+    });
+    paths.sort_by_cached_key(|path| file_name(path));
+    Ok(paths)
+}
+
+/// The files in a folder and below it that `wanted` accepts, by name.
+pub(super) fn walk(folder: &Path, wanted: fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let (mut files, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(path) = pending.pop() {
+        if path == folder || path.is_dir() {
+            pending.extend(entries(&path)?.into_iter().rev());
+        } else if wanted(&path) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+/// A path's last part, with accents composed whatever the file system does to them.
+pub(super) fn file_name(path: &Path) -> String {
+    engine_formats::compose_accents(&path.file_name().unwrap_or_default().to_string_lossy()).into()
+}
+
+/// A file's path below `folder`, with `/` on every system.
+pub(super) fn relative_name(path: &Path, folder: &Path) -> String {
+    let parts = path.strip_prefix(folder).unwrap_or(path).iter().map(|part| file_name(part.as_ref()));
+    parts.collect::<Vec<_>>().join("/")
+}

@@ -1,0 +1,40 @@
+//! The steps that make datasets.
+
+pub(crate) mod arrays;
+mod combine;
+mod files;
+mod idx;
+mod images;
+mod new_input;
+mod pixels;
+mod remix;
+mod segmentation;
+mod splitting;
+mod table;
+mod text;
+
+pub(crate) use pixels::Size;
+pub(crate) use table::Reading;
+
+use crate::DatasetWriter;
+use engine_core::{Context, Registry, Result};
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry
+        .step::<arrays::Arrays>()
+        .step::<combine::Combine>()
+        .step::<idx::Idx>()
+        .step::<images::Images>()
+        .step::<remix::Remix>()
+        .step::<segmentation::Segmentation>()
+        .step::<table::TableStep>()
+        .step::<text::Text>();
+}
+
+/// Runs `write` on the step's share of the cores, stores the dataset and says what is in it.
+fn store(context: &Context, write: impl FnOnce(&mut DatasetWriter) -> Result<()> + Send) -> Result<()> {
+    let mut writer = DatasetWriter::create(context.output())?;
+    rayon::ThreadPoolBuilder::new().num_threads(context.cores()).build()?.install(|| write(&mut writer))?;
+    writer.finish()?.describe().iter().for_each(|line| context.notice(line));
+    Ok(())
+}

@@ -1,0 +1,357 @@
+//! Dividing rows into splits and folds: at random, by class, by group or by time.
+
+use crate::wording::list;
+use crate::{DatasetFacts, DatasetWriter};
+use engine_core::{Error, Result};
+use engine_random::Key;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub(super) const TRAIN: &str = "train";
+const VALIDATION: &str = "validation";
+
+/// Named lists of rows.
+pub(super) type Parts = Vec<(String, Vec<u32>)>;
+
+/// Parts of the given sizes that lie one after another.
+pub(super) fn consecutive<'a>(sizes: impl IntoIterator<Item = (&'a String, usize)>) -> Parts {
+    let mut end = 0;
+    let parts = sizes.into_iter().map(|(name, size)| {
+        end += size;
+        (name.clone(), (end - size..end).map(|row| row as u32).collect())
+    });
+    parts.collect()
+}
+
+/// What a division respects. Each slice has an entry for each row of the dataset.
+#[derive(Clone, Copy)]
+pub(super) enum Keep<'a> {
+    Nothing,
+    /// Each class has the same share in each split.
+    Classes(&'a [u32]),
+    /// Rows with the same value stay together.
+    Groups(&'a [f64]),
+    /// Earlier rows are for training, and rows of the same moment stay together.
+    Times(&'a [f64]),
+}
+
+/// Fractions by the name of their split.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub(super) struct Fractions(BTreeMap<String, f64>);
+
+impl Fractions {
+    pub fn validate(&self) -> Result<()> {
+        if let Some((name, _)) = self.0.iter().find(|(_, fraction)| **fraction <= 0.0) {
+            return Err(Error::new("a split's fraction must be above 0").at_key(name).at("splits"));
+        }
+        let sum: f64 = self.0.values().sum();
+        if !self.0.is_empty() && (sum - 1.0).abs() > 0.001 {
+            return Err(Error::new(format!("the fractions add up to {}, and must add up to 1", sum as f32))
+                .at("splits"));
+        }
+        Ok(())
+    }
+
+    /// Train, then validation, then any others, then test. The order in the file does not count.
+    pub fn in_order(&self) -> (Vec<&str>, Vec<f64>) {
+        let mut all: Vec<_> = self.0.iter().map(|(name, fraction)| (name.as_str(), *fraction)).collect();
+        all.sort_by_key(|(name, _)| match *name {
+            TRAIN => 0,
+            VALIDATION | "valid" | "val" | "dev" => 1,
+            "test" => 3,
+            _ => 2,
+        });
+        all.into_iter().unzip()
+    }
+
+    /// The names that there will be once `train` is divided.
+    pub fn names(&self, mut given: Vec<String>) -> Result<Vec<String>> {
+        if self.0.is_empty() {
+            return Ok(given);
+        }
+        let missing = || {
+            Error::new(format!("`splits` divides `train`, and the data has only {}", list(&given)))
+                .at("splits")
+        };
+        given.remove(given.iter().position(|name| name == TRAIN).ok_or_else(missing)?);
+        if let Some(name) = given.iter().find(|name| self.0.contains_key(*name)) {
+            return Err(Error::new(format!("the data already has a split `{name}`"))
+                .at_key(name)
+                .at("splits"));
+        }
+        Ok(given.into_iter().chain(self.0.keys().cloned()).collect())
+    }
+}
+
+/// The fields that every step has for dividing its rows.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(super) struct Splitting {
+    /// Fractions that add up to 1, by the name of their split. They divide the data's `train` part, which
+    /// is all of it for a single file.
+    splits: Fractions,
+    /// Decides which rows go where.
+    seed: u64,
+    /// Whether each class has the same share in each split.
+    stratify: bool,
+    /// For cross-validation: the number of parts into which `train` is cut.
+    folds: Option<usize>,
+    /// The part, from 0, that becomes `validation`.
+    fold: Option<usize>,
+}
+
+impl Default for Splitting {
+    fn default() -> Self {
+        Self { splits: Fractions::default(), seed: 42, stratify: true, folds: None, fold: None }
+    }
+}
+
+impl Splitting {
+    pub fn validate(&self) -> Result<()> {
+        self.splits.validate()?;
+        match (self.folds, self.fold) {
+            (Some(folds), _) if !(2..=10_000).contains(&folds) => {
+                Err(Error::new("must be from 2 to 10000").at("folds"))
+            }
+            (Some(folds), Some(fold)) if fold >= folds => {
+                Err(Error::new(format!("must be from 0 to {}", folds - 1)).at("fold"))
+            }
+            (Some(_), None) => {
+                Err(Error::new("`folds` needs a `fold`").at("folds").hint("sweep `fold` to train on each"))
+            }
+            (None, Some(_)) => Err(Error::new("`fold` needs the number of `folds`").at("fold")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn divides(&self) -> bool {
+        !self.splits.0.is_empty() || self.folds.is_some()
+    }
+
+    fn names(&self, given: Vec<String>) -> Result<Vec<String>> {
+        let mut names = self.splits.names(given)?;
+        if self.folds.is_some() {
+            if !names.iter().any(|name| name == TRAIN) || names.iter().any(|name| name == VALIDATION) {
+                let cause = format!(
+                    "a fold divides `train` into `train` and `validation`, and the splits are {}",
+                    list(&names)
+                );
+                return Err(Error::new(cause).at("fold"));
+            }
+            names.push(VALIDATION.into());
+        }
+        Ok(names)
+    }
+
+    /// The splits that there will be, if the names of the data's parts can be known already.
+    pub fn facts<T>(&self, parts: Result<Vec<(String, T)>>) -> Option<DatasetFacts> {
+        let given = parts.ok()?.into_iter().map(|(name, _)| name).collect();
+        self.names(given).ok().map(|splits| DatasetFacts { splits })
+    }
+
+    /// Divides `train` as configured, and writes all splits.
+    pub fn write(&self, writer: &mut DatasetWriter, parts: Parts, keep: Keep) -> Result<()> {
+        self.names(parts.iter().map(|(name, _)| name.clone()).collect())?;
+        let keep = if matches!(keep, Keep::Classes(_)) && !self.stratify { Keep::Nothing } else { keep };
+        let key = Key::new(self.seed);
+        let mut parts = BTreeMap::from_iter(parts);
+        if !self.splits.0.is_empty() {
+            let (names, fractions) = self.splits.in_order();
+            let rows = parts.remove(TRAIN).unwrap_or_default();
+            let places = place(&rows, &fractions, keep, key.named("splits"));
+            parts.extend(
+                names
+                    .iter()
+                    .enumerate()
+                    .map(|(index, name)| (name.to_string(), select(&rows, &places, |place| place == index))),
+            );
+        }
+        if let (Some(folds), Some(fold)) = (self.folds, self.fold) {
+            let rows = parts.remove(TRAIN).unwrap_or_default();
+            let [train, validation] = cut_fold(&rows, (fold, folds), keep, key.named("folds"));
+            parts.extend([(TRAIN.into(), train), (VALIDATION.into(), validation)]);
+        }
+        for (name, rows) in parts {
+            if rows.is_empty() {
+                return Err(Error::new(format!("the split `{name}` would be empty"))
+                    .hint("there are too few rows, groups or moments"));
+            }
+            writer.split(&name, rows);
+        }
+        Ok(())
+    }
+}
+
+fn select(rows: &[u32], places: &[usize], wanted: impl Fn(usize) -> bool) -> Vec<u32> {
+    rows.iter().zip(places).filter(|&(_, &place)| wanted(place)).map(|(&row, _)| row).collect()
+}
+
+/// The rows to train on and those to hold out.
+fn cut_fold(rows: &[u32], (fold, folds): (usize, usize), keep: Keep, key: Key) -> [Vec<u32>; 2] {
+    if let Keep::Times(_) = keep {
+        // The future must not predict the past, so each fold trains on all that comes before it.
+        let places = place(rows, &vec![1.0; folds + 1], keep, key);
+        return [
+            select(rows, &places, |place| place <= fold),
+            select(rows, &places, |place| place == fold + 1),
+        ];
+    }
+    let mut places = place(rows, &vec![1.0; folds], keep, key);
+    if let Keep::Classes(classes) = keep {
+        // Dealing in turn spreads even the rarest class over the folds. A class of one is never held out.
+        let mut order: Vec<usize> = (0..rows.len()).collect();
+        key.shuffle(&mut order);
+        order.sort_by_key(|&index| classes[rows[index] as usize]);
+        let mut turn = (0..folds).cycle();
+        for class in order.chunk_by(|&a, &b| classes[rows[a] as usize] == classes[rows[b] as usize]) {
+            class.iter().for_each(|&index| {
+                places[index] = if class.len() > 1 { turn.next().unwrap_or(0) } else { folds }
+            });
+        }
+    }
+    [select(rows, &places, |place| place != fold), select(rows, &places, |place| place == fold)]
+}
+
+/// Where each of `shares` ends among `total` items.
+pub(super) fn boundaries(shares: &[f64], total: usize) -> Vec<usize> {
+    let (whole, mut so_far) = (shares.iter().sum::<f64>(), 0.0);
+    let end = |share: &f64| {
+        so_far += share;
+        (so_far / whole * total as f64).round() as usize
+    };
+    shares.iter().map(end).collect()
+}
+
+/// For each row, the index of its share.
+fn place(rows: &[u32], shares: &[f64], keep: Keep, key: Key) -> Vec<usize> {
+    match keep {
+        Keep::Nothing => place_by_class(rows, shares, |_| 0, key),
+        Keep::Classes(classes) => place_by_class(rows, shares, |row| classes[row as usize] as usize, key),
+        Keep::Groups(values) => place_runs(rows, shares, values, Some(key)),
+        Keep::Times(values) => place_runs(rows, shares, values, None),
+    }
+}
+
+fn place_by_class(rows: &[u32], shares: &[f64], class: impl Fn(u32) -> usize, key: Key) -> Vec<usize> {
+    let mut left = vec![0; rows.iter().map(|&row| class(row) + 1).max().unwrap_or(0)];
+    rows.iter().for_each(|&row| left[class(row)] += 1);
+
+    // Rounding is carried from class to class, so that the totals are right too. Small classes go
+    // first, because each gives a row to the first split whatever its share.
+    let mut by_size: Vec<usize> = (0..left.len()).filter(|&class| left[class] > 0).collect();
+    by_size.sort_by_key(|&class| left[class]);
+    let mut quotas = vec![Vec::new(); left.len()];
+    let (mut seen, mut given) = (0, vec![0; shares.len()]);
+    for class in by_size {
+        seen += left[class];
+        let mut start = 0;
+        for (due, given) in boundaries(shares, seen).into_iter().zip(&mut given) {
+            let end = due.saturating_sub(*given).clamp(start.max(1), left[class]);
+            quotas[class].push(end - start);
+            (*given, start) = (*given + end, end);
+        }
+    }
+
+    // Each row draws one of its class's remaining places.
+    let draw = |(index, &row): (usize, &u32)| {
+        let (quotas, left) = (&mut quotas[class(row)], &mut left[class(row)]);
+        let (mut ticket, mut place) = (key.below(index as u64, *left as u64) as usize, 0);
+        while ticket >= quotas[place] {
+            ticket -= quotas[place];
+            place += 1;
+        }
+        quotas[place] -= 1;
+        *left -= 1;
+        place
+    };
+    rows.iter().enumerate().map(draw).collect()
+}
+
+/// Places whole runs of equal values, in rising or shuffled order. A row without a value is a run alone.
+fn place_runs(rows: &[u32], shares: &[f64], values: &[f64], shuffle: Option<Key>) -> Vec<usize> {
+    let value = |index: &usize| values[rows[*index] as usize];
+    let mut order: Vec<usize> = (0..rows.len()).collect();
+    order.sort_by(|a, b| value(a).total_cmp(&value(b)));
+    let mut runs: Vec<&[usize]> = order.chunk_by(|a, b| value(a) == value(b)).collect();
+    if let Some(key) = shuffle {
+        key.shuffle(&mut runs);
+    }
+    let ends = boundaries(shares, rows.len());
+    let (mut places, mut place, mut placed) = (vec![0; rows.len()], 0, 0);
+    for (index, run) in runs.iter().enumerate() {
+        // One step at a time, and early if runs are scarce, so that no share is passed over.
+        let shares_after = shares.len() - 1 - place;
+        if index > 0
+            && shares_after > 0
+            && (placed + run.len() / 2 >= ends[place] || runs.len() - index <= shares_after)
+        {
+            place += 1;
+        }
+        run.iter().for_each(|&index| places[index] = place);
+        placed += run.len();
+    }
+    places
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Rows with values of very different frequencies.
+    fn skewed(key: Key) -> (Vec<u32>, Vec<u32>) {
+        let rows: Vec<u32> = (0..200 + key.below(0, 300) as u32).collect();
+        let values = rows
+            .iter()
+            .map(|&row| key.at(1).below(row.into(), 1 + key.at(2).below(row.into(), 30)) as u32)
+            .collect();
+        (rows, values)
+    }
+
+    #[test]
+    fn stratified_splits_have_exact_totals_fair_classes_and_every_class_in_train() {
+        for key in (0..100).map(Key::new) {
+            let (rows, classes) = skewed(key);
+            let places = place(&rows, &[0.6, 0.15, 0.25], Keep::Classes(&classes), key);
+            let train = select(&rows, &places, |place| place == 0);
+            assert_eq!(train.len(), (rows.len() as f64 * 0.6).round() as usize);
+            for class in &classes {
+                let count =
+                    |rows: &[u32]| rows.iter().filter(|&&row| classes[row as usize] == *class).count() as f64;
+                assert!(count(&train) >= 1.0 && (count(&train) - 0.6 * count(&rows)).abs() < 3.0);
+            }
+        }
+    }
+
+    #[test]
+    fn groups_stay_whole_and_times_stay_in_order() {
+        for key in (0..100).map(Key::new) {
+            let (rows, values) = skewed(key);
+            let values: Vec<f64> = values.into_iter().map(f64::from).collect();
+            let by_group = place(&rows, &[0.8, 0.1, 0.1], Keep::Groups(&values), key);
+            let by_time = place(&rows, &[0.8, 0.1, 0.1], Keep::Times(&values), key);
+            assert!((0..3).all(|place| by_group.contains(&place) && by_time.contains(&place)));
+            for (a, b) in (0..rows.len()).zip((0..rows.len()).rev()) {
+                assert!(values[a] != values[b] || by_group[a] == by_group[b]);
+                assert!(values[a] > values[b] || by_time[a] <= by_time[b]);
+            }
+        }
+    }
+
+    #[test]
+    fn folds_hold_each_row_out_once_and_train_on_every_class() {
+        for key in (0..30).map(Key::new) {
+            let (rows, classes) = skewed(key);
+            let mut held_out = vec![0; rows.len()];
+            for fold in 0..5 {
+                let [train, validation] = cut_fold(&rows, (fold, 5), Keep::Classes(&classes), key);
+                assert_eq!(train.len() + validation.len(), rows.len());
+                assert!(classes.iter().all(|class| train.iter().any(|&row| classes[row as usize] == *class)));
+                validation.iter().for_each(|&row| held_out[row as usize] += 1);
+            }
+            let alone = |row: usize| classes.iter().filter(|&&class| class == classes[row]).count() == 1;
+            assert!((0..rows.len()).all(|row| held_out[row] == usize::from(!alone(row))));
+        }
+    }
+}

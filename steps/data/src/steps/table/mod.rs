@@ -1,0 +1,232 @@
+//! `data::table`.
+
+mod cells;
+mod reading;
+mod target;
+
+pub(super) use cells::Written;
+pub(crate) use reading::Reading;
+
+use super::files::files_by_split;
+use super::pixels::{Size, common_shape, shapes, write_images};
+use super::splitting::{Keep, Splitting, consecutive};
+use crate::{DatasetFacts, DatasetKind, DatasetWriter};
+use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step};
+use engine_formats::image::Fit;
+use engine_formats::table::{Kind, Table, find_name};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use target::Targeting;
+
+pub(super) const EXTENSIONS: [&str; 5] = ["csv", "tsv", "jsonl", "ndjson", "parquet"];
+
+/// Reads a table from CSV, TSV, JSON Lines or Parquet. Text formats may be gzipped.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(super) struct TableStep {
+    /// A file, an object from split name to file, or a folder with a file named after each split.
+    path: OneOrMap<Input>,
+    #[serde(flatten)]
+    targeting: Targeting,
+    /// Columns to leave out.
+    #[serde(default)]
+    drop: OneOrMany<String>,
+    /// Types by column, in place of the inferred ones.
+    #[serde(default)]
+    types: BTreeMap<String, ColumnType>,
+    /// Columns of prose, which a model reads as tokens.
+    #[serde(default)]
+    text: OneOrMany<String>,
+    /// Columns of image paths, each with the folder that its paths are relative to.
+    #[serde(default)]
+    images: BTreeMap<String, Input>,
+    /// The size at which those images are stored, as in `data::images`.
+    size: Option<Size>,
+    #[serde(flatten)]
+    splitting: Splitting,
+    /// A column, such as a patient's ID, whose equal values stay in one split. The model does not see it.
+    group: Option<String>,
+    /// A column of dates or numbers by which splits follow one another: train, validation, test.
+    time: Option<String>,
+    #[serde(flatten)]
+    reading: Reading,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum ColumnType {
+    /// A quantity, which is standardised.
+    Number,
+    /// One of several names or codes.
+    Category,
+    /// A date, with or without a time.
+    Date,
+    /// Prose.
+    Text,
+}
+
+impl Config for TableStep {
+    const NAME: &str = "data::table";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        self.targeting.validate()?;
+        self.splitting.validate()?;
+        self.reading.validate()?;
+        match (&self.group, &self.time) {
+            (Some(_), Some(_)) => {
+                return Err(Error::new("rows are split by `group` or by `time`, not both").at("time"));
+            }
+            (None, Some(_)) if !self.splitting.divides() => {
+                return Err(Error::new("there are no `splits` or `folds` to order").at("time"));
+            }
+            _ => {}
+        }
+        self.reading.columns.as_ref().map_or(Ok(()), |names| self.resolve(names).map(drop))
+    }
+}
+
+impl Step for TableStep {
+    type Output = DatasetKind;
+
+    fn run(&self, context: &Context) -> Result<()> {
+        super::store(context, |writer| self.write(writer, context))
+    }
+
+    fn facts(&self) -> Option<DatasetFacts> {
+        self.splitting.facts(files_by_split(&self.path, &EXTENSIONS))
+    }
+
+    fn max_cores(&self) -> usize {
+        usize::MAX
+    }
+}
+
+/// The columns that the config names, spelled as the table has them.
+struct Named<'a> {
+    targets: Vec<String>,
+    dropped: Vec<String>,
+    kinds: BTreeMap<String, Kind>,
+    images: BTreeMap<String, &'a Input>,
+    /// The column of groups or of times.
+    divider: Option<String>,
+}
+
+impl TableStep {
+    fn resolve(&self, names: &[String]) -> Result<Named<'_>> {
+        let find = |name: &str| {
+            find_name(names, name)
+                .map(|at| names[at].clone())
+                .ok_or_else(|| Error::unknown("column", name, names))
+        };
+        let all = |wanted: &[String], field: &str| {
+            wanted.iter().map(|name| find(name).map_err(|error| error.at(field))).collect::<Result<Vec<_>>>()
+        };
+        let key = |name: &str, field: &str| find(name).map_err(|error| error.at_key(name).at(field));
+        let mut named = Named {
+            targets: all(&self.targeting.target, "target")?,
+            dropped: all(&self.drop, "drop")?,
+            kinds: all(&self.text, "text")?.into_iter().map(|name| (name, Kind::Text)).collect(),
+            images: self
+                .images
+                .iter()
+                .map(|(name, folder)| Ok((key(name, "images")?, folder)))
+                .collect::<Result<_>>()?,
+            divider: all(self.group.as_slice(), "group")?.pop().or(all(self.time.as_slice(), "time")?.pop()),
+        };
+        for (name, column_type) in &self.types {
+            let kind = match column_type {
+                ColumnType::Number => Kind::Number,
+                ColumnType::Category => Kind::Category,
+                ColumnType::Date => Kind::Date,
+                ColumnType::Text => Kind::Text,
+            };
+            named.kinds.insert(key(name, "types")?, kind);
+        }
+        named.kinds.extend(named.images.keys().map(|name| (name.clone(), Kind::Text)));
+        let is_input =
+            |name: &String| named.dropped.contains(name) || named.kinds.get(name) == Some(&Kind::Text);
+        match named.targets.iter().find(|name| is_input(name)) {
+            Some(name) => {
+                Err(Error::new(format!("the target `{name}` cannot also be dropped, text or images"))
+                    .at("target"))
+            }
+            None => Ok(named),
+        }
+    }
+
+    /// The columns to read, and as what.
+    fn plan(&self, table: &Table, named: &Named) -> Result<Vec<(String, Kind)>> {
+        let wanted = table
+            .names()
+            .iter()
+            .filter(|name| !named.dropped.contains(name) || named.divider.as_ref() == Some(name));
+        let columns = wanted.map(|name| {
+            let kind = match named.kinds.get(name) {
+                Some(kind) => *kind,
+                None if self.group.is_some() && named.divider.as_ref() == Some(name) => Kind::Category,
+                None => table.infer(name)?,
+            };
+            Ok((name.clone(), if named.targets.contains(name) { self.targeting.kind(kind) } else { kind }))
+        });
+        columns.collect()
+    }
+
+    fn write(&self, writer: &mut DatasetWriter, context: &Context) -> Result<()> {
+        let (splits, paths): (Vec<_>, Vec<_>) = files_by_split(&self.path, &EXTENSIONS)?.into_iter().unzip();
+        let table = Table::open(&paths, &self.reading.options())?;
+        table.notes().iter().for_each(|note| context.notice(note));
+        let named = self.resolve(table.names())?;
+        let is_divider = |name: &str| named.divider.as_deref() == Some(name);
+        let is_target = |name: &str| named.targets.iter().any(|target| target == name);
+        let keep = |name: &str| is_target(name) || is_divider(name) || named.images.contains_key(name);
+        let written = Written::new(writer, &table, self.plan(&table, &named)?, keep, Some(context))?;
+
+        for name in written.names().filter(|name| !is_target(name)) {
+            if let Some(folder) = named.images.get(name) {
+                let files = written.files(name, folder.path()?)?;
+                write_images(
+                    writer,
+                    name,
+                    &files,
+                    (common_shape(&shapes(&files)?, self.size), Fit::Crop),
+                    Some(context),
+                )?;
+                continue;
+            }
+            written.add(writer, name)?;
+            if is_divider(name)
+                && (self.group.is_some() || named.dropped.iter().any(|dropped| dropped == name))
+            {
+                writer.note(name)?;
+            }
+        }
+        let outcome = self.targeting.write(writer, &written, &named.targets)?;
+        writer.set_reading(Some(self.reading.clone()));
+
+        let mut parts = consecutive(splits.iter().zip(written.rows.iter().copied()));
+        let unlabelled = outcome.labelled.iter().filter(|&&labelled| !labelled).count();
+        if unlabelled > 0 {
+            context.notice(format!("left out {unlabelled} row(s) without a target"));
+            parts.iter_mut().for_each(|(_, rows)| rows.retain(|&row| outcome.labelled[row as usize]));
+        }
+        let keep = match &named.divider {
+            Some(name) if self.group.is_some() => Keep::Groups(written.cells(name)),
+            Some(name) => Keep::Times(times(&written, name)?),
+            None => outcome.classes.as_deref().map_or(Keep::Nothing, Keep::Classes),
+        };
+        self.splitting.write(writer, parts, keep)
+    }
+}
+
+fn times<'a>(written: &'a Written, name: &str) -> Result<&'a [f64]> {
+    if !matches!(written.kind(name), Kind::Date | Kind::Number) {
+        return Err(Error::new(format!("`{name}` holds neither dates nor numbers")).at("time"));
+    }
+    match written.cells(name).iter().position(|cell| cell.is_nan()) {
+        Some(row) => {
+            Err(Error::new(format!("row {} has no `{name}`, so it belongs to no split", row + 1)).at("time"))
+        }
+        None => Ok(written.cells(name)),
+    }
+}

@@ -1,0 +1,60 @@
+use engine_core::{Error, Result};
+use engine_formats::table::Options;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The fields that say how a table's file is written. Whatever is left out is found from the file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Reading {
+    /// Names for the columns of a file without a header.
+    pub columns: Option<Vec<String>>,
+    /// Whether the first row holds the columns' names.
+    header: Option<bool>,
+    /// The character between cells. A space stands for any run of spaces.
+    delimiter: Option<char>,
+    /// Lines that start with this are skipped.
+    comment: Option<String>,
+    /// Lines to skip at the top.
+    skip_rows: Option<u64>,
+    /// Whether `"` encloses cells, or is an ordinary character.
+    quotes: Option<bool>,
+    /// The decimal mark, `.` or `,`.
+    decimal: Option<char>,
+    /// Whether `01/02/2024` is the first of February.
+    day_first: Option<bool>,
+    /// The cells that mean "no value", in place of `NA`, `?`, `null` and their like. An empty one always does.
+    missing: Option<Vec<String>>,
+    /// The file's encoding, if it is not UTF-8 and has no byte-order mark.
+    encoding: Option<String>,
+}
+
+impl Reading {
+    pub fn validate(&self) -> Result<()> {
+        let fault = |field, cause| Err(Error::new(cause).at(field));
+        match self {
+            Self { delimiter: Some(c), .. } if !c.is_ascii() || "\"\r\n".contains(*c) => {
+                fault("delimiter", "must be an ASCII character other than a quote or a line end")
+            }
+            Self { decimal: Some(c), .. } if !".,".contains(*c) => fault("decimal", "must be \".\" or \",\""),
+            Self { comment: Some(mark), .. } if mark.is_empty() => fault("comment", "must not be empty"),
+            Self { columns: Some(names), .. } if names.is_empty() => fault("columns", "must not be empty"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn options(&self) -> Options {
+        Options {
+            columns: self.columns.clone(),
+            header: self.header,
+            delimiter: self.delimiter.map(|c| c as u8),
+            comment: self.comment.clone(),
+            skip_rows: self.skip_rows,
+            quotes: self.quotes,
+            decimal_comma: self.decimal.map(|c| c == ','),
+            day_first: self.day_first,
+            missing: self.missing.clone(),
+            encoding: self.encoding.clone(),
+        }
+    }
+}
