@@ -1,0 +1,156 @@
+//! Inputs by URL, from a server on loopback.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+
+use crate::sandbox::{Call, Sandbox};
+use crate::scripts::sh;
+
+/// `printf hello | sha256sum`
+const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
+
+struct Server {
+    address: String,
+    files: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
+}
+
+impl Server {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Server { address: listener.local_addr().unwrap().to_string(), files: Arc::default() };
+        let files = server.files.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let head: Vec<_> = BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .collect();
+                let path = head[0].split(' ').nth(1).unwrap();
+                let body = files.lock().unwrap().get(path).cloned();
+                let (status, body) = body.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+                let length = body.len() + usize::from(path.contains("cut"));
+                let head =
+                    format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
+                let _ = stream.write_all(&[head.as_bytes(), &body].concat());
+            }
+        });
+        server
+    }
+
+    fn serve(&self, name: &str, body: impl Into<Vec<u8>>) -> String {
+        self.files.lock().unwrap().insert(format!("/{name}"), body.into());
+        format!("http://{}/{name}", self.address)
+    }
+}
+
+fn fetch(sandbox: &Sandbox, input: Value, arguments: &[&str]) -> Call {
+    sandbox
+        .pipeline(json!({"get": sh(r#"cp -R "$ENGINE_INPUT_X" out"#, json!({"inputs": {"x": input}}))}))
+        .run(arguments)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn tar(name: &str, kind: tar::EntryType, size: u64) -> Vec<u8> {
+    let mut header = tar::Header::new_gnu();
+    header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_cksum();
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append(&header, &b"hello"[..]).unwrap();
+    builder.into_inner().unwrap()
+}
+
+fn zip(name: &str) -> Vec<u8> {
+    let mut writer = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    writer.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+    writer.write_all(b"hello").unwrap();
+    writer.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_download_is_checked_counts_by_content_and_is_fetched_once() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let input = json!({"url": server.serve("a.txt", "wrong"), "sha256": HELLO});
+    fetch(&sandbox, input.clone(), &[]).fails(2, &["but 2cf24dba", "pipeline.json:"]);
+    assert_eq!(std::fs::read_dir(sandbox.path(".engine/downloads")).unwrap().count(), 0);
+    server.serve("a.txt", "hello");
+    assert_eq!(fetch(&sandbox, input.clone(), &[]).succeeds().text("get", "out"), "hello");
+    server.files.lock().unwrap().clear();
+    assert_eq!(fetch(&sandbox, input, &[]).statuses(), "get:cached");
+    assert_eq!(fetch(sandbox.write("local.txt", "hello"), json!("local.txt"), &[]).statuses(), "get:cached");
+}
+
+#[test]
+fn a_bare_url_is_pinned_in_the_lock_file_without_its_password() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let url = server.serve("a.txt", "hello");
+    let input = json!(url.replace("://", "://user:secret@"));
+    assert!(!fetch(&sandbox, input.clone(), &[]).succeeds().stderr.contains("secret"));
+    let lock: Value = serde_json::from_slice(&std::fs::read(sandbox.path("pipeline.lock")).unwrap()).unwrap();
+    assert_eq!(lock, json!({&url: {"sha256": HELLO}}));
+    server.serve("a.txt", "changed");
+    assert_eq!(fetch(&sandbox, input.clone(), &[]).statuses(), "get:cached");
+    fetch(&sandbox, input, &["-w", "fresh"])
+        .fails(2, &["was expected", "remove its entry from `pipeline.lock`"]);
+}
+
+#[test]
+fn a_failed_download_names_the_address_and_the_cause() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    fetch(&sandbox, json!(format!("http://{}/absent", server.address)), &[]).fails(2, &["/absent`", "404"]);
+    fetch(&sandbox, json!(server.serve("cut.txt", "hel")), &[]).fails(2, &["cannot download", "/cut.txt`"]);
+    assert!(!sandbox.path("pipeline.lock").exists());
+}
+
+#[test]
+fn archives_unpack() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let tarred = tar("./in/a.txt", tar::EntryType::Regular, 5);
+    for (name, bytes) in [("a.zip", zip("in/a.txt")), ("a.tgz", gzip(&tarred)), ("a.tar", tarred)] {
+        let url = server.serve(name, bytes);
+        assert_eq!(
+            fetch(&sandbox, json!({"url": url, "unpack": true}), &[]).succeeds().text("get", "out/in/a.txt"),
+            "hello"
+        );
+        assert_eq!(
+            fetch(&sandbox, json!({"url": url, "unpack": true, "key": "in/a.txt"}), &[]).text("get", "out"),
+            "hello"
+        );
+    }
+    let lone = json!({"url": server.serve("b.txt.gz", gzip(b"hello")), "unpack": true});
+    assert_eq!(fetch(&sandbox, lone, &[]).statuses(), "get:cached");
+}
+
+#[test]
+fn an_archive_cannot_leave_its_folder_or_fill_the_disk() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let outside = sandbox.path("escaped");
+    for (index, (bytes, words)) in [
+        (zip("../../../../../escaped"), "points outside its folder"),
+        (zip(outside.to_str().unwrap()), "points outside its folder"),
+        (tar("../../../../../escaped", tar::EntryType::Regular, 5), "points outside its folder"),
+        (tar("link", tar::EntryType::Symlink, 5), "is a link or a device"),
+        (tar("huge", tar::EntryType::Regular, 1 << 40), "unpacks to more than"),
+        (b"just text".to_vec(), "is not a zip, tar or gzip file"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        fetch(&sandbox, json!({"url": server.serve(&index.to_string(), bytes), "unpack": true}), &[])
+            .fails(2, &[words]);
+        assert!(!outside.exists());
+    }
+}

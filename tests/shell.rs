@@ -1,0 +1,86 @@
+//! `shell_step`.
+
+use serde_json::json;
+
+use crate::sandbox::{Call, Sandbox};
+use crate::scripts::sh;
+
+#[test]
+fn a_script_counts_by_content_and_sees_only_what_is_declared() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("code/job.sh", ". ./helper.sh; echo $WORD $1 > \"$ENGINE_OUTPUT/out\"")
+        .write("code/helper.sh", "WORD=one");
+    sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": "sh code/job.sh 'two words'"}}));
+    sandbox.run(&[]).fails(1, &["helper.sh"]);
+    let declared = ["-o", "steps.job.inputs.helper=code/helper.sh"];
+    assert_eq!(sandbox.run(&declared).succeeds().text("job", "out"), "one two words\n");
+    assert_eq!(sandbox.run(&declared).statuses(), "job:cached");
+    assert_eq!(
+        sandbox.write("code/helper.sh", "WORD=uno").run(&declared).text("job", "out"),
+        "uno two words\n"
+    );
+    sandbox.write("code/job.sh", "ls -A > \"$ENGINE_OUTPUT/out\"");
+    assert_eq!(sandbox.run(&declared).text("job", "out"), "helper.sh\njob.sh\n");
+}
+
+#[test]
+fn a_script_can_be_the_program() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job", "#!/bin/sh\necho $1 > \"$ENGINE_OUTPUT/out\"");
+    sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": ["./job", 0], "sweep": {"shell_command.1": [1, 2, 3]}}}));
+    assert_eq!(sandbox.run(&["-j3"]).succeeds().text("job[shell_command.1=3]", "out"), "3\n");
+}
+
+#[test]
+fn the_environment_is_minimal_and_params_are_canonical() {
+    let sandbox = Sandbox::new();
+    let script = r#"echo "${SECRET-unset} $GIVEN $ENGINE_PARAMS" > out; cat "$ENGINE_INPUT_MY_DATA" >> out"#;
+    let fields =
+        json!({"env": {"GIVEN": "$(a b)"}, "params": {"z": 1.0, "a": [0.5]}, "inputs": {"my-data": "d.txt"}});
+    sandbox.write("d.txt", "data").pipeline(json!({"job": sh(script, fields)}));
+    let call = Call::of(sandbox.command(&["run", "pipeline.json", "--json"]).env("SECRET", "1")).succeeds();
+    assert_eq!(call.text("job", "out"), "unset $(a b) {\"a\":[0.5],\"z\":1}\ndata");
+    assert_eq!(sandbox.run(&["-o", r#"steps.job.params={"a": [0.5]}"#]).statuses(), "job:ran");
+}
+
+#[test]
+fn altering_a_result_fails_the_step_and_leaves_the_result() {
+    for script in [r#"chmod +w out; echo 2 > out"#, "rm -f out", "echo > new"] {
+        let sandbox = Sandbox::new();
+        let vandal =
+            sh(&format!(r#"cd "$ENGINE_INPUT_A"; {script}"#), json!({"inputs": {"a": {"ref": "a"}}}));
+        sandbox.pipeline(json!({"a": sh("echo 1 > out", json!({})), "vandal": vandal}));
+        assert_eq!(sandbox.run(&[]).fails(1, &["altered the result of `a`"]).text("a", "out"), "1\n");
+        assert_eq!(sandbox.run(&[]).statuses(), "a:cached vandal:failed");
+    }
+}
+
+#[test]
+fn a_background_process_does_not_outlive_the_step() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"job": sh("sleep 600 & printf 'a\\rb\\n\\377'", json!({}))})).run(&[]).succeeds();
+    assert_eq!(sandbox.engine(&["logs", "job"]).stdout, "b\n\u{fffd}\n");
+}
+
+#[test]
+fn a_command_that_cannot_work_says_why() {
+    for (fields, code, words) in [
+        (json!({"shell_command": "no-such-program x"}), 1, "cannot find the program `no-such-program`"),
+        (json!({"shell_command": "echo 1 > out"}), 2, "`>` needs a shell"),
+        (json!({"shell_command": "echo 'open"}), 2, "a quote in the command is not closed"),
+        (json!({"shell_command": []}), 2, "the command is empty"),
+        (json!({"inputs": {"../up": "pipeline.json"}}), 2, "not a path inside the scratch folder"),
+        (json!({"env": {"ENGINE_OUTPUT": "/"}}), 2, "cannot be set"),
+        (json!({"shell_command": ["sh", "-c", "kill -9 $$"]}), 1, "SIGKILL"),
+        (
+            json!({"shell_command": ["sh", "-c", "mkfifo \"$ENGINE_OUTPUT/pipe\""]}),
+            1,
+            "the output `pipe` is not a file",
+        ),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.pipeline(json!({"job": sh(":", fields)})).run(&[]).fails(code, &[words]);
+        assert_eq!(sandbox.engine(&["verify", "--json"]).succeeds().json()["checked"], 0);
+    }
+}

@@ -1,0 +1,99 @@
+//! `verify`, `rm` and `gc`.
+
+use serde_json::json;
+
+use crate::sandbox::{Call, Sandbox, wait_until};
+use crate::scripts::{copy_of, gated, overwrite, random, sh};
+
+/// Three runs, each with a result of 1 MB of its own and one that they share. The first is named.
+fn history() -> (Sandbox, [Call; 3]) {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"shared": sh("echo 1 > out", json!({})), "own": sh("yes $N | head -c 1000000 > out", json!({}))}));
+    let run = |n: &str, more: &[&str]| {
+        sandbox.run(&[&["-o", &format!("steps.own.env.N=n{n}")], more].concat()).succeeds()
+    };
+    let runs = [run("0", &["-n", "paper"]), run("1", &[]), run("2", &[])];
+    (sandbox, runs)
+}
+
+fn surviving(runs: &[Call; 3]) -> [bool; 3] {
+    assert!(runs[0].result("shared").exists());
+    runs.each_ref().map(|run| run.result("own").exists())
+}
+
+#[test]
+fn gc_drops_the_oldest_unnamed_runs_and_only_what_they_alone_use() {
+    let (sandbox, runs) = history();
+    let gc = |arguments: &[&str]| sandbox.engine(&[&["gc", "--json"], arguments].concat()).succeeds().json();
+    assert_eq!([gc(&[]), gc(&["--older-than", "1d"])].map(|cleaned| cleaned["results"].clone()), [0, 0]);
+    let foreseen = gc(&["--max-size", "2.5MB", "--dry-run"]);
+    assert_eq!((&foreseen["runs"], surviving(&runs)), (&json!([runs[1].json()["run"]]), [true; 3]));
+    assert_eq!(foreseen["bytes_freed"].as_u64().unwrap() / 100_000, 10);
+    assert_eq!(gc(&["--max-size", "2.5MB"])["bytes_freed"], foreseen["bytes_freed"]);
+    assert_eq!(surviving(&runs), [true, false, true]);
+    gc(&["--older-than", "0s"]);
+    assert_eq!(surviving(&runs), [true, false, false]);
+    assert_eq!(std::fs::read_dir(sandbox.path(".engine/objects")).unwrap().count(), 2);
+    sandbox.engine(&["verify"]).succeeds();
+    sandbox.engine(&["gc", "--older-than", "soon"]).fails(2, &["30d"]);
+}
+
+#[test]
+fn gc_keeps_what_a_live_run_uses_and_what_a_killed_one_finished() {
+    let sandbox = Sandbox::new();
+    let slow = gated(&sandbox.path(""), ":", json!({"inputs": {"from": {"ref": "a"}}}));
+    let mut run = sandbox.pipeline(json!({"a": sh("echo 1 > out", json!({})), "slow": slow})).start(&[]);
+    wait_until("the second step starts", || sandbox.path("started").exists());
+    assert_eq!(sandbox.engine(&["gc", "--max-size", "0", "--json"]).json()["bytes_freed"], 0);
+    run.kill().unwrap();
+    run.wait().unwrap();
+    sandbox.write("go", "").engine(&["gc"]).succeeds();
+    assert_eq!(std::fs::read_dir(sandbox.path(".engine/tmp")).unwrap().count(), 0);
+    assert_eq!(sandbox.run(&[]).statuses(), "a:cached slow:ran");
+}
+
+#[test]
+fn rm_removes_runs_and_results_but_guards_named_ones() {
+    let (sandbox, runs) = history();
+    sandbox.engine(&["rm", "own", "absent"]).fails(2, &["unknown step `absent`"]);
+    sandbox.engine(&["rm", "shared"]).fails(2, &["the run `paper` uses this result"]);
+    assert_eq!(surviving(&runs), [true; 3]);
+    sandbox.engine(&["rm", "own"]).succeeds();
+    sandbox.engine(&["path", "own"]).fails(1, &["it was deleted"]);
+    sandbox.engine(&["rm", "paper"]).succeeds();
+    assert_eq!(surviving(&runs), [false, true, false]);
+    sandbox.engine(&["info", "paper"]).fails(2, &["unknown run"]);
+}
+
+#[test]
+fn verify_names_the_damaged_file() {
+    let (sandbox, runs) = history();
+    assert_eq!(
+        sandbox.engine(&["verify", "--json"]).succeeds().json(),
+        json!({"ok": true, "checked": 4, "problems": []})
+    );
+    overwrite(&runs[1].result("own").join("out"), b"x");
+    assert!(sandbox.engine(&["verify"]).fails(1, &[]).stdout.contains("`out` differs"));
+    sandbox.engine(&["verify", "paper", "own"]).succeeds();
+}
+
+#[test]
+fn verify_rerun_compares_bytes_and_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let before =
+        sandbox.pipeline(json!({"dice": random(json!({})), "copy": copy_of("dice")})).run(&[]).succeeds();
+    sandbox.engine(&["verify", "--rerun", "copy"]).fails(0, &["copy: running"]);
+    assert!(
+        sandbox
+            .engine(&["verify", "--rerun", "dice"])
+            .fails(1, &[])
+            .stdout
+            .starts_with("dice: `out` differs\n")
+    );
+    assert_eq!(sandbox.engine(&["runs", "--json"]).json()["total"], 1);
+    assert_eq!(sandbox.run(&[]).result("dice"), before.result("dice"));
+    sandbox
+        .pipeline(json!({"dice": sh(":", json!({}))}))
+        .engine(&["verify", "--rerun", "dice"])
+        .fails(2, &["no longer describe"]);
+}
