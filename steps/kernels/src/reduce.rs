@@ -3,6 +3,8 @@
 //! Along a row, whole vectors are added lane by lane, then the lanes by halving, then the numbers left
 //! over. Down a column, rows are added in order within blocks of 16, and then the blocks in order.
 
+use std::ops::Add;
+
 use crate::lanes::{At, Lanes, Stored};
 use crate::map::WORK_PER_ELEMENT;
 use crate::{InstructionSet, LANES, Number, Team};
@@ -63,7 +65,7 @@ pub(crate) fn sum_down_columns<const SUMS: usize>(
                     for row in first..rows.min(first + ROWS_PER_BLOCK) {
                         let terms = terms.at(row, at.plus(columns.start));
                         for sum in 0..SUMS {
-                            block[sum] = block[sum] + terms[sum];
+                            block[sum] = Add::add(block[sum], terms[sum]);
                         }
                     }
                     for sum in 0..SUMS {

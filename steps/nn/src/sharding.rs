@@ -9,8 +9,12 @@ const LEAST_EXAMPLES_FOR_STATISTICS: usize = 32;
 /// Each shard writes a whole gradient and has it added. With this many multiply-adds per parameter in
 /// its forward pass, that costs a few percent.
 const LEAST_WORK_PER_PARAMETER: usize = 192;
-/// Below this many multiply-adds in its forward pass, a shard is over before another core has caught up.
+/// With this many multiply-adds in its forward pass, a shard's fixed costs do not show.
 const LEAST_WORK: usize = 4_000_000;
+/// The kernels of a model this small are too short to split, so only a second shard gets a second core
+/// going. It pays from [`LEAST_WORK_FOR_TWO`] multiply-adds and 60 per parameter.
+const SMALL_MODEL: usize = 100_000;
+const LEAST_WORK_FOR_TWO: usize = 300_000;
 
 /// The rows of a batch that one of `shards` shards takes.
 pub fn rows(batch: usize, shards: usize, shard: usize) -> Range<usize> {
@@ -24,7 +28,8 @@ pub fn default_shards(graph: &Graph, batch: usize) -> usize {
     let trained = graph.parameters.iter().filter(|(_, value)| graph.slots[value.slot].trained);
     let parameters = trained.fold(0usize, |count, (parameter, _)| count.saturating_add(parameter.count()));
     let worthwhile = work / parameters.saturating_mul(LEAST_WORK_PER_PARAMETER).max(LEAST_WORK);
-    1 << usable_shards(graph, worthwhile.max(1), batch).ilog2()
+    let two_pay = parameters <= SMALL_MODEL && work >= LEAST_WORK_FOR_TWO.max(parameters * 60);
+    1 << usable_shards(graph, worthwhile.max(1 + usize::from(two_pay)), batch).ilog2()
 }
 
 /// How many of `shards` a batch of `batch` examples uses: none is empty, or too small for batch norm.

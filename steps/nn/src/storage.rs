@@ -20,6 +20,8 @@ pub enum Storage {
         /// The positions in a convolution's kernel, or 1.
         taps: usize,
     },
+    /// The same panels as [`Storage::MATRIX`], for a parameter that is `[inputs, outputs]`.
+    TransposedMatrix,
 }
 
 impl Storage {
@@ -29,6 +31,7 @@ impl Storage {
     pub(crate) fn shape(self, shape: &[usize]) -> Vec<usize> {
         match self {
             Self::Plain => shape.to_vec(),
+            Self::TransposedMatrix => Self::MATRIX.shape(&[shape[1], shape[0]]),
             Self::Panels { groups, .. } => {
                 vec![groups, (shape[0] / groups).div_ceil(LANES), count(&shape[1..]), LANES]
             }
@@ -37,8 +40,15 @@ impl Storage {
 
     /// Calls `visit(row-major index, stored index)` for each number, in an order kind to both.
     pub(crate) fn for_each(self, shape: &[usize], mut visit: impl FnMut(usize, usize)) {
-        let Self::Panels { groups, taps } = self else {
-            return (0..count(shape)).for_each(|index| visit(index, index));
+        let (groups, taps) = match self {
+            Self::Plain => return (0..count(shape)).for_each(|index| visit(index, index)),
+            Self::TransposedMatrix => {
+                let cells = (0..shape[0]).flat_map(|row| (0..shape[1]).map(move |column| (row, column)));
+                return cells.for_each(|(row, column)| {
+                    visit(row * shape[1] + column, panel_offset(shape[0], row, column))
+                });
+            }
+            Self::Panels { groups, taps } => (groups, taps),
         };
         let (outputs, depth) = (shape[0] / groups, count(&shape[1..]));
         let (channels, group_len) = (depth / taps, count(&self.shape(shape)[1..]));

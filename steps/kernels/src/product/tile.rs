@@ -91,10 +91,6 @@ impl Strip<'_> {
     }
 
     #[inline(always)]
-    #[expect(
-        clippy::needless_range_loop,
-        reason = "constant ranges unroll, which keeps the sums in registers"
-    )]
     unsafe fn store<V: Lanes, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         mut sums: [[V; WIDTH]; HEIGHT],

@@ -226,9 +226,9 @@ fn add_buffers(team: &Team, chunks: &Chunks, sums: &mut Buffer, terms: Buffer) -
     let (set, sums) = (team.instruction_set(), Shared::new(sums));
     let parts = team.parts_for(chunks.numbers() * WORK_PER_ELEMENT);
     team.run(parts, &|part| {
-        // SAFETY: chunks do not overlap, and each goes to one part.
         chunks.visit(parts, part, |_, _, range| {
-            add_into(set, unsafe { sums.part(range.clone()) }, &terms[range])
+            // SAFETY: chunks do not overlap, and each goes to one part.
+            add_into(set, unsafe { sums.part(range.clone()) }, &terms[range]);
         });
     });
     terms

@@ -15,12 +15,14 @@ pub struct Linear {
     pub bias: bool,
     /// The first weights, with a bias of zero. `None` is PyTorch's default for both.
     pub init: Option<Init>,
+    /// Whether the weight is imported and exported as `[inputs, outputs]`, as GPT-2's are.
+    pub transposed: bool,
 }
 
 impl Linear {
     /// A layer with a bias, initialised as in PyTorch.
     pub fn new(outputs: usize) -> Self {
-        Self { outputs, bias: true, init: None }
+        Self { outputs, bias: true, init: None, transposed: false }
     }
 
     /// With or without a bias.
@@ -31,6 +33,11 @@ impl Linear {
     /// With these first weights, and a bias of zero.
     pub fn init(self, init: Init) -> Self {
         Self { init: Some(init), ..self }
+    }
+
+    /// With a weight of shape `[inputs, outputs]`.
+    pub fn transposed(self) -> Self {
+        Self { transposed: true, ..self }
     }
 }
 
@@ -131,8 +138,12 @@ impl Graph {
     fn dense(&mut self, x: Value, layer: Linear, taps: usize) -> Result<Value> {
         let (inputs, outputs) = (self.width(x), layer.outputs);
         let init = layer.init.unwrap_or(Init::for_fan_in(inputs));
-        let weight =
-            Parameter::new(&[outputs, inputs], init, Storage::Panels { groups: 1, taps }, Role::Learned);
+        let (shape, storage) = match (layer.transposed, taps) {
+            (true, 1) => ([inputs, outputs], Storage::TransposedMatrix),
+            (true, _) => return Err(self.error("a dense layer over an image cannot be transposed")),
+            (false, _) => ([outputs, inputs], Storage::Panels { groups: 1, taps }),
+        };
+        let weight = Parameter::new(&shape, init, storage, Role::Learned);
         let weight = Matrix { value: self.declare("weight", weight)?, outputs, inputs };
         let y = self.project(x, weight)?;
         let y =

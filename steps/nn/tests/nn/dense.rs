@@ -17,6 +17,16 @@ fn linear_layers() {
 }
 
 #[test]
+fn a_transposed_weight_is_exported_as_inputs_by_outputs() {
+    let prepared = prepare(Mode::training(), |case| {
+        let identity = case.floats(&[3, 3], |index| f32::from(index % 4 == 0));
+        case.graph.linear("layer", identity, Linear::new(21).bias(false).transposed())
+    });
+    assert_eq!(prepared.parameters[0].shape, [3, 21]);
+    assert_eq!(prepared.run(&solo(), &prepared.weights).0, prepared.parameters[0].export(&prepared.weights));
+}
+
+#[test]
 fn activations() {
     use Activation::*;
     for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
