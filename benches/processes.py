@@ -1,0 +1,63 @@
+"""Running the engine and its peers as processes, with their time and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+BENCHES = Path(__file__).resolve().parent
+
+
+@dataclass
+class Finished:
+    seconds: float
+    peak_mb: float
+    stdout: str
+
+    def last_json_line(self) -> Any:
+        return json.loads(self.stdout.splitlines()[-1])
+
+
+def run(command: list[str], env: dict[str, str] | None = None) -> Finished:
+    """Runs to the end; a failure stops the benchmark with the command's own message."""
+    with tempfile.TemporaryDirectory() as folder:
+        # A child's peak starts at its parent's, which here holds datasets. GNU time is a small parent.
+        peak = Path(folder, "peak")
+        start = time.perf_counter()
+        done = subprocess.run(
+            ["time", "-f", "%M", "-o", str(peak), *command],
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        seconds = time.perf_counter() - start
+        if done.returncode != 0:
+            sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+        return Finished(seconds, int(peak.read_text()) * 1024 / 1e6, done.stdout)
+
+
+def run_script(script: str, *arguments: str, env: dict[str, str] | None = None) -> Finished:
+    return run([sys.executable, str(BENCHES / script), *arguments], env)
+
+
+def engine_binary() -> str:
+    """$ENGINE_BINARY, or else a fresh release build."""
+    if given := os.environ.get("ENGINE_BINARY"):
+        return given
+    subprocess.run(["cargo", "build", "--release", "--bin", "engine"], cwd=BENCHES.parent, check=True)
+    return str(BENCHES.parent / "target" / "release" / "engine")
+
+
+def print_row(*cells: str) -> None:
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

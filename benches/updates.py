@@ -1,0 +1,106 @@
+"""Times one training update of the engine beside PyTorch and JAX, and prints the ratios.
+
+The engine's time is a slope: the binary runs each workload at two lengths, in fresh workspaces, so data
+loading, logging and the history count and start-up does not. The peers time warm updates in memory.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from processes import engine_binary, print_header, print_row, run, run_script
+from workloads import WORKLOADS, Spec, pool
+
+F32_PEERS = ["torch-eager", "torch-compile", "jax-jit", "jax-pmap"]
+BF16_PEERS = ["torch-eager-bf16", "torch-compile-bf16"]
+HELD_TO_AVX2 = {
+    "ENGINE_SIMD": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+def model_of(spec: Spec) -> Spec:
+    if spec["kind"] == "mlp":
+        return {"type": "mlp", "hidden": spec["sizes"][1:-1]}
+    if spec["kind"] == "cnn":
+        return {"type": "cnn", "channels": spec["channels"], "hidden": [spec["hidden"]]}
+    return {"type": "gpt", "bias": False} | {key: spec[key] for key in ("width", "layers", "heads")}
+
+
+def write_pipeline(spec: Spec, precision: str, folder: Path) -> Path:
+    """The peers' own batches as a dataset, and a step that trains on it."""
+    x, y = (np.concatenate(arrays) for arrays in zip(*pool(spec), strict=True))
+    np.savez(folder / "batches.npz", x=x, y=y)
+    train = {
+        "type": "train",
+        "dataset": {"ref": "data"},
+        "model": model_of(spec),
+        "optimizer": {"type": "adamw", "learning_rate": 1e-3},
+        "train_dataloader": {"batch_size": spec["batch"]},
+        "precision": precision,
+    } | ({"clip_grad_norm": 1.0} if spec["kind"] == "gpt" else {})
+    path = folder / "pipeline.json"
+    path.write_text(json.dumps({"steps": {"data": {"type": "data::arrays", "path": "batches.npz"}, "model": train}}))
+    return path
+
+
+def time_engine(binary: str, spec: Spec, precision: str, env: dict[str, str], rounds: int) -> tuple[float, float]:
+    """Milliseconds per update, as the median slope, and peak megabytes."""
+    # Quick workloads run longer, so that the slope is not lost in the time that syncing a result takes.
+    short, long = max(1, spec["steps"] // 4), spec["steps"] * (25 if spec["steps"] > 1000 else 2)
+    with tempfile.TemporaryDirectory() as folder:
+        pipeline = write_pipeline(spec, precision, Path(folder))
+        slopes, peak = [], 0.0
+        for index in range(rounds):
+            seconds = []
+            for steps in (short, long):
+                options = ["-w", f"{folder}/{index}-{steps}", "-o", f"steps.model.train_steps={steps}", "--json"]
+                finished = run([binary, "run", str(pipeline), *options], env)
+                assert json.loads(finished.stdout)["steps"]["model"]["updates_run"] == steps
+                seconds.append(finished.seconds)
+                peak = max(peak, finished.peak_mb)
+            slopes.append((seconds[1] - seconds[0]) * 1e3 / (long - short))
+    return statistics.median(slopes), peak
+
+
+def time_peer(peer: str, workload: str, env: dict[str, str]) -> tuple[float, float]:
+    framework, mode = peer.split("-", 1)
+    finished = run_script(f"{framework}_peer.py", mode, workload, env=env)
+    return finished.last_json_line()["ms"], finished.peak_mb
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--bf16", action="store_true", help="train in bf16, against peers in either precision")
+    parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
+    parser.add_argument("--peers", nargs="*", choices=F32_PEERS + BF16_PEERS, help="only these peers")
+    parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
+    args = parser.parse_args()
+    peers = args.peers if args.peers is not None else F32_PEERS + (BF16_PEERS if args.bf16 else [])
+    env, binary = HELD_TO_AVX2 if args.avx2 else {}, engine_binary()
+
+    print_header("ms per update", "engine", *peers, "best peer / engine", "engine MB", "PyTorch MB")
+    for name in args.workloads:
+        ours, our_peak = time_engine(binary, WORKLOADS[name], "bf16" if args.bf16 else "f32", env, args.rounds)
+        theirs = {peer: time_peer(peer, name, env) for peer in peers}
+        times = [ms for ms, _ in theirs.values()]
+        torch_peaks = [peak for peer, (_, peak) in theirs.items() if peer.startswith("torch")]
+        print_row(
+            name,
+            *(f"{ms:.4g}" for ms in [ours, *times]),
+            f"{min(times) / ours:.2f}" if times else "",
+            f"{our_peak:.0f}",
+            f"{min(torch_peaks):.0f}" if torch_peaks else "",
+        )
+
+
+if __name__ == "__main__":
+    main()

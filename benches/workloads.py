@@ -1,0 +1,67 @@
+"""The training workloads that the engine and its peers are timed on.
+
+All use f32, cross-entropy, AdamW (lr 1e-3, weight decay 0.01) and a fresh batch every update.
+`batch` is the number of examples in one update, over all replicas.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Spec = dict[str, Any]
+
+WORKLOADS: dict[str, Spec] = {
+    # ReLU between layers.
+    "tabular": {"kind": "mlp", "sizes": [32, 64, 64, 2], "batch": 64, "steps": 2000},
+    "mlp": {"kind": "mlp", "sizes": [784, 512, 256, 10], "batch": 128, "steps": 400},
+    # Per entry of `channels`: 3x3 same-padded convolution, ReLU, 2x2 max pool. Then two dense layers.
+    "cnn": {
+        "kind": "cnn",
+        "image": [1, 28, 28],
+        "channels": [32, 64],
+        "hidden": 128,
+        "classes": 10,
+        "batch": 128,
+        "steps": 40,
+    },
+    # Pre-norm decoder, no biases, GELU, tied embeddings, gradient norm clipped to 1.
+    "gpt": {"kind": "gpt", "vocab": 65, "context": 64, "width": 128, "layers": 4, "heads": 4, "batch": 12, "steps": 60},
+    "gpt-large": {
+        "kind": "gpt",
+        "vocab": 65,
+        "context": 256,
+        "width": 384,
+        "layers": 6,
+        "heads": 6,
+        "batch": 8,
+        "steps": 6,
+    },
+}
+
+
+def pool(spec: Spec, batches: int = 16) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """Random (inputs, labels) batches of the workload's shape."""
+    rng, n = np.random.default_rng(0), spec["batch"]
+    if spec["kind"] == "gpt":
+        tokens = rng.integers(0, spec["vocab"], (batches, n, spec["context"] + 1))
+        return [(t[:, :-1].copy(), t[:, 1:].copy()) for t in tokens]
+    shape, classes = (
+        (spec["sizes"][:1], spec["sizes"][-1]) if spec["kind"] == "mlp" else (spec["image"], spec["classes"])
+    )
+    return [(rng.random((n, *shape), dtype=np.float32), rng.integers(0, classes, n)) for _ in range(batches)]
+
+
+def ms_per_update(update: Callable[[int], None], finish: Callable[[], object], steps: int, rounds: int = 5) -> float:
+    """Median over `rounds` of the mean time of `steps` updates, after one untimed round."""
+    times = []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        for step in range(steps):
+            update(step)
+        finish()
+        times.append((time.perf_counter() - start) * 1e3 / steps)
+    return statistics.median(times[1:])
