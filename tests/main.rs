@@ -3,6 +3,7 @@
 mod mistakes;
 mod sandbox;
 
+mod datasets;
 #[cfg(unix)]
 mod caching;
 #[cfg(unix)]

@@ -107,9 +107,13 @@ impl<'a> Converter<'a> {
         }
     }
 
-    /// Whether `row` could be a row of this table.
+    /// Whether `row` is like a row of this table: it converts, and has a number if the table has any.
     pub fn accepts(&self, row: &[Cell]) -> bool {
-        self.push(&mut self.block(), row).is_ok()
+        let mut block = self.block();
+        let is_number =
+            |(column, cell): (&(_, _, Parser), &f64)| matches!(column.2, Parser::Number(_)) && !cell.is_nan();
+        self.push(&mut block, row).is_ok()
+            && self.columns.iter().zip(&block.cells).any(is_number) == self.has_numbers()
     }
 
     pub fn reads(&self, position: usize) -> bool {
@@ -160,9 +164,6 @@ impl<'a> Converter<'a> {
             Parser::Category if missing(Kind::Category) => return Ok(f64::NAN),
             Parser::Category => return Ok(dictionary.category(text) as f64),
             Parser::Text if missing(Kind::Text) => return Ok(f64::NAN),
-            Parser::Text if text.contains('\r') => {
-                return Ok(dictionary.texts.push(&text.replace("\r\n", "\n")) as f64);
-            }
             Parser::Text => return Ok(dictionary.texts.push(text) as f64),
         };
         value.or_else(|| missing(Kind::Number).then_some(f64::NAN)).ok_or_else(|| misfit(text, what))

@@ -151,6 +151,14 @@ impl Tokenizer {
         }
     }
 
+    /// The tokens of a text that is to be continued, after any that the tokenizer puts at the start.
+    pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
+        match self.rule {
+            Rule::HuggingFace { .. } => self.encode_with(text, EncodeOptions::default().without_truncation()),
+            _ => self.encode(text),
+        }
+    }
+
     /// Hands over the tokens of a long text piece by piece, encoded on all cores.
     pub(crate) fn encode_in_pieces(
         &self,

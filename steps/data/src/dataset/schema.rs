@@ -11,6 +11,12 @@ pub(super) const COLUMNS_FILE: &str = "columns.bin";
 pub(super) const SPLITS_FILE: &str = "splits.bin";
 pub(super) const FORMAT: u32 = 1;
 
+// Columns that the data does not name have fixed names, so that a model of one dataset fits another.
+pub(crate) const IMAGE: &str = "image";
+pub(crate) const LABEL: &str = "label";
+pub(crate) const TEXT: &str = "text";
+pub(crate) const FILE: &str = "file";
+
 /// In a stored mask: a pixel that counts in no loss and no metric.
 pub(crate) const IGNORED_PIXEL: u8 = u8::MAX;
 

@@ -39,9 +39,13 @@ impl ImageInput {
             1 => measure::<1>(split, shape, pixels),
             _ => measure::<3>(split, shape, pixels),
         });
+        Self::new(column, pretrained.image_size.unwrap_or([shape[0], shape[1]]), statistics)
+    }
+
+    pub(super) fn new(column: &str, size: [usize; 2], statistics: ImageStatistics) -> Self {
         Self {
             column: column.into(),
-            size: pretrained.image_size.unwrap_or([shape[0], shape[1]]),
+            size,
             resolution: None,
             channels: statistics.mean.len(),
             statistics: Some(statistics),

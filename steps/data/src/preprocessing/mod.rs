@@ -9,7 +9,7 @@ pub(crate) mod target;
 pub use image::ImageStatistics;
 pub use signature::{Input, InputKind, Signature, TargetKind};
 
-use crate::dataset::schema::{Column, Role, Storage};
+use crate::dataset::schema::{Column, IMAGE, LABEL, Role, Storage, TEXT};
 use crate::steps::Reading;
 use crate::{Split, Tokenizer};
 use engine_core::{Error, Result, ResultExt};
@@ -86,6 +86,35 @@ impl Preprocessing {
             tokenizer: fit_tokenizer(split, &columns, pretrained)?,
             ignored,
             reading: split.dataset().reading().cloned(),
+        })
+    }
+
+    /// The preprocessing of a checkpoint that is used as it is: one input, `image` or `text`, and its own
+    /// `labels` in their order. Without labels, it predicts the next token.
+    pub fn of_checkpoint(pretrained: &Pretrained, labels: Option<Vec<String>>) -> Result<Self> {
+        let (column, max_length) = (TEXT.to_owned(), pretrained.max_length.unwrap_or(MAX_TEXT_LENGTH));
+        let input = match (pretrained, &labels) {
+            (Pretrained { tokenizer: Some(_), .. }, None) => {
+                InputRule::Document { column, context: max_length }
+            }
+            (Pretrained { tokenizer: Some(_), .. }, Some(_)) => InputRule::Text { column, max_length },
+            (Pretrained { image_size: Some(size), image_statistics: Some(statistics), .. }, Some(_)) => {
+                InputRule::Image(ImageInput::new(IMAGE, *size, statistics.clone()))
+            }
+            _ => {
+                return Err(Error::new(
+                    "the checkpoint has no tokenizer, nor labels with the size and statistics of its images",
+                ));
+            }
+        };
+        let target =
+            labels.map_or(Target::NextToken, |labels| Target::Classes { column: LABEL.into(), labels });
+        Ok(Self {
+            inputs: vec![input],
+            target,
+            tokenizer: pretrained.tokenizer.clone(),
+            ignored: Vec::new(),
+            reading: None,
         })
     }
 

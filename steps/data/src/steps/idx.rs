@@ -2,9 +2,8 @@
 
 use super::arrays::write_classes;
 use super::files::{by_split, entries, file_name};
-use super::images::{IMAGE, LABEL};
 use super::splitting::{Keep, Splitting, TRAIN, consecutive};
-use crate::dataset::schema::Storage;
+use crate::dataset::schema::{IMAGE, LABEL, Storage};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step};
 use engine_formats::{idx, map_in_order};

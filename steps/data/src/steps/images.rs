@@ -3,6 +3,7 @@
 use super::files::{by_split, entries, file_name, relative_name, walk};
 use super::pixels::{Size, common_shape, shapes, write_images};
 use super::splitting::{Keep, Splitting, consecutive};
+use crate::dataset::schema::{FILE, IMAGE, LABEL};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
 use engine_formats::image::{Fit, is_image};
@@ -10,11 +11,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-
-/// The names of the columns in every dataset of images, so that a model of one can be scored on another.
-pub(super) const IMAGE: &str = "image";
-pub(super) const LABEL: &str = "label";
-pub(super) const FILE: &str = "file";
 
 const SPLIT_FOLDERS: [&str; 8] =
     ["train", "training", "val", "valid", "validation", "dev", "test", "testing"];

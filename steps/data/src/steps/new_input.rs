@@ -1,11 +1,11 @@
 //! New, unlabelled input, read as a model's preprocessing needs it.
 
 use super::arrays::{ArrayFile, write_floats, write_ids};
-use super::files::{file_name, named_by_stem, relative_name, walk};
-use super::images::FILE;
+use super::files::{named_by_stem, relative_name, walk};
 use super::pixels::{shapes, write_images};
 use super::table::{self, Written};
 use super::text::{read_all, write_documents};
+use crate::dataset::schema::FILE;
 use crate::preprocessing::InputRule;
 use crate::preprocessing::features::Encoding;
 use crate::preprocessing::image::ImageInput;
@@ -78,9 +78,16 @@ fn write_files(writer: &mut DatasetWriter, path: &Path, image: &ImageInput, fit:
         return Err(Error::new(format!("{} has no images", path.display())));
     }
     write_images(writer, &image.column, &files, (stored_shape(image), fit), None)?;
+    // A lone file counts in a step's ID by its content, so its name must not reach the result.
     let names: Vec<String> = files
         .iter()
-        .map(|file| if path.is_dir() { relative_name(file, path) } else { file_name(file) })
+        .map(|file| {
+            if path.is_dir() {
+                relative_name(file, path)
+            } else {
+                format!("input.{}", engine_core::extension(file))
+            }
+        })
         .collect();
     let shapes = shapes(&files)?;
     for (axis, name) in ["height", "width"].into_iter().enumerate() {

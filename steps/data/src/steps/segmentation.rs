@@ -1,10 +1,9 @@
 //! `data::segmentation`.
 
 use super::files::{by_split, relative_name, walk};
-use super::images::{FILE, IMAGE};
 use super::pixels::{Size, common_shape, in_flight, shapes, write_images};
 use super::splitting::{Keep, Splitting, consecutive};
-use crate::dataset::schema::{IGNORED_PIXEL, Storage};
+use crate::dataset::schema::{FILE, IGNORED_PIXEL, IMAGE, Storage};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
 use engine_formats::image::{Fit, MaskPixel, is_image, read_mask};

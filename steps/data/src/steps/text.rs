@@ -2,7 +2,7 @@
 
 use super::files::{by_split, walk};
 use super::splitting::{Fractions, TRAIN, boundaries};
-use crate::dataset::schema::Storage;
+use crate::dataset::schema::{Lists, Storage, TEXT};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task, Tokenizer};
 use engine_core::config::{by_shape, parse};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step};
@@ -121,7 +121,7 @@ impl Text {
         };
         documents.iter().zip(0..).for_each(|((split, _), row)| writer.split(split, [row]));
         let texts: Vec<&str> = documents.into_iter().map(|(_, text)| text).collect();
-        write_documents(writer, "text", &texts, &tokenizer, self.context.get())?;
+        write_documents(writer, TEXT, &texts, &tokenizer, self.context.get())?;
         writer.target(Task::NextToken, &[""; 0])
     }
 }
@@ -179,7 +179,7 @@ pub(super) fn write_documents(
     let storage = Storage::Document {
         context,
         tokenizer: tokenizer.clone(),
-        ids: crate::dataset::schema::Lists { items, ends: writer.span(|writer| writer.append(&ends))? },
+        ids: Lists { items, ends: writer.span(|writer| writer.append(&ends))? },
         tokenizer_file: writer
             .span(|writer| writer.append(tokenizer.file().unwrap_or_default().as_bytes()))?,
         texts: writer.strings(texts.iter().copied())?,

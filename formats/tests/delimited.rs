@@ -1,0 +1,167 @@
+use crate::{assert_says, read_columns, shared, show, show_file, temporary};
+use engine_formats::table::{Kind, Options, Table};
+use engine_random::Key;
+use std::io::Write;
+
+const CLEAN: &str = "town,size,born,code\nAix,1200.5,2024-03-01,007\nBâle,,2024-03-25,12\nCork,3,,007\n";
+const READ: &str = "town size born code\n\"Aix\" 1200.5 @1709251200 \"007\"\n\"Bâle\" - @1711324800 \"12\"\n\"Cork\" 3 - \"007\"";
+
+fn show_with(bytes: impl AsRef<[u8]>, change: impl FnOnce(&mut Options)) -> String {
+    let mut options = Options::default();
+    change(&mut options);
+    show_file(temporary(bytes).path(), &options)
+}
+
+#[test]
+fn ordinary_variants_read_like_the_clean_file() {
+    let each_line =
+        |change: fn(&str) -> String| CLEAN.lines().map(|line| change(line) + "\n").collect::<String>();
+    for variant in [
+        CLEAN.into(),
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().into(),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', " | "),
+        CLEAN.replace(',', ";").replace("1200.5", "1.200,5"),
+        CLEAN.replace("1200.5", "\"1,200.5\""),
+        CLEAN.replace("1200.5", "1200.5 km").replace(",3,", ",3 km,"),
+        CLEAN.replace("Bâle,,", "Ba\u{302}le,NA,").replace("3,,", "3,null,"),
+        CLEAN.replace("2024-03-01", "01/03/2024").replace("2024-03-25", "25/03/2024"),
+        CLEAN.replace("2024-03-01", "3/1/2024").replace("2024-03-25", "3/25/2024"),
+        CLEAN.replace("\nCork", "\n\n  \n,,,\nCork") + ",,,\n\n",
+        format!("Towns of note\n\n{CLEAN}"),
+        format!("Towns,,,\nExported,2024-05-01,,\n,,,\n{CLEAN}"),
+        format!("sep=;\n{}", CLEAN.replace(',', ";")),
+        each_line(|line| format!("{line},")),
+        each_line(|line| format!("\"{}\"", line.replace(',', "\", \""))),
+    ] {
+        assert_eq!(show(&variant), READ, "{variant}");
+    }
+}
+
+#[test]
+fn other_encodings_and_gzip_read_like_the_clean_file() {
+    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(show(utf16), READ);
+    let latin: Vec<u8> = CLEAN.chars().map(|c| c as u8).collect();
+    assert_says(&show(&latin), &["line 3", "`encoding`"]);
+    assert_eq!(show_with(&latin, |options| options.encoding = Some("latin-1".into())), READ);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(CLEAN.as_bytes()).unwrap();
+    assert_eq!(show(gzip.finish().unwrap()), READ);
+}
+
+#[test]
+fn each_doubt_names_its_line_and_the_option_that_settles_it() {
+    type Case = (&'static str, [&'static str; 2], fn(&mut Options), &'static str);
+    let cases: [Case; 7] = [
+        (
+            "a,b\n1,x\n2,y\nthree,z\n",
+            ["line 4", "`missing`"],
+            |o| o.missing = Some(vec!["three".into()]),
+            "a b\n1 \"x\"\n2 \"y\"\n- \"z\"",
+        ),
+        (
+            "1,x\n2,y\n",
+            ["line 1", "`columns`"],
+            |o| o.columns = Some(vec!["a".into(), "b".into()]),
+            "a b\n1 \"x\"\n2 \"y\"",
+        ),
+        ("2023,2024\n1,2\n", ["line 1", "`header`"], |o| o.header = Some(true), "2023 2024\n1 2"),
+        ("a;b\n1;1.234\n", ["line 2", "`decimal`"], |o| o.decimal_comma = Some(true), "a b\n1 1234"),
+        ("a\n01/02/1970\n", ["line 2", "`day_first`"], |o| o.day_first = Some(false), "a\n@86400"),
+        (
+            "a,b\n1,x\n2,\"y\n3,z\n",
+            ["line 3", "`quotes`"],
+            |o| o.quotes = Some(false),
+            "a b\n1 \"x\"\n2 \"\\\"y\"\n3 \"z\"",
+        ),
+        ("a,b\n1,\"x\n2,y\"\n", ["line 2", "`quotes`"], |o| o.quotes = Some(true), "a b\n1 \"x\\n2,y\""),
+    ];
+    for (text, words, settle, expected) in cases {
+        assert_says(&show(text), &words);
+        assert_eq!(show_with(text, settle), expected);
+    }
+}
+
+#[test]
+fn broken_tables_are_errors_that_name_the_place() {
+    assert_says(&show(""), &["empty"]);
+    assert_says(&show("a,b\n"), &["no rows"]);
+    assert_says(&show("a,a\n1,2\n"), &["line 1", "two columns are named `a`"]);
+    assert_says(&show("a,b,c\n1,2,3\n4,5\n6,7,8\n"), &["line 3", "2 cells", "3 columns"]);
+    assert_says(&show("a,b\r\n1,2\r\n3,4,5\r\n6,7\r\n"), &["line 3", "3 cells"]);
+    assert_says(&show("a,b\n1,2\n3,4\n5,inf\n"), &["line 4", "`b`", "`inf`"]);
+    assert_says(&show("a,b\n1,2 kg\n3,4 kg\n5,6 g\n"), &["line 4", "`6 g`"]);
+}
+
+#[test]
+fn quotes_inside_a_cell_and_levels_like_3_plus_are_kept() {
+    assert_eq!(show("a,b\n5'10\",1\n\"Jaws\" 2,2\n"), "a b\n\"5'10\\\"\" 1\n\"\\\"Jaws\\\" 2\" 2");
+    assert!(show(format!("rooms\n{}", "1\n2\n3+\n".repeat(10))).starts_with("rooms\n\"1\"\n\"2\"\n\"3+\""));
+}
+
+#[test]
+fn types_come_from_the_first_values_and_a_late_stray_is_still_caught() {
+    let rows = |last: &str| format!("a,b\n{}{last}\n", "1.5,\n".repeat(200_000));
+    assert!(show(rows("2,x")).ends_with("1.5 -\n2 \"x\""));
+    assert_says(&show(rows("oops,")), &["line 200002", "`oops`"]);
+}
+
+#[test]
+fn a_large_file_with_line_ends_in_quotes_reads_the_same_on_any_number_of_threads() {
+    let pieces = ["word ", "\n", ",", "\"", "é", "\n\n"];
+    let (mut text, mut expected) = (String::from("id,kind,note\r\n"), Vec::new());
+    for row in 0..40_000 {
+        let key = Key::new(row);
+        let note: String = (0..key.below(0, 40)).map(|at| pieces[key.below(at + 1, 6) as usize]).collect();
+        let kind = format!("k{}", key.below(99, row + 1));
+        text += &format!("{row},{kind},\"<{}>\"\r\n", note.replace('"', "\"\""));
+        expected.push(vec![row.to_string(), format!("{kind:?}"), format!("{:?}", format!("<{note}>"))]);
+    }
+    let file = temporary(text);
+    let table = Table::open(&[file.path()], &Options::default()).unwrap();
+    let columns = [("id", Kind::Number), ("kind", Kind::Category), ("note", Kind::Text)]
+        .map(|(name, kind)| (name.into(), kind));
+    for threads in [1, 3] {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        assert!(pool.install(|| read_columns(&table, &columns)).unwrap() == expected);
+    }
+}
+
+#[test]
+fn any_text_is_a_table_or_an_error() {
+    let pieces = ["a", "1", "0", ",", ";", "\"", "\n", "\r", " ", ".", "-", "é", "\t", "1/2/2024", "$", "{"];
+    let mut tables = 0;
+    for key in (0..1500).map(Key::new) {
+        let text: String =
+            (0..key.below(0, 24)).map(|at| pieces[key.below(at + 1, pieces.len() as u64) as usize]).collect();
+        let file = temporary(text);
+        tables += usize::from(
+            !show_file(file.path(), &Options::default()).starts_with(file.path().to_str().unwrap()),
+        );
+    }
+    assert!((100..1400).contains(&tables), "{tables}");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn csv_spectrum_gives_its_expected_values() {
+    let files: Vec<_> =
+        std::fs::read_dir(shared("csv-spectrum/csvs")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(files.len(), 11);
+    for path in files {
+        let json = shared("csv-spectrum/json").join(path.with_extension("json").file_name().unwrap());
+        let objects: Vec<serde_json::Map<_, _>> =
+            serde_json::from_slice(&std::fs::read(json).unwrap()).unwrap();
+        let show = |value: &serde_json::Value| {
+            if value == "" { "-".into() } else { format!("{:?}", value.as_str().unwrap()) }
+        };
+        let expected: Vec<Vec<String>> = objects.iter().map(|row| row.values().map(show).collect()).collect();
+        let table = Table::open(&[&path], &Options::default()).unwrap();
+        let columns: Vec<_> = objects[0].keys().map(|name| (name.clone(), Kind::Text)).collect();
+        assert_eq!(read_columns(&table, &columns).unwrap(), expected, "{}", path.display());
+    }
+}

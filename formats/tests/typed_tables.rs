@@ -1,0 +1,50 @@
+use crate::{assert_says, fixture, read_columns, shared, show, show_file};
+use engine_formats::table::{Options, Table};
+
+/// The rows of every column but those that are `dropped`.
+fn rows_without(path: &std::path::Path, dropped: &[&str]) -> Vec<String> {
+    let table = Table::open(&[path], &Options { day_first: Some(false), ..Options::default() }).unwrap();
+    let names = table.names().iter().filter(|name| !dropped.contains(&name.as_str()));
+    let columns: Vec<_> = names.map(|name| (name.clone(), table.infer(name).unwrap())).collect();
+    read_columns(&table, &columns).unwrap().iter().map(|row| row.join(" ")).collect()
+}
+
+#[test]
+fn parquet_from_pyarrow_reads_in_every_codec_and_type() {
+    for codec in ["snappy", "zstd", "gzip", "lz4"] {
+        let path = fixture(&format!("{codec}.parquet"));
+        let expected = [
+            r#"1 0.5 1.25 @1709251200 @1709294400 "true" "007""#,
+            "- - - - - - -",
+            r#"4000000000 -2 -300.5 @-86400 @1709294400 "false" "é""#,
+        ];
+        assert_eq!(rows_without(&path, &["tags"]), expected);
+        assert_says(&show_file(&path, &Options::default()), &["column `tags`", "lists", "`drop`"]);
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_parquet_projects_own_files_are_read_or_their_nested_column_is_named() {
+    let rows = |name: &str, dropped| rows_without(&shared(&format!("parquet/{name}.parquet")), dropped);
+    assert_eq!(rows("alltypes_plain", &[])[0], r#"4 "true" 0 0 0 0 0 0 @1235865600 0 @1235865600"#);
+    assert_eq!(rows("int32_with_null_pages", &[]).iter().filter(|row| *row == "-").count(), 275);
+    assert_eq!(rows("datapage_v2.snappy", &["e"])[3], r#"- 4 5 "false""#);
+    for (name, column) in [("datapage_v2.snappy", "`e`"), ("nulls.snappy", "`b_struct`")] {
+        assert_says(&show_file(&shared(&format!("parquet/{name}.parquet")), &Options::default()), &[column]);
+    }
+}
+
+#[test]
+fn json_lines_take_keys_in_any_order_and_missing_ones_as_no_value() {
+    let text = "\u{feff}{\"a\": 1.234, \"b\": \"x\\u00e9\"}\r\n\r\n{\"b\": null, \"c\": true, \"a\": 2e3}\r\n{\"a\": \"7\"}";
+    assert_eq!(show(text), "a b c\n1.234 \"xé\" -\n2000 - \"true\"\n7 - -");
+}
+
+#[test]
+fn bad_json_lines_name_the_line() {
+    assert_says(&show("{\"a\": 1}\n{\"a\": 2\n"), &["line 2", "one JSON object"]);
+    assert_says(&show("{\"a\": 1}\n{\"a\": {\"b\": 2}}\n"), &["line 2", "`a`", "an object"]);
+    assert_says(&show("{\"a\": 1, \"a\": 2}\n"), &["line 1", "twice"]);
+    assert_says(&show("[\n  {\"a\": 1}\n]"), &["JSON list"]);
+}

@@ -1,0 +1,57 @@
+use super::{numbers, open, strings};
+use crate::sandbox::{Call, Sandbox};
+use serde_json::{Value, json};
+
+/// Runs `step` as `data`, after the tables `a` and `b`.
+fn after_tables(sandbox: &Sandbox, step: Value) -> Call {
+    sandbox
+        .write("train.csv", "x,y\n1,p\n2,q\n3,p\n4,q\n")
+        .write("test.csv", "x,y\n5,q\n")
+        .write("b.csv", "Y,X,z\nr,6,0\np,7,0\n");
+    sandbox.pipeline(json!({
+        "a": {"type": "data::table", "path": {"train": "train.csv", "test": "test.csv"}, "target": "y"},
+        "b": {"type": "data::table", "path": "b.csv", "target": "y", "drop": "z"},
+        "data": step,
+    }));
+    sandbox.run(&[])
+}
+
+fn remix(sandbox: &Sandbox, mut fields: Value) -> Call {
+    (fields["type"], fields["input"]) = ("dataset_remix".into(), json!({"ref": "a"}));
+    after_tables(sandbox, fields)
+}
+
+#[test]
+fn a_remix_slices_and_joins_splits() {
+    let sandbox = Sandbox::new();
+    let dataset =
+        open(remix(&sandbox, json!({"new_splits": {"train": "test + train[:50%]", "dev": "train[-2:]"}})));
+    assert_eq!(
+        ["train", "dev", "test"].map(|split| numbers(&dataset, split, "x")),
+        [&[5., 1., 2.][..], &[3., 4.], &[5.]]
+    );
+    remix(&sandbox, json!({"new_splits": {"all": "train + tets"}})).fails(2, &["did you mean `test`"]);
+    remix(&sandbox, json!({"new_splits": {"all": "train[3]"}})).fails(2, &["cannot read `train[3]`"]);
+    remix(&sandbox, json!({"new_splits": {"none": "train[9:]"}})).fails(1, &["`none` would be empty"]);
+}
+
+#[test]
+fn folds_of_a_remix_hold_each_row_out_once() {
+    let sandbox = Sandbox::new();
+    let folds = [0, 1].map(|fold| open(remix(&sandbox, json!({"folds": 2, "fold": fold}))));
+    assert_eq!(numbers(&folds[0], "validation", "x"), numbers(&folds[1], "train", "x"));
+    assert!(["p q", "q p"].contains(&strings(&folds[0].split("validation").unwrap(), "y").as_str()));
+}
+
+#[test]
+fn combined_datasets_are_joined_by_column_name() {
+    let sandbox = Sandbox::new();
+    let dataset = open(after_tables(
+        &sandbox,
+        json!({"type": "dataset_combine", "inputs": [{"ref": "a"}, {"ref": "b"}]}),
+    ));
+    assert_eq!(numbers(&dataset, "train", "x"), [1., 2., 3., 4., 6., 7.]);
+    assert_eq!(strings(&dataset.split("train").unwrap(), "y"), "p q p q r p");
+    assert_eq!(numbers(&dataset, "test", "x"), [5.]);
+    sandbox.run(&["-o", "steps.b.drop=[]"]).fails(1, &["only one of the datasets has the column `z`"]);
+}

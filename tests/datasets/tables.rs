@@ -1,0 +1,195 @@
+use super::{fit, numbers, open, run, strings, write_image};
+use crate::sandbox::{Call, Sandbox};
+use engine_data::{Dataset, InputKind, TargetKind, Task};
+use serde_json::{Value, json};
+
+fn table(text: &str, mut fields: Value) -> (Sandbox, Call) {
+    let sandbox = Sandbox::new();
+    fields["path"] = "table.csv".into();
+    let call = run(sandbox.write("table.csv", text), "data::table", fields);
+    (sandbox, call)
+}
+
+/// Row `x` of 100 is of the kind `rare` if it is below 10, and shares its `family` with three others.
+fn hundred() -> String {
+    let row = |x| format!("{x},{},f{},{}\n", if x < 10 { "rare" } else { "usual" }, x / 4, 2099 - x);
+    format!("x,kind,family,year\n{}", (0..100).map(row).collect::<String>())
+}
+
+#[test]
+fn the_task_follows_from_the_target_or_is_asked_for() {
+    let task = |values: &str, fields: Value| {
+        let rows: String = values.split(' ').map(|value| format!("1,{value}\n")).collect();
+        let (_sandbox, call) = table(&format!("x,y\n{rows}"), fields);
+        if call.code == Some(0) { format!("{:?}", fit(&open(call)).signature().target) } else { call.stderr }
+    };
+    let auto = |values: &str| task(values, json!({"target": "Y"}));
+    assert_eq!(auto("1.0 0 1"), r#"Classes { labels: ["0", "1"] }"#);
+    assert_eq!(auto("007 12 3"), r#"Classes { labels: ["3", "007", "12"] }"#);
+    assert_eq!(auto("1 2 2.5"), r#"Values { names: ["y"] }"#);
+    assert_eq!(
+        auto(&(0..101).map(|value| value.to_string()).collect::<Vec<_>>().join(" ")),
+        r#"Values { names: ["y"] }"#
+    );
+    assert!(auto("1 2 3").contains("set `task`"));
+    assert_eq!(
+        task("1 2 10", json!({"target": "y", "task": "classification"})),
+        r#"Classes { labels: ["1", "2", "10"] }"#
+    );
+    assert!(auto("Yes no yes.").contains("\"relabel\""));
+    assert_eq!(
+        task("Yes no yes.", json!({"target": "y", "relabel": {"yes.": "Yes"}})),
+        r#"Classes { labels: ["Yes", "no"] }"#
+    );
+}
+
+#[test]
+fn labels_are_trimmed_and_rows_without_one_are_left_out_aloud() {
+    let (_sandbox, call) = table("x,y\n1, a \n2,\n3,NA\n4,b\n5,a\n", json!({"target": "y"}));
+    let dataset = open(call.fails(0, &["left out 2 row(s)", "numbers: `x`", "2 classes"]));
+    assert_eq!(strings(&dataset.split("train").unwrap(), "y"), "a b a");
+}
+
+#[test]
+fn splits_are_stratified_and_seeded() {
+    let test_rows = |seed| {
+        let (_sandbox, call) =
+            table(&hundred(), json!({"target": "kind", "splits": {"test": 0.2, "train": 0.8}, "seed": seed}));
+        numbers(&open(call), "test", "x")
+    };
+    let rows = test_rows(1);
+    assert_eq!((rows.len(), rows.iter().filter(|&&x| x < 10.0).count()), (20, 2));
+    assert!(rows == test_rows(1) && rows != test_rows(2));
+}
+
+#[test]
+fn groups_stay_together_and_out_of_the_model() {
+    let (_sandbox, call) = table(
+        &hundred(),
+        json!({"target": "kind", "group": "family", "splits": {"train": 0.8, "test": 0.2}}),
+    );
+    let dataset = open(call);
+    let rows = numbers(&dataset, "test", "x");
+    assert!(
+        rows.len() == 20
+            && rows.chunks(4).all(|family| family[0] % 4.0 == 0.0 && family[3] == family[0] + 3.0)
+    );
+    assert_eq!(fit(&dataset).signature().inputs[0].kind, InputKind::Features { width: 2 });
+}
+
+#[test]
+fn the_latest_rows_are_the_test_and_folds_in_time_never_train_on_the_future() {
+    let fields = json!({"target": "x", "task": "regression", "time": "year", "splits": {"test": 0.1, "train": 0.9}, "folds": 2, "fold": 0});
+    let (_sandbox, call) = table(&hundred(), fields);
+    let dataset = open(call);
+    for (split, rows) in [("train", 70..100), ("validation", 40..70), ("test", 0..10)] {
+        assert_eq!(numbers(&dataset, split, "x"), Vec::from_iter(rows.map(f64::from)));
+    }
+}
+
+#[test]
+fn the_same_table_in_other_formats_gives_the_same_bytes() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("a.csv", "x,c,y\n1.5,u,p\n,v,q\n")
+        .write("b.tsv", "Title\r\nx\tc\ty\t\r\n1,5\t u \tp\t\r\n?\tv\tq\t\r\n");
+    sandbox.write("c.jsonl", "{\"x\": 1.5, \"c\": \"u\", \"y\": \"p\"}\n{\"y\": \"q\", \"c\": \"v\"}\n");
+    let files = ["a.csv", "b.tsv", "c.jsonl"].map(|path| {
+        let result =
+            run(&sandbox, "data::table", json!({"path": path, "target": "y"})).succeeds().result("data");
+        ["dataset.json", "columns.bin", "splits.bin"].map(|name| std::fs::read(result.join(name)).unwrap())
+    });
+    assert!(files[0] == files[1] && files[0] == files[2]);
+}
+
+#[test]
+fn multiple_labels_come_from_columns_separators_or_lists() {
+    for (text, fields) in [
+        ("x,a,b\n1,1,0\n2,1,1\n3,0,0\n", json!({"target": ["a", "b"]})),
+        ("x,a,b\n1,yes,False\n2,yes,True\n3,no,False\n", json!({"target": ["a", "b"]})),
+        ("x,labels\n1,a\n2,b; a\n3,\n", json!({"target": "labels", "label_separator": ";"})),
+        (
+            "{\"x\":1,\"labels\":[\"a\"]}\n{\"x\":2,\"labels\":[\"b\",\"a\"]}\n{\"x\":3,\"labels\":[]}",
+            json!({"target": "labels", "task": "multi_label"}),
+        ),
+    ] {
+        let (_sandbox, call) = table(text, fields);
+        let dataset = open(call);
+        assert_eq!(
+            fit(&dataset).signature().target,
+            TargetKind::MultiLabel { labels: vec!["a".into(), "b".into()] }
+        );
+        assert_eq!(
+            dataset.split("train").unwrap().arrays("labels").unwrap().as_slice().unwrap(),
+            [1., 0., 1., 1., 0., 0.]
+        );
+    }
+}
+
+#[test]
+fn text_numbers_and_image_paths_are_inputs_side_by_side() {
+    let sandbox = Sandbox::new();
+    write_image(&sandbox, "shop/a.png", [2, 2, 3], &[10]);
+    write_image(&sandbox, "shop/more/b.png", [2, 2, 1], &[20]);
+    sandbox
+        .write("shop/items.csv", "photo,note,price,sold\na.png,very nice,1,yes\nmore\\b.png,not nice,2,no\n");
+    let fields =
+        json!({"path": "shop/items.csv", "target": "sold", "text": "note", "images": {"photo": "shop"}});
+    let dataset = open(run(&sandbox, "data::table", fields.clone()));
+    let preprocessing = fit(&dataset);
+    assert_eq!(
+        Vec::from_iter(preprocessing.signature().inputs.into_iter().map(|input| input.name)),
+        ["features", "photo", "note"]
+    );
+    let input = Dataset::from_input(&sandbox.path("shop"), &preprocessing).unwrap();
+    assert_eq!(input.pixels("photo").unwrap().as_slice().unwrap(), [[10; 12], [20; 12]].as_flattened());
+
+    sandbox.write("shop/items.csv", "photo,note,price,sold\n../a.png,very nice,1,yes\n");
+    run(&sandbox, "data::table", fields).fails(1, &["`photo`, row 1", "inside the folder"]);
+}
+
+#[test]
+fn new_input_has_a_header_or_the_form_of_the_training_file() {
+    let fields = json!({"columns": ["zip", "y", "size"], "target": "y", "types": {"zip": "category"}, "missing": ["-999"]});
+    let (sandbox, call) = table("10,a,1\n20,b,2\n", fields);
+    let preprocessing = fit(&open(call));
+    for text in ["Size;Extra;ZIP\n-999;x;20\n", "20,b,-999\n", "20,-999\n"] {
+        let input =
+            Dataset::from_input(&sandbox.write("new.csv", text).path("new.csv"), &preprocessing).unwrap();
+        assert!(strings(&input, "zip") == "20" && input.numbers("size").unwrap()[0].is_nan(), "{text}");
+    }
+    let error =
+        Dataset::from_input(&sandbox.write("new.csv", "zip,weight\n20,1\n").path("new.csv"), &preprocessing)
+            .unwrap_err();
+    assert!(error.to_string().contains("no column `size`"), "{error}");
+}
+
+#[test]
+fn bad_settings_point_at_their_field() {
+    for (fields, code, words) in [
+        (json!({"target": "knd"}), 1, &["unknown column `knd`", "did you mean `kind`"][..]),
+        (json!({"columns": ["a", "b"], "drop": ["c"]}), 2, &["unknown column `c`"]),
+        (json!({"splits": {"train": 0.8, "test": 0.1}}), 2, &["add up to 0.9"]),
+        (json!({"splits": {"train": 0.999, "test": 0.001}}), 1, &["`test` would be empty"]),
+        (json!({"types": {"x": "numbr"}}), 2, &["did you mean `number`"]),
+        (json!({"types": {"kind": "number"}}), 1, &["table.csv, line 2", "`rare` is not a number"]),
+        (json!({"target": "kind", "drop": "kind"}), 1, &["cannot also be dropped"]),
+        (json!({"folds": 3, "fold": 3}), 2, &["from 0 to 2"]),
+        (json!({"delimter": ";"}), 2, &["did you mean `delimiter`"]),
+    ] {
+        table(&hundred(), fields).1.fails(code, words);
+    }
+}
+
+#[test]
+fn the_digits_example_is_the_whole_table() {
+    let path = crate::sandbox::repository().join("examples/data/digits.csv");
+    let sandbox = Sandbox::new();
+    let dataset = open(run(
+        &sandbox,
+        "data::table",
+        json!({"path": path, "target": "digit", "task": "classification"}),
+    ));
+    assert_eq!((dataset.task(), dataset.split("train").unwrap().len()), (Some(Task::Classification), 1797));
+    assert_eq!(fit(&dataset).signature().inputs[0].kind, InputKind::Features { width: 64 });
+}
