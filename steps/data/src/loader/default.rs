@@ -20,6 +20,8 @@ pub struct DefaultDataloader {
     pub shuffle: bool,
     /// Whether to leave out the last batch of an epoch if it is short.
     pub drop_last: bool,
+    /// Whether a batch takes texts of like length, so that little of it is padding.
+    pub group_by_length: bool,
     /// Random changes to images, applied in order.
     pub augment: OneOrMany<Part<dyn Augmentation>>,
 }
@@ -33,7 +35,13 @@ impl Default for DefaultDataloader {
 impl DefaultDataloader {
     /// The defaults, with another batch size.
     pub fn with_batch_size(batch_size: usize) -> Self {
-        Self { batch_size, shuffle: true, drop_last: false, augment: OneOrMany::default() }
+        Self {
+            batch_size,
+            shuffle: true,
+            drop_last: false,
+            group_by_length: false,
+            augment: OneOrMany::default(),
+        }
     }
 
     /// The order of this many examples.
@@ -61,6 +69,9 @@ impl Config for DefaultDataloader {
     const VERSION: Option<u32> = Some(1);
 
     fn validate(&self) -> Result<()> {
+        if self.group_by_length && (self.drop_last || !self.shuffle) {
+            return Err(Error::new("needs `shuffle`, and cannot go with `drop_last`").at("group_by_length"));
+        }
         if self.batch_size == 0 { Err(Error::new("must be at least 1").at("batch_size")) } else { Ok(()) }
     }
 }

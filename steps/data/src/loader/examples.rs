@@ -1,16 +1,13 @@
 //! The loader of every dataset in which a row is an example.
 
-use super::features::Features;
 use super::images::{Images, Paint, fill_mask};
 use super::order::{Order, Turn};
-use super::targets::{Targets, token_column};
+use super::source::Source;
+use super::targets::Targets;
 use super::{BatchShape, DefaultDataloader, Loader, Purpose};
 use crate::augment::{Augmentation, Mix, Patch, View};
-use crate::dataset::schema::{Span, Storage};
-use crate::preprocessing::InputRule;
-use crate::preprocessing::target::Target;
 use crate::{Preprocessing, Split};
-use engine_core::{Error, Part, Result};
+use engine_core::{Part, Result};
 use engine_random::Key;
 use std::ops::Range;
 
@@ -23,65 +20,6 @@ pub(super) struct Examples {
     /// The height and width of the first image input, which masks and mixing go by.
     image_size: [usize; 2],
     notes: Vec<String>,
-}
-
-enum Source {
-    Features(Features),
-    Array { values: Span, width: usize },
-    Images(Images),
-    Texts { tokens: Vec<Vec<u32>>, max_length: usize },
-    Tokens { ids: Span, length: usize },
-}
-
-impl Source {
-    fn new(
-        split: &Split,
-        preprocessing: &Preprocessing,
-        rule: &InputRule,
-        notes: &mut Vec<String>,
-    ) -> Result<Self> {
-        Ok(match rule {
-            InputRule::Features { columns } => Self::Features(Features::new(split, columns, notes)?),
-            InputRule::Array { column, width } => match &split.dataset().column(column)?.storage {
-                Storage::Array { shape, values, .. } if shape.iter().product::<usize>() == *width => {
-                    Self::Array { values: values.clone(), width: *width }
-                }
-                _ => {
-                    return Err(Error::new(format!(
-                        "the model needs `{column}` to be arrays of {width} values"
-                    )));
-                }
-            },
-            InputRule::Image(image) => Self::Images(Images::new(
-                split,
-                image,
-                matches!(preprocessing.target, Target::Pixels { .. }),
-            )?),
-            InputRule::Text { column, max_length } => {
-                let tokenizer =
-                    preprocessing.tokenizer().ok_or_else(|| Error::new("the model has no tokenizer"))?;
-                let tokens = tokenizer.encode_examples(&split.strings(column)?, *max_length)?;
-                let full = tokens.iter().filter(|ids| ids.len() == *max_length).count();
-                if full > 0 {
-                    notes.push(format!("column `{column}`: {full} text(s) reach the limit of {max_length} tokens, and end there"));
-                }
-                Self::Texts { tokens, max_length: *max_length }
-            }
-            InputRule::Tokens { column, vocabulary, length: limit } => {
-                match token_column(split, column, *vocabulary)? {
-                    (length, ids) if length <= *limit => Self::Tokens { ids, length },
-                    (length, _) => {
-                        return Err(Error::new(format!(
-                            "`{column}` has {length} tokens in a row, and the model takes {limit}"
-                        )));
-                    }
-                }
-            }
-            InputRule::Document { column, .. } => {
-                return Err(Error::new(format!("the documents in `{column}` must be the only input")));
-            }
-        })
-    }
 }
 
 impl Examples {
@@ -103,9 +41,13 @@ impl Examples {
             Purpose::Score | Purpose::Predict => Vec::new(),
         };
         let [height, width, _] = preprocessing.images().next().map_or([0; 3], |image| image.shape());
+        let mut order = config.order(split.len(), purpose)?;
+        if config.group_by_length {
+            order.group_by(|example| padded_length(&inputs, example));
+        }
         Ok(Self {
             split: split.clone(),
-            order: config.order(split.len(), purpose)?,
+            order,
             inputs,
             targets: (purpose != Purpose::Predict)
                 .then(|| Targets::new(split, &preprocessing.target))
@@ -160,10 +102,8 @@ impl Examples {
     }
 }
 
-/// Rounds a length up to a multiple of 8, or to one of four sizes in each doubling, so that a run
-/// plans for few shapes and pads little.
-fn bucket(length: usize) -> usize {
-    length.next_multiple_of((length.next_power_of_two() / 8).max(8))
+fn padded_length(inputs: &[Source], example: usize) -> usize {
+    inputs.iter().map(|input| input.padded_length(example)).max().unwrap_or(0)
 }
 
 impl Loader for Examples {
@@ -177,15 +117,12 @@ impl Loader for Examples {
 
     fn shape(&self, batch: u64) -> BatchShape {
         let rows = self.order.rows(batch);
-        let lengths = self.inputs.iter().map(|input| match input {
-            Source::Texts { tokens, max_length } => {
-                let longest = self.order.turns(batch, 0..rows).map(|turn| tokens[turn.example].len()).max();
-                bucket(longest.unwrap_or(1)).min(*max_length)
-            }
-            Source::Tokens { length, .. } => *length,
-            _ => 0,
-        });
-        BatchShape { rows, length: lengths.max().unwrap_or(0) }
+        let has_tokens = self.inputs.iter().any(|input| input.padded_length(0) > 0);
+        let turns = self.order.turns(batch, 0..if has_tokens { rows } else { 0 });
+        BatchShape {
+            rows,
+            length: turns.map(|turn| padded_length(&self.inputs, turn.example)).max().unwrap_or(0),
+        }
     }
 
     fn notes(&self) -> &[String] {

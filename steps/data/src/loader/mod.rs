@@ -5,6 +5,8 @@ mod examples;
 mod features;
 mod images;
 mod order;
+mod permutation;
+mod source;
 mod targets;
 mod windows;
 

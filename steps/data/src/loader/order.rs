@@ -1,5 +1,6 @@
-//! Which examples are in a batch. The shuffle can seek, so resuming replays nothing.
+//! Which examples are in a batch.
 
+use super::permutation::Permutation;
 use engine_random::Key;
 use std::ops::Range;
 
@@ -8,8 +9,8 @@ pub(super) struct Order {
     batch_size: usize,
     pub batches_per_epoch: u64,
     shuffle: Option<Key>,
-    /// The sides of a grid with few more cells than there are examples.
-    grid: [u32; 2],
+    /// If batches keep to one length: each example's padded length and index, sorted.
+    by_length: Option<Vec<(u32, u32)>>,
 }
 
 /// A place in the stream of examples. It does not depend on the batch size.
@@ -23,10 +24,15 @@ pub(super) struct Turn {
 impl Order {
     pub fn new(examples: usize, batch_size: usize, drop_last: bool, shuffle: Option<Key>) -> Self {
         let batches = if drop_last { examples / batch_size } else { examples.div_ceil(batch_size) };
-        // A smaller grid would reach too few of the possible orders.
-        let cells = examples.max(64);
-        let grid = [cells.isqrt() as u32, cells.div_ceil(cells.isqrt()) as u32];
-        Self { examples, batch_size, batches_per_epoch: batches as u64, shuffle, grid }
+        Self { examples, batch_size, batches_per_epoch: batches as u64, shuffle, by_length: None }
+    }
+
+    /// Shuffles examples only among those of the same `length`, and then shuffles the batches.
+    pub fn group_by(&mut self, length: impl Fn(usize) -> usize) {
+        let mut sorted: Vec<_> =
+            (0..self.examples).map(|example| (length(example) as u32, example as u32)).collect();
+        sorted.sort_unstable();
+        self.by_length = self.shuffle.and(Some(sorted));
     }
 
     /// The examples that an epoch can draw from.
@@ -43,7 +49,11 @@ impl Order {
     }
 
     fn start(&self, batch: u64) -> usize {
-        (batch % self.batches_per_epoch) as usize * self.batch_size
+        let (epoch, index) = (batch / self.batches_per_epoch, (batch % self.batches_per_epoch) as usize);
+        let shuffled = |key: Key| {
+            Permutation::new(self.batches_per_epoch as usize, key.named("batches").at(epoch)).at(index)
+        };
+        self.shuffle.filter(|_| self.by_length.is_some()).map_or(index, shuffled) * self.batch_size
     }
 
     #[inline]
@@ -55,34 +65,23 @@ impl Order {
 
     #[inline]
     pub fn turns_in(&self, epoch: u64, positions: Range<usize>) -> impl Iterator<Item = Turn> {
-        let keys = self.shuffle.map(|key| std::array::from_fn(|round| key.at(epoch).at(round as u64)));
-        positions.map(move |position| Turn {
-            epoch,
-            position,
-            example: keys.map_or(position, |keys| self.permute(keys, position)),
+        let shuffle = self.shuffle.map(|key| (key.at(epoch), Permutation::new(self.examples, key.at(epoch))));
+        positions.map(move |position| {
+            let example = match (&shuffle, &self.by_length) {
+                (None, _) => position,
+                (Some((_, permutation)), None) => permutation.at(position),
+                (Some((key, _)), Some(sorted)) => shuffle_among_equals(sorted, position, *key),
+            };
+            Turn { epoch, position, example }
         })
     }
+}
 
-    /// A Feistel network over the grid, applied again while it lands outside the examples.
-    #[inline]
-    fn permute(&self, keys: [Key; 4], position: usize) -> usize {
-        let [height, width] = self.grid;
-        let shift = |value: u32, key: Key, by: u32, size: u32| {
-            let moved = value + key.below(by.into(), size.into()) as u32;
-            moved.min(moved.wrapping_sub(size))
-        };
-        let (mut row, mut column) = ((position / width as usize) as u32, (position % width as usize) as u32);
-        loop {
-            for [first, second] in [[keys[0], keys[1]], [keys[2], keys[3]]] {
-                row = shift(row, first, column, height);
-                column = shift(column, second, row, width);
-            }
-            let cell = row as usize * width as usize + column as usize;
-            if cell < self.examples {
-                return cell;
-            }
-        }
-    }
+fn shuffle_among_equals(sorted: &[(u32, u32)], position: usize, key: Key) -> usize {
+    let length = sorted[position].0;
+    let start = sorted.partition_point(|other| other.0 < length);
+    let end = sorted.partition_point(|other| other.0 <= length);
+    sorted[start + Permutation::new(end - start, key.at(length.into())).at(position - start)].1 as usize
 }
 
 #[cfg(test)]
@@ -123,5 +122,19 @@ mod tests {
         let variance =
             (0..2000).map(|batch| from_first_half(batch) - 50.0).map(|gap| gap * gap).sum::<f64>() / 2000.0;
         assert!((22.0..28.0).contains(&variance), "{variance}");
+    }
+
+    #[test]
+    fn grouped_batches_keep_to_one_length_and_still_change_each_epoch() {
+        let mut order = Order::new(403, 10, false, Some(Key::new(2)));
+        order.group_by(|example| example % 4);
+        let lengths =
+            |batch| Vec::from_iter(order.turns(batch, 0..order.rows(batch)).map(|turn| turn.example % 4));
+        let mixed = (0..41).map(lengths).filter(|lengths| lengths.first() != lengths.last());
+        assert!(mixed.count() <= 3 && !(0..41).map(lengths).is_sorted());
+        let (mut first, second) = (epoch(&order, 0), epoch(&order, 1));
+        assert!(second.windows(5).all(|run| !first.windows(5).any(|other| other == run)));
+        first.sort_unstable();
+        assert_eq!(first, Vec::from_iter(0..403));
     }
 }
