@@ -11,7 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use crate::plan::picked_name;
-use crate::{Console, Error, Result, ResultExt};
+use crate::{Console, Error, Progress, Result, ResultExt};
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
 const LARGEST_ANSWER: u64 = 64 << 20;
@@ -53,8 +53,25 @@ impl Downloader {
 
     /// Downloads a file. With `sha256` it must match, and a file that is already there needs no network.
     pub fn fetch(&self, request: &Request, sha256: Option<&str>) -> Result<Downloaded> {
+        self.obtain(request.url, sha256, |path| self.receive(request, path))
+    }
+
+    /// As [`fetch`](Self::fetch), but before the network it tries a `local` file, such as another tool's copy.
+    pub fn fetch_or_adopt(&self, request: &Request, sha256: &str, local: &Path) -> Result<Downloaded> {
+        let copy = |path: &Path| save(File::open(local)?, path, &Console::default().progress("", 0, "bytes"));
+        let adopted = local.is_file().then(|| self.obtain(request.url, Some(sha256), copy).ok()).flatten();
+        adopted.map_or_else(|| self.fetch(request, Some(sha256)), Ok)
+    }
+
+    /// The file for `url`, from the workspace or else from `write`, which returns the SHA-256 of what it wrote.
+    fn obtain(
+        &self,
+        url: &str,
+        sha256: Option<&str>,
+        write: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Downloaded> {
         let expected = sha256.map(parse_sha256).transpose()?;
-        let name = file_name(request.url);
+        let name = file_name(url);
         let entry = |sha256: &str| Digest::of(format!("file {sha256} {name}").as_bytes());
         if let Some(sha256) = expected.clone()
             && let Some(folder) = self.find(entry(&sha256))
@@ -62,11 +79,9 @@ impl Downloader {
             return Ok(Downloaded { path: folder.join(name), sha256 });
         }
         let scratch = self.workspace.scratch()?;
-        let path = new_content(scratch.path())?.join(name);
-        let sha256 = self.receive(request, &path)?;
+        let sha256 = write(&new_content(scratch.path())?.join(name))?;
         if let Some(expected) = expected.filter(|expected| *expected != sha256) {
-            let message =
-                format!("`{}` has the SHA-256 {sha256}, but {expected} was expected", shown(request.url));
+            let message = format!("`{}` has the SHA-256 {sha256}, but {expected} was expected", shown(url));
             return Err(Error::new(message).at("sha256"));
         }
         Ok(Downloaded { path: self.keep(entry(&sha256), scratch.path())?.join(name), sha256 })
@@ -124,23 +139,12 @@ impl Downloader {
         Ok(home.join("content"))
     }
 
-    /// Writes the answer to `path`, and returns its SHA-256.
     fn receive(&self, request: &Request, path: &Path) -> Result<String> {
         let (url, body) = (shown(request.url), self.call(request)?.into_body());
         self.console.line(format_args!("downloading {url}"));
         let progress =
             self.console.progress(file_name(request.url), body.content_length().unwrap_or(0), "bytes");
-        let (mut reader, mut file) = (body.into_reader(), File::create(path).or_cannot("write", path)?);
-        let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
-        loop {
-            let length = reader.read(&mut buffer).context(format_args!("cannot download `{url}`"))?;
-            if length == 0 {
-                return Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect());
-            }
-            hasher.update(&buffer[..length]);
-            file.write_all(&buffer[..length]).or_cannot("write", path)?;
-            progress.advance(length as u64);
-        }
+        save(body.into_reader(), path, &progress).context(format_args!("cannot download `{url}`"))
     }
 
     fn call(&self, request: &Request) -> Result<Response<Body>> {
@@ -167,6 +171,21 @@ impl Downloader {
             return Err(Error::new(format!("{failure}: the server answered {}", response.status())));
         }
         Ok(response)
+    }
+}
+
+/// Writes all of `reader` to `path`, and returns its SHA-256.
+fn save(mut reader: impl Read, path: &Path, progress: &Progress) -> Result<String> {
+    let mut file = File::create(path).or_cannot("write", path)?;
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        let length = reader.read(&mut buffer)?;
+        if length == 0 {
+            return Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect());
+        }
+        hasher.update(&buffer[..length]);
+        file.write_all(&buffer[..length]).or_cannot("write", path)?;
+        progress.advance(length as u64);
     }
 }
 
