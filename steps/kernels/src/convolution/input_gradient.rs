@@ -4,7 +4,7 @@
 //! plain convolution of the output's gradient with those taps, reversed, so no product meets a stuffed zero.
 
 use super::padded::Frame;
-use super::{Convolution, depthwise};
+use super::{Convolution, depthwise, winograd};
 use crate::buffer::Scratch;
 use crate::map::WORK_PER_ELEMENT;
 use crate::product::{Left, Output, Right, multiply, panels_len};
@@ -55,6 +55,11 @@ impl Convolution {
         let mut scratch = Scratch::new(self.groups * panels_len(all_rows, inputs));
         let [reversed] = scratch.pieces([self.groups * panels_len(all_rows, inputs)]);
         self.reverse_weights(team, weights, reversed);
+        if winograd::pays(self) {
+            let window = Window { input: size, padding: window.padding.map(|padding| 2 - padding), ..window };
+            let opposite = Self { window, inputs: outputs, outputs: inputs, groups: 1 };
+            return winograd::forward(team, &opposite, [upstream, reversed], gradient, epilogue);
+        }
 
         let mut frame = Frame { size, channels: self.outputs, before: [0; 2], after: [0; 2] };
         for (axis, phase) in phases(window).flat_map(|pair| pair.into_iter().enumerate()) {

@@ -2,11 +2,13 @@
 //!
 //! Each pass is a matrix product whose left factor is a strided view of a few zero-padded images, so
 //! patches are never copied out. Weights are panels with a row per tap and input channel, one matrix per
-//! group. A transposed convolution is [`Convolution::input_gradient`] run forwards.
+//! group. A transposed convolution is [`Convolution::input_gradient`] run forwards. Wide 3x3
+//! layers take a shorter way, in `winograd`; which way depends on the layer alone, not on the batch.
 
 mod depthwise;
 mod input_gradient;
 mod padded;
+mod winograd;
 
 use std::ops::Range;
 
@@ -58,6 +60,9 @@ impl Convolution {
         if self.is_depthwise() {
             return depthwise::forward(team, self, [images, weights], output, epilogue);
         }
+        if winograd::pays(self) {
+            return winograd::forward(team, self, [images, weights], output, epilogue);
+        }
         let (columns, pixels) = (self.outputs / self.groups, self.pixels());
         self.each_batch(team, self.frame(), images, output, &|team, examples, padded, output| {
             for (group, weights) in weights.chunks_exact(panels_len(self.depth(), columns)).enumerate() {
@@ -77,6 +82,9 @@ impl Convolution {
     pub fn weight_gradient(&self, team: &Team, [images, upstream]: [&[f32]; 2], gradient: &mut [f32]) {
         if self.is_depthwise() {
             return depthwise::weight_gradient(team, self, [images, upstream], gradient);
+        }
+        if winograd::pays(self) {
+            return winograd::weight_gradient(team, self, [images, upstream], gradient);
         }
         let (frame, columns, pixels) = (self.frame(), self.outputs / self.groups, self.pixels());
         let mut scratch = Scratch::new(frame.room(self.examples_at_once()));

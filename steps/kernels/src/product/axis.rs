@@ -52,7 +52,7 @@ impl Axis {
         let (mut reach, mut last) = (0usize, self.len - 1);
         for (count, stride) in self.levels {
             reach = reach.saturating_add(last.min(count - 1).saturating_mul(stride));
-            last /= count;
+            last = divide(last, count).0;
         }
         reach
     }
@@ -70,8 +70,8 @@ impl Axis {
     /// Covers `range` with evenly strided runs: each one's first offset and its length.
     pub(super) fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
         let [(inner_count, inner_stride), (middle_count, middle_stride), (_, outer_stride)] = self.levels;
-        let (mut inner, run) = (range.start % inner_count, range.start / inner_count);
-        let (mut middle, mut outer) = (run % middle_count, run / middle_count);
+        let (run, mut inner) = divide(range.start, inner_count);
+        let (mut outer, mut middle) = divide(run, middle_count);
         std::iter::from_fn(move || {
             let len = range.len().min(inner_count - inner);
             let offset = inner * inner_stride + middle * middle_stride + outer * outer_stride;
@@ -91,4 +91,10 @@ impl Axis {
             }
         }
     }
+}
+
+/// The quotient and remainder. Most axes have one level, and in a small product divisions would show.
+#[inline]
+fn divide(index: usize, count: usize) -> (usize, usize) {
+    if index < count { (0, index) } else { (index / count, index % count) }
 }

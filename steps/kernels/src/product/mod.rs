@@ -63,13 +63,15 @@ pub fn multiply(team: &Team, left: Left, right: Right, output: Output, epilogue:
     };
 
     // With few rows the time goes into reading the right factor, as if there were more.
-    let (row_parts, panel_parts) = grid(team.parts_for(rows.max(6) * depth * panels * LANES), rows, panels);
-    let set = team.instruction_set();
+    let (set, parts) = (team.instruction_set(), team.parts_for(rows.max(6) * depth * panels * LANES));
+    // SAFETY: the bounds were checked above, and each call below has its own rectangle of the output.
+    let compute = |rows, panels| simd!(set, |V| unsafe { product.compute::<V>(rows, panels) });
+    if parts == 1 {
+        return compute(0..rows, 0..panels);
+    }
+    let (row_parts, panel_parts) = grid(parts, rows, panels);
     team.run(row_parts * panel_parts, &|part| {
-        let (rows, panels) =
-            (share(rows, row_parts, part / panel_parts), share(panels, panel_parts, part % panel_parts));
-        // SAFETY: the bounds were checked above, and each part has its own rectangle of the output.
-        simd!(set, |V| unsafe { product.compute::<V>(rows, panels) });
+        compute(share(rows, row_parts, part / panel_parts), share(panels, panel_parts, part % panel_parts));
     });
 }
 

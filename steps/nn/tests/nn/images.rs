@@ -25,6 +25,9 @@ fn drawn_layer(case: u64) -> ([usize; 4], Convolution) {
 fn convolutions_match_the_definition() {
     let large = [
         ([5, 20, 19, 33], Convolution::new(70, 3).padding(1)),
+        ([3, 9, 10, 260], Convolution::new(150, 3)),
+        ([2, 14, 14, 16], Convolution::new(16, 3).padding(2)),
+        ([2, 14, 14, 33], Convolution::new(70, 3).stride(2)),
         ([2, 3, 150, 4], Convolution::new(4, 3).groups(4)),
     ];
     for (shape @ [examples, height, width, inputs], layer) in (0..40).map(drawn_layer).chain(large) {
@@ -57,7 +60,9 @@ fn convolutions_match_the_definition() {
 #[test]
 fn convolution_gradients() {
     let large = [
-        ([7, 20, 19, 16], Convolution::new(16, 3).padding(1)),
+        ([7, 20, 19, 15], Convolution::new(16, 3).padding(1)),
+        ([22, 20, 19, 16], Convolution::new(17, 3).padding(1)),
+        ([1, 9, 6, 260], Convolution::new(140, 3)),
         ([2, 9, 9, 80], Convolution::new(64, 3).stride(2)),
     ];
     for (shape, layer) in (0..24).map(drawn_layer).chain(large) {

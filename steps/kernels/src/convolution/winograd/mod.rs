@@ -1,0 +1,168 @@
+//! 3x3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016), at a quarter of the multiplies.
+//!
+//! A 6x6 tile of the input and a filter are each evaluated at 36 points. There the convolution is 36
+//! matrix products over the channels, and interpolating gives a 4x4 tile of the output. Every step has a
+//! fixed order, so the bits repeat everywhere; the rounding error is a few times a direct sum's.
+
+mod tiles;
+mod transforms;
+
+use std::ops::Range;
+
+use self::tiles::{Planes, Tiling};
+use self::transforms::{FromInput, FromUpstream};
+use super::Convolution;
+use crate::buffer::Scratch;
+use crate::disjoint::Shared;
+use crate::map::WORK_PER_ELEMENT;
+use crate::product::{Axis, Left, Output, Right, multiply, panels_len};
+use crate::rule::add_into;
+use crate::team::share;
+use crate::{Epilogue, InstructionSet, LANES, Team, Window};
+
+/// The side of an output tile.
+const TILE: usize = 4;
+const POINTS: usize = 36;
+/// Transforming one channel of a tile takes about as long as this many multiply-adds per point.
+const TRANSFORM_COST: usize = 8;
+/// The weights' gradient is summed apart over runs of at least this many tiles, which threads share out.
+const LEAST_TILES_IN_A_RUN: usize = 256;
+const MOST_RUNS: usize = 64;
+
+/// Whether the layer can go this way, and gains by it.
+pub(super) fn pays(sizes: &Convolution) -> bool {
+    let (Convolution { window, inputs, outputs, groups }, [height, width]) = (*sizes, sizes.window.output());
+    let Window { kernel, stride, padding, .. } = window;
+    let possible =
+        (kernel, stride, groups) == ([3; 2], [1; 2], 1) && padding.iter().all(|&padding| padding <= 2);
+    let per_tile = POINTS * (inputs * outputs + TRANSFORM_COST * (inputs + outputs));
+    possible
+        && inputs.min(outputs) >= LANES
+        && height.div_ceil(TILE) * width.div_ceil(TILE) * per_tile * 3
+            < height * width * 9 * inputs * outputs * 2
+}
+
+/// How the work is cut up. It depends on the sizes alone.
+struct Cuts {
+    input: Tiling,
+    output: Tiling,
+    tiles: usize,
+    /// Output channels are handled in slabs, so that the transformed filters stay in the cache.
+    slabs: usize,
+    widest_slab: usize,
+    /// Tiles are handled this many at a time, so that their planes do.
+    block: usize,
+}
+
+impl Cuts {
+    fn new(&Convolution { window, inputs, outputs, .. }: &Convolution) -> Self {
+        let count = window.output().map(|side| side.div_ceil(TILE));
+        let panels = outputs / LANES;
+        let slabs = panels.div_ceil((1024 / inputs).max(4));
+        let widest_slab = (panels.div_ceil(slabs) * LANES + outputs % LANES).next_multiple_of(LANES);
+        Self {
+            input: Tiling { count, size: window.input, channels: inputs, padding: window.padding },
+            output: Tiling { count, size: window.output(), channels: outputs, padding: [0; 2] },
+            tiles: window.examples * count[0] * count[1],
+            slabs,
+            widest_slab,
+            block: if inputs + widest_slab <= 96 { 48 } else { 72 },
+        }
+    }
+
+    /// The last slab takes the channels that do not fill a panel, so that each has a whole vector.
+    fn slab(&self, slab: usize) -> Range<usize> {
+        let panels = share(self.output.channels / LANES, self.slabs, slab);
+        panels.start * LANES..if slab + 1 == self.slabs { self.output.channels } else { panels.end * LANES }
+    }
+
+    fn blocks(&self, tiles: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        tiles.clone().step_by(self.block).map(move |first| first..tiles.end.min(first + self.block))
+    }
+
+    /// The lengths of the planes of filters, inputs and outputs.
+    fn rooms(&self) -> [usize; 3] {
+        let inputs = self.input.channels;
+        [inputs * self.widest_slab, self.block * inputs, self.block * self.widest_slab].map(Planes::room)
+    }
+}
+
+pub(super) fn forward(
+    team: &Team,
+    sizes: &Convolution,
+    [images, weights]: [&[f32]; 2],
+    output: &mut [f32],
+    epilogue: Epilogue,
+) {
+    let (set, cuts, inputs, output) =
+        (team.instruction_set(), Cuts::new(sizes), sizes.inputs, Shared::new(output));
+    // Threads take equal stretches of all slabs' tiles, one slab after another.
+    team.split(cuts.slabs * cuts.tiles, sizes.work() / 4, [], |mine, []| {
+        let mut scratch = Scratch::holding(cuts.rooms());
+        let [mut filters, mut patches, mut products] = scratch.pieces(cuts.rooms()).map(Planes::new);
+        for slab in mine.start / cuts.tiles..mine.end.div_ceil(cuts.tiles) {
+            let (channels, first) = (cuts.slab(slab), slab * cuts.tiles);
+            let weights = &weights[channels.start * 9 * inputs..];
+            simd!(set, |V| filters.load_filters::<V>(weights, inputs, channels.len().div_ceil(LANES)));
+            for tiles in cuts.blocks(mine.start.saturating_sub(first)..cuts.tiles.min(mine.end - first)) {
+                load_patches(&cuts, set, images, tiles.clone(), &mut patches);
+                for point in 0..POINTS {
+                    let left = Left::rows(patches.plane(point), [tiles.len(), inputs], inputs);
+                    let right = Right::panels(filters.plane(point), [inputs, channels.len()]);
+                    let product =
+                        Output::rows(products.plane_mut(point), Axis::new(tiles.len(), channels.len()));
+                    multiply(&Team::solo(set), left, right, product, Epilogue::default());
+                }
+                // SAFETY: each slab's tiles go to one thread.
+                simd!(set, |V| unsafe {
+                    cuts.output.store::<V>(&products, (tiles, &channels), &output, epilogue)
+                });
+            }
+        }
+    });
+}
+
+pub(super) fn weight_gradient(
+    team: &Team,
+    sizes: &Convolution,
+    [images, upstream]: [&[f32]; 2],
+    gradient: &mut [f32],
+) {
+    let (set, cuts, inputs, len) = (team.instruction_set(), Cuts::new(sizes), sizes.inputs, gradient.len());
+    let runs = 1 << (cuts.tiles / LEAST_TILES_IN_A_RUN).clamp(1, MOST_RUNS.div_ceil(cuts.slabs)).ilog2();
+    let mut scratch = Scratch::new((runs - 1) * len);
+    let [later_runs] = scratch.pieces([(runs - 1) * len]);
+    let sums = [Shared::new(gradient), Shared::new(later_runs)];
+    team.split(runs * cuts.slabs, sizes.work() / 4, [], |mine, []| {
+        let mut scratch = Scratch::holding(cuts.rooms());
+        let [mut filters, mut patches, mut slopes] = scratch.pieces(cuts.rooms()).map(Planes::new);
+        for (run, channels) in mine.map(|item| (item / cuts.slabs, cuts.slab(item % cuts.slabs))) {
+            for (index, tiles) in cuts.blocks(share(cuts.tiles, runs, run)).enumerate() {
+                load_patches(&cuts, set, images, tiles.clone(), &mut patches);
+                simd!(set, |V| cuts.output.load::<V, FromUpstream, TILE>(
+                    upstream,
+                    (tiles.clone(), &channels),
+                    &mut slopes
+                ));
+                for point in 0..POINTS {
+                    let left = Left::rows(patches.plane(point), [tiles.len(), inputs], inputs).transposed();
+                    let right =
+                        Right::rows(slopes.plane(point), [tiles.len(), channels.len()], channels.len());
+                    let sum = Output::panels(filters.plane_mut(point)).accumulating(index > 0);
+                    multiply(&Team::solo(set), left, right, sum, Epilogue::default());
+                }
+            }
+            let start = run.saturating_sub(1) * len + channels.start * 9 * inputs;
+            // SAFETY: each run's slab goes to one thread.
+            let sum = unsafe { sums[run.min(1)].part(start..start + panels_len(9 * inputs, channels.len())) };
+            simd!(set, |V| filters.store_filters::<V>(sum, inputs));
+        }
+    });
+    team.split(len, runs * len * WORK_PER_ELEMENT, [gradient], |range, [gradient]| {
+        later_runs.chunks_exact(len).for_each(|run| add_into(set, gradient, &run[range.clone()]));
+    });
+}
+
+fn load_patches(cuts: &Cuts, set: InstructionSet, images: &[f32], tiles: Range<usize>, patches: &mut Planes) {
+    simd!(set, |V| cuts.input.load::<V, FromInput, 6>(images, (tiles, &(0..cuts.input.channels)), patches));
+}
