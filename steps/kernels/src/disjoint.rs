@@ -71,7 +71,10 @@ impl<'a> Lender<'a> {
             let overlap = lent.start.max(range.start) < lent.end.min(range.end);
             assert!(!(overlap && (writable || *lent_writable)), "{range:?} overlaps {lent:?}");
         }
-        self.loans.push((range.clone(), writable));
+        let loan = (range.clone(), writable);
+        if !self.loans.contains(&loan) {
+            self.loans.push(loan);
+        }
     }
 }
 

@@ -88,6 +88,8 @@ pub struct Graph {
     pub(crate) noise_streams: u64,
     /// The adapters in force, under which other parameters are fixed.
     pub(crate) lora: Option<Lora>,
+    /// The lengths in force while layers are built without padding.
+    pub(crate) packed_lengths: Option<Value>,
     shapes: Vec<Vec<usize>>,
     by_name: BTreeMap<String, usize>,
     among_frozen: bool,
@@ -105,6 +107,7 @@ impl Graph {
             layer: String::new(),
             noise_streams: 0,
             lora: None,
+            packed_lengths: None,
             shapes: Vec::new(),
             by_name: BTreeMap::new(),
             among_frozen: false,

@@ -39,7 +39,7 @@ mod storage;
 pub use engine_kernels as kernels;
 pub use engine_random::Key;
 pub use graph::{Graph, GraphError, Mode, Result, Value};
-pub use operation::{Backward, Call, Fusion, Gradients, Operation, Shard};
+pub use operation::{Backward, Call, Fusion, Gradients, Operation, Rows, Shard};
 pub use ops::*;
 pub use parameters::{Init, Parameter, Parameters, Role};
 pub use plan::{Arena, Executed, Plan};

@@ -27,6 +27,11 @@ pub trait Operation: Any + Send + Sync {
         Fusion::None
     }
 
+    /// Whether it can work on values [without their padding](Graph::without_padding).
+    fn rows(&self) -> Rows {
+        Rows::Placed
+    }
+
     /// Its multiply-adds, if it is dominated by them.
     fn work(&self) -> usize {
         0
@@ -62,6 +67,19 @@ pub enum Fusion {
     Relu,
     /// It passes its first input where its second is positive.
     Gate,
+}
+
+/// How an operation treats the rows of its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    /// It relies on their number or their places.
+    Placed,
+    /// It takes their number from its slices, and each output has a row for each.
+    Kept,
+    /// It takes their number from its slices, and its outputs do not depend on it in size.
+    Consumed,
+    /// It packs those of its first input, by the lengths in its second.
+    Packed,
 }
 
 /// Which part of an update a run computes.

@@ -54,14 +54,15 @@ impl Attention<'_> {
             operand(1, key_head).pack_transposed(set, length, keys_transposed);
             operand(2, key_head).pack_transposed(set, length, values_transposed);
             operand(1, key_head).pack(set, length, room, keys);
+            let [by_keys, by_values] =
+                [by_keys, by_values].map(|sums| &mut sums[..self.rows(example) * width]);
             by_keys.fill(0.0);
             by_values.fill(0.0);
 
             for head in self.query_heads(key_head) {
                 let [upstream, mixed] =
                     [upstream, mixed].map(|array| self.head(&[array], self.output_columns(), example, head));
-                let (queries, log_sums) =
-                    (operand(0, head), &log_sums[(example * self.heads + head) * room..]);
+                let queries = operand(0, head);
                 for block in self.blocks(length) {
                     let seen = self.visible(block.end - 1, length);
                     let stride = seen.next_multiple_of(LANES);
@@ -91,7 +92,11 @@ impl Attention<'_> {
                             through_softmax::<V>(
                                 [scores, slopes],
                                 self.visible(token, length),
-                                [self.scale(), log_sums[token], mean_slope],
+                                [
+                                    self.scale(),
+                                    log_sums[self.log_sum_offset([example, head, token])],
+                                    mean_slope,
+                                ],
                             );
                             self.drop_out([example, head, token], scores);
                         }
@@ -110,7 +115,7 @@ impl Attention<'_> {
                     store(0, head, block.start, &by_queries[..block.len() * width]);
                 }
                 by_queries[..width].fill(0.0);
-                (length..room).for_each(|token| store(0, head, token, &by_queries[..width]));
+                (length..self.rows(example)).for_each(|token| store(0, head, token, &by_queries[..width]));
             }
             store(1, key_head, 0, by_keys);
             store(2, key_head, 0, by_values);

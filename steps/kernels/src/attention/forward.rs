@@ -23,7 +23,7 @@ struct Outputs<'a> {
 }
 
 impl Attention<'_> {
-    /// Writes a row of all heads per token, and a log-sum-exp per example, head and token.
+    /// Writes a row of all heads per token, and a log-sum-exp per token and head.
     pub fn forward(&self, team: &Team, operands: Operands, [mixed, log_sums]: [&mut [f32]; 2]) {
         let (set, room) = (team.instruction_set(), self.tokens);
         let outputs = Outputs { mixed: [Shared::new(mixed)], log_sums: Some(Shared::new(log_sums)) };
@@ -149,16 +149,15 @@ impl Attention<'_> {
                     }
                 });
                 if let Some(log_sums) = &outputs.log_sums {
-                    let first = (example * self.heads + head) * self.tokens;
-                    // SAFETY: as above.
-                    let log_sums = unsafe { log_sums.part(first + block.start..first + block.end) };
-                    log_sums
-                        .iter_mut()
-                        .enumerate()
-                        .for_each(|(row, log_sum)| *log_sum = peaks[row] + libm::logf(totals[row]));
+                    for (row, token) in block.enumerate() {
+                        let offset = self.log_sum_offset([example, head, token]);
+                        // SAFETY: as above.
+                        let log_sum = unsafe { log_sums.part(offset..offset + 1) };
+                        log_sum[0] = peaks[row] + libm::logf(totals[row]);
+                    }
                 }
             }
-            (length..self.tokens).for_each(|token| output(token).fill(0.0));
+            (length..self.rows(example)).for_each(|token| output(token).fill(0.0));
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct Attention<'a> {
     pub causal: bool,
     /// Each sequence's length without padding. Padding is not seen, and its output is zero.
     pub lengths: Option<&'a [u32]>,
+    /// Where each sequence starts, if the arrays leave the padding out.
+    pub first_rows: Option<&'a [usize]>,
     /// Dropout on the probabilities.
     pub dropout: Option<Mask>,
 }
@@ -110,13 +112,27 @@ impl Attention<'_> {
         self.lengths.map_or(self.tokens, |lengths| (lengths[example] as usize).clamp(1, self.tokens))
     }
 
+    fn first_row(&self, example: usize) -> usize {
+        self.first_rows.map_or(example * self.tokens, |rows| rows[example])
+    }
+
+    /// The rows that the arrays have for a sequence.
+    fn rows(&self, example: usize) -> usize {
+        if self.first_rows.is_some() { self.length(example) } else { self.tokens }
+    }
+
+    /// Where a query's log-sum-exp lies.
+    fn log_sum_offset(&self, [example, head, token]: [usize; 3]) -> usize {
+        (self.first_row(example) + token) * self.heads + head
+    }
+
     /// The columns of an array that holds one row of all query heads per token.
     fn output_columns(&self) -> Columns {
         Columns { array: 0, first: 0, stride: self.heads * self.head_width }
     }
 
     fn offset(&self, columns: Columns, example: usize, head: usize) -> usize {
-        example * self.tokens * columns.stride + columns.first + head * self.head_width
+        self.first_row(example) * columns.stride + columns.first + head * self.head_width
     }
 
     fn head<'a>(&self, arrays: &[&'a [f32]], columns: Columns, example: usize, head: usize) -> Head<'a> {
@@ -173,6 +189,11 @@ impl Attention<'_> {
 
     /// Calls `task(example, key head)` for each pair, spread over the team.
     fn each_key_head(&self, team: &Team, work: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        // Threads write the sequences side by side.
+        assert!(
+            (1..self.examples)
+                .all(|next| self.first_row(next - 1) + self.rows(next - 1) <= self.first_row(next))
+        );
         team.split(self.examples * self.key_heads, work, [], |pairs, []| {
             pairs.for_each(|pair| task(pair / self.key_heads, pair % self.key_heads));
         });

@@ -4,7 +4,7 @@ use engine_kernels::Number;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backward, Call, Elementwise, Fusion, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Elementwise, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// A function applied to each element.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +93,10 @@ impl Operation for Activation {
 
     fn fusion(&self) -> Fusion {
         if *self == Self::Relu { Fusion::Relu } else { Fusion::None }
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
     }
 }
 

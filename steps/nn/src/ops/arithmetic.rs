@@ -1,6 +1,6 @@
 //! Constants, and sums and products of arrays.
 
-use crate::{Backward, Call, Fusion, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
 
 struct Constant(Vec<f32>);
 
@@ -36,6 +36,10 @@ impl Operation for Add {
     fn fusion(&self) -> Fusion {
         Fusion::Add
     }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
+    }
 }
 
 struct Multiply;
@@ -57,6 +61,10 @@ impl Operation for Multiply {
             Some(graph.sum_repeats(by_second, node.inputs[1])),
         ])
     }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
+    }
 }
 
 struct Scale(f32);
@@ -73,6 +81,10 @@ impl Operation for Scale {
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         Ok(vec![Some(graph.scale(node.upstream, self.0))])
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
     }
 }
 

@@ -2,8 +2,11 @@
 
 use engine_kernels::attention::{self, Columns, Operands};
 
+use smallvec::SmallVec;
+
 use super::dropout::Noise;
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use super::real_rows;
+use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// Queries, keys and values, each of shape `[examples, tokens, heads * head width]`.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,7 @@ struct Attend {
     columns: [Columns; 3],
     arrays: usize,
     padded: bool,
+    packed: bool,
     noise: Option<Noise>,
 }
 
@@ -73,9 +77,16 @@ impl Operation for Attend {
     fn run(&self, mut call: Call) {
         let (arrays, rest) = call.inputs.split_at(self.arrays);
         let (lengths, rest) = rest.split_at(self.padded.into());
+        let mut first_rows = SmallVec::<[usize; 256]>::new();
+        if self.packed {
+            let rows = lengths[0].iter().map(|&length| real_rows(length, self.sizes.tokens));
+            first_rows.extend(rows.scan(0, |next, rows| Some(std::mem::replace(next, *next + rows))));
+        }
+        let first_rows = self.packed.then_some(&first_rows[..]);
         let lengths = lengths.first().map(|lengths| bytemuck::cast_slice(lengths));
         let kernel = attention::Attention {
             lengths,
+            first_rows,
             dropout: self.noise.map(|noise| noise.mask(call.shard)),
             ..self.sizes
         };
@@ -109,12 +120,17 @@ impl Operation for Attend {
     fn work(&self) -> usize {
         self.sizes.work()
     }
+
+    fn rows(&self) -> Rows {
+        if self.packed { Rows::Kept } else { Rows::Placed }
+    }
 }
 
 impl Graph {
     /// Scaled dot-product attention. The result has the shape of the queries.
     pub fn attention(&mut self, qkv: Qkv, layer: Attention) -> Result<Value> {
-        let Attention { heads, key_heads, causal, lengths, .. } = layer;
+        let Attention { heads, key_heads, causal, .. } = layer;
+        let lengths = self.packed_lengths.or(layer.lengths);
         self.require(heads > 0 && key_heads > 0 && heads % key_heads == 0, || {
             format!("{key_heads} key heads do not divide {heads} heads")
         })?;
@@ -150,6 +166,7 @@ impl Graph {
             head_width,
             causal,
             lengths: None,
+            first_rows: None,
             dropout: None,
         };
         let noise = self.noise(layer.dropout)?;
@@ -159,12 +176,13 @@ impl Graph {
             columns,
             arrays: inputs.len(),
             padded: lengths.is_some(),
+            packed: self.packed_lengths.is_some(),
             noise,
         };
         inputs.extend(lengths);
         let shape = [examples, tokens, width];
         let Some(Cache { start, room }) = layer.cache else {
-            return Ok(self.apply_many(attend, &inputs, [&shape, &[examples, heads, tokens]])[0]);
+            return Ok(self.apply_many(attend, &inputs, [&shape, &[examples, tokens, heads]])[0]);
         };
         self.require(tokens <= room, || format!("{tokens} tokens do not fit in a cache of {room}"))?;
         inputs.push(start);

@@ -2,7 +2,7 @@
 
 use engine_kernels::dropout::{Mask, dropout};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Shard, Value};
+use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Shard, Value};
 
 /// One layer's rate and stream of random numbers.
 #[derive(Clone, Copy)]
@@ -20,7 +20,9 @@ impl Noise {
 #[derive(Clone, Copy)]
 struct Dropout {
     noise: Noise,
-    examples: usize,
+    /// The numbers that share a key: an example's, or a token's where the padding is left out.
+    unit: usize,
+    packed: bool,
 }
 
 impl Operation for Dropout {
@@ -30,11 +32,20 @@ impl Operation for Dropout {
 
     fn run(&self, mut call: Call) {
         let ([input], [output]) = call.operands();
-        dropout(call.team, self.noise.mask(call.shard), self.examples, input, output);
+        let mut mask = self.noise.mask(call.shard);
+        if self.packed {
+            // A token's place in the update is not known here, so each shard gets a stream of its own.
+            mask = Mask { key: mask.key.at(mask.first_example as u64), first_example: 0, ..mask };
+        }
+        dropout(call.team, mask, input.len() / self.unit, input, output);
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         Ok(vec![Some(graph.apply_alike(*self, &[node.upstream]))])
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
     }
 }
 
@@ -44,7 +55,9 @@ impl Graph {
     pub fn dropout(&mut self, x: Value, rate: f32) -> Result<Value> {
         let Some(noise) = self.noise(rate)? else { return Ok(x) };
         let examples = self.shape(x).first().copied().unwrap_or(1);
-        Ok(self.apply_alike(Dropout { noise, examples }, &[x]))
+        let packed = self.packed_lengths.is_some();
+        let unit = if packed { self.width(x) } else { self.len(x) / examples.max(1) };
+        Ok(self.apply_alike(Dropout { noise, unit, packed }, &[x]))
     }
 
     /// A new stream, unless nothing is to be dropped here.

@@ -2,7 +2,7 @@
 
 use engine_kernels::map::{Formula, map};
 
-use crate::{Call, Fusion, Operation};
+use crate::{Call, Fusion, Operation, Rows};
 
 /// A formula as an operation with no gradient of its own, as the nodes of a backward pass are.
 pub struct Elementwise<F, const INPUTS: usize> {
@@ -33,6 +33,10 @@ impl<F: Formula<INPUTS> + Send + 'static, const INPUTS: usize> Operation for Ele
 
     fn fusion(&self) -> Fusion {
         self.fusion
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
     }
 }
 

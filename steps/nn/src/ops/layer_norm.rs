@@ -2,7 +2,7 @@
 
 use engine_kernels::layer_norm::{LayerNorm, Saved, gain_gradient};
 
-use crate::{Backward, Call, Fusion, Gradients, Graph, Init, Operation, Result, Value};
+use crate::{Backward, Call, Fusion, Gradients, Graph, Init, Operation, Result, Rows, Value};
 
 struct Normalise {
     norm: LayerNorm,
@@ -28,6 +28,10 @@ impl Operation for Normalise {
     fn fusion(&self) -> Fusion {
         Fusion::Host { bias_width: Some(self.width) }
     }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
+    }
 }
 
 enum Gradient {
@@ -51,6 +55,10 @@ impl Operation for Gradient {
 
     fn fusion(&self) -> Fusion {
         if matches!(self, Self::OfInput(_)) { Fusion::Host { bias_width: None } } else { Fusion::None }
+    }
+
+    fn rows(&self) -> Rows {
+        if matches!(self, Self::OfGain) { Rows::Consumed } else { Rows::Kept }
     }
 }
 

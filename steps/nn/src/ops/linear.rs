@@ -3,7 +3,7 @@
 use engine_kernels::product::{Axis, Left, Output, Right, multiply};
 
 use crate::{
-    Backward, Call, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage, Value,
+    Backward, Call, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Rows, Storage, Value,
 };
 
 /// The settings of a dense layer.
@@ -74,7 +74,8 @@ impl Operation for Product {
     }
 
     fn run(&self, mut call: Call) {
-        let (Self { pass, rows, inputs, outputs }, ([a, b], [result])) = (*self, call.operands());
+        let (Self { pass, inputs, outputs, .. }, ([a, b], [result])) = (*self, call.operands());
+        let rows = a.len() / if pass == Pass::InputGradient { outputs } else { inputs };
         let (left, right, output) = match pass {
             Pass::Forward => (
                 Left::rows(a, [rows, inputs], inputs),
@@ -116,6 +117,10 @@ impl Operation for Product {
 
     fn work(&self) -> usize {
         self.rows.saturating_mul(self.inputs).saturating_mul(self.outputs)
+    }
+
+    fn rows(&self) -> Rows {
+        if self.pass == Pass::WeightGradient { Rows::Consumed } else { Rows::Kept }
     }
 }
 

@@ -4,7 +4,7 @@ use engine_kernels::rounding::{to_bf16, to_fp16};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// What the factors and results of dense and convolutional layers, and their gradients, are rounded to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,10 @@ impl Operation for Round {
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         Ok(vec![Some(graph.apply_alike(*self, &[node.upstream]))])
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Kept
     }
 }
 

@@ -3,7 +3,7 @@
 use engine_kernels::map::scale_rows;
 use engine_kernels::reduce::{column_sums, row_sums};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// The sum of each row or, with a second input, the dot product of each pair of rows.
 struct RowSums;
@@ -34,6 +34,10 @@ impl Operation for ColumnSums {
     fn run(&self, mut call: Call) {
         let ([matrix], [sums]) = call.operands();
         column_sums(call.team, matrix, sums);
+    }
+
+    fn rows(&self) -> Rows {
+        Rows::Consumed
     }
 }
 

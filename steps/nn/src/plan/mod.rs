@@ -2,6 +2,7 @@
 
 mod fuse;
 mod memory;
+mod packed;
 mod run;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use engine_kernels::Buffer;
 
 use self::fuse::Fused;
 use self::memory::Place;
+use self::packed::Packing;
 pub use self::run::Executed;
 use crate::graph::{MOST_NUMBERS, Source};
 use crate::{Graph, Parameters, Result, Role, Value};
@@ -30,6 +32,7 @@ impl Arena {
 pub struct Plan {
     schedule: Vec<Fused>,
     places: Vec<Option<Place>>,
+    packings: Vec<Option<Packing>>,
     arena_len: usize,
     /// The gradients of trained parameters that this plan's objective does not depend on.
     zero_gradients: Vec<Range<usize>>,
@@ -106,6 +109,7 @@ impl Plan {
             forward_len: schedule.len(),
             schedule,
             places,
+            packings: packed::trace(graph)?,
             arena_len,
             zero_gradients: Vec::new(),
             updated: Vec::new(),

@@ -53,7 +53,7 @@ impl Plan {
                 backward: position >= self.forward_len,
                 start,
                 duration: start.elapsed(),
-                output: memory.lend().read(self.place(node.outputs[0])),
+                output: self.lend(&mut memory).read(node.outputs[0]),
             });
         }
     }
@@ -70,18 +70,19 @@ impl Plan {
     }
 
     fn call(&self, fused: &Fused, team: &Team, memory: &mut Memory, shard: Shard) {
-        let mut loans = memory.lend();
-        let mut read = |value: Value| loans.read(self.place(value));
+        let mut loans = self.lend(memory);
+        let mut read = |value: Value| loans.read(value);
         let inputs: SmallVec<[_; 8]> = fused.node.inputs.iter().copied().map(&mut read).collect();
         let [bias, addend, gate] = [fused.bias, fused.addend, fused.gate].map(|value| value.map(&mut read));
         let mut outputs: SmallVec<[_; 4]> =
-            fused.node.outputs.iter().map(|&value| loans.write(self.place(value))).collect();
+            fused.node.outputs.iter().map(|&value| loans.write(value)).collect();
         let epilogue = Epilogue { bias, addend, relu: fused.relu, gate };
         fused.node.operation.run(Call { team, inputs: &inputs, outputs: &mut outputs, epilogue, shard });
     }
 
-    fn place(&self, value: Value) -> &Place {
-        self.places[value.slot].as_ref().expect("every scheduled value has a place")
+    fn lend<'a>(&'a self, memory: &'a mut Memory) -> Loans<'a> {
+        let (gradient, arena) = (Lender::new(memory.gradient), Lender::new(memory.arena));
+        Loans { plan: self, weights: memory.weights, gradient, arena }
     }
 }
 
@@ -91,29 +92,33 @@ struct Memory<'a> {
     arena: &'a mut [f32],
 }
 
-impl Memory<'_> {
-    fn lend(&mut self) -> Loans<'_> {
-        Loans { weights: self.weights, gradient: Lender::new(self.gradient), arena: Lender::new(self.arena) }
-    }
-}
-
+/// The operands of one call.
 struct Loans<'a> {
+    plan: &'a Plan,
     weights: &'a [f32],
     gradient: Lender<'a>,
     arena: Lender<'a>,
 }
 
 impl<'a> Loans<'a> {
-    fn read(&mut self, place: &Place) -> &'a [f32] {
-        match place.clone() {
+    fn place(&mut self, value: Value) -> Place {
+        let mut place = self.plan.places[value.slot].clone().expect("every scheduled value has a place");
+        if let (Some(packing), Place::Arena(range)) = (self.plan.packings[value.slot], &mut place) {
+            range.end = range.start + packing.in_use(self.read(packing.lengths), range.len());
+        }
+        place
+    }
+
+    fn read(&mut self, value: Value) -> &'a [f32] {
+        match self.place(value) {
             Place::Weights(range) => &self.weights[range],
             Place::Gradient(range) => self.gradient.read(range),
             Place::Arena(range) => self.arena.read(range),
         }
     }
 
-    fn write(&mut self, place: &Place) -> &'a mut [f32] {
-        match place.clone() {
+    fn write(&mut self, value: Value) -> &'a mut [f32] {
+        match self.place(value) {
             Place::Weights(_) => panic!("an operation cannot write a parameter"),
             Place::Gradient(range) => self.gradient.write(range),
             Place::Arena(range) => self.arena.write(range),

@@ -1,8 +1,9 @@
 use engine_nn::{
-    Arena, Attention, Cache, Graph, Init, Key, Linear, Lora, Mode, Parameters, Plan, Qkv, Role, Shard,
+    Activation, Arena, Attention, Cache, Graph, Init, Key, Linear, Lora, Mode, Parameters, Plan, Qkv, Role,
+    Shard, Value,
 };
 
-use crate::check::{assert_close, check, mix, prepare, solo};
+use crate::check::{Case, assert_close, check, mix, prepare, solo};
 
 #[test]
 fn norms_and_softmax() {
@@ -144,4 +145,48 @@ fn adapters_alone_are_trained_and_start_as_no_change() {
     );
     assert_eq!(plain.run(&solo(), &plain.weights).0, adapted.run(&solo(), &adapted.weights).0);
     adapted.assert_gradient_matches_differences();
+}
+
+fn encoder(case: &mut Case, packed: bool, dropout: f32) -> engine_nn::Result<Value> {
+    let (x, lengths) = (case.operand("x", &[3, 9, 12]), case.integers(&[3], |row| [4, 9, 1][row]));
+    let layers = |graph: &mut Graph, x| {
+        let joined = graph.linear("qkv", x, Linear::new(36))?;
+        let y = graph.attention(
+            Qkv::Joined(joined),
+            Attention { lengths: Some(lengths), dropout, ..Attention::new(3) },
+        )?;
+        let y = graph.linear("out", y, Linear::new(12))?;
+        let y = graph.activate(y, Activation::Gelu);
+        let y = graph.dropout(y, dropout)?;
+        let y = graph.add(y, x)?;
+        graph.layer_norm("norm", y, 1e-5, true)
+    };
+    let y = if packed { case.graph.without_padding(x, lengths, layers) } else { layers(&mut case.graph, x) }?;
+    case.graph.mean_over_tokens(y, Some(lengths))
+}
+
+#[test]
+fn leaving_out_the_padding_changes_nothing() {
+    let [(padded, padded_gradient), (packed, packed_gradient)] = [false, true].map(|packed| {
+        let prepared = prepare(Mode::training(), |case| encoder(case, packed, 0.0));
+        let (output, gradient) = prepared.run(&solo(), &prepared.weights);
+        (
+            output,
+            prepared.parameters.iter().flat_map(|parameter| parameter.export(&gradient)).collect::<Vec<_>>(),
+        )
+    });
+    assert_eq!(packed, padded);
+    assert_close(&packed_gradient, &padded_gradient, 1e-6);
+    check(|case| encoder(case, true, 0.2));
+}
+
+#[test]
+fn a_layer_that_needs_the_padding_is_named() {
+    let mut graph = Graph::new(Mode::evaluation());
+    let (x, lengths, positions) = (graph.input(&[2, 5, 4]), graph.input(&[2]), graph.input(&[5, 4]));
+    let y = graph
+        .without_padding(x, lengths, |graph, x| graph.scope("late", |graph| graph.add(x, positions)))
+        .unwrap();
+    let error = Plan::inference(graph, &Parameters::default(), &[y]).err().unwrap();
+    assert_eq!(error.to_string(), "in layer `late`: `add` cannot work on these values without their padding");
 }
