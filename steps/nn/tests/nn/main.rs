@@ -4,4 +4,5 @@ mod check;
 mod dense;
 mod dfdx_mlp;
 mod images;
+mod pinned;
 mod sequences;

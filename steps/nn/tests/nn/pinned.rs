@@ -1,0 +1,50 @@
+use engine_nn::{
+    Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Mode, Pooling, Qkv,
+};
+
+use crate::check::{mix, prepare, solo};
+
+/// The other tests compare the instruction sets of one machine. This one compares machines: a change here
+/// changes stored results, so the versions of the steps that train and score must go up with it.
+#[test]
+fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
+    let prepared = prepare(Mode::training(), |case| {
+        let (image, ids) =
+            (case.floats(&[3, 12, 12, 3], mix), case.integers(&[3, 36], |index| index as u32 % 50));
+        let (lengths, graph) = (case.integers(&[3], |row| 36 - 7 * row as u32), &mut case.graph);
+        let x = graph.convolution("direct", image, Convolution::new(40, 3).padding(1))?;
+        let x = graph.convolution("winograd", x, Convolution::new(72, 3).padding(1))?;
+        let x = graph.batch_norm("batch", x)?;
+        let x = graph.max_pool(x, Pooling::tiles(4))?;
+        let x = graph.activate(x, Activation::Relu);
+        let x = graph.convolution("depthwise", x, Convolution::new(72, 3).padding(1).groups(72))?;
+        let x = graph.resize(x, [6, 6], Interpolation::Bilinear)?;
+        let x = graph.reshape(x, &[3, 36, 72])?;
+        let tokens = graph.matrix("tokens", [50, 72], Init::Normal(0.5))?;
+        let embedded = graph.rows_of_matrix(tokens, ids);
+        let x = graph.add(x, embedded)?;
+        let joined = graph.linear("qkv", x, Linear::new(216))?;
+        let rotary = graph.rotary(&[1.0, 0.1], 36, None);
+        let joined = graph.rotate(joined, rotary)?;
+        let layer = Attention { causal: true, lengths: Some(lengths), dropout: 0.1, ..Attention::new(2) };
+        let mut x = graph.attention(Qkv::Joined(joined), layer)?;
+        for (name, activation) in
+            [("gelu", Activation::Gelu), ("silu", Activation::Silu), ("tanh", Activation::Tanh)]
+        {
+            let y = graph.linear(name, x, Linear::new(400))?;
+            let y = graph.activate(y, activation);
+            let y = graph.linear(&format!("{name}.down"), y, Linear::new(72))?;
+            let y = graph.dropout(y, 0.1)?;
+            x = graph.layer_norm(&format!("{name}.norm"), y, 1e-5, true)?;
+        }
+        let logits = graph.project(x, tokens)?;
+        graph.cross_entropy(logits, ids, CrossEntropy { smoothing: 0.1, ..CrossEntropy::default() })
+    });
+    prepared.assert_same_bits_everywhere();
+    let (losses, gradient) = prepared.run(&solo(), &prepared.weights);
+    let numbers = prepared.parameters.iter().flat_map(|parameter| parameter.export(&gradient)).chain(losses);
+    let digest = numbers
+        .inspect(|number| assert!(number.is_finite()))
+        .fold(engine_nn::Key::new(0), |key, number| key.at(number.to_bits().into()));
+    assert_eq!(digest.bits(0), 0x94433dba17bb14b5);
+}
