@@ -42,5 +42,5 @@ pub use graph::{Graph, GraphError, Mode, Result, Value};
 pub use operation::{Backward, Call, Fusion, Gradients, Operation, Rows, Shard};
 pub use ops::*;
 pub use parameters::{Init, Parameter, Parameters, Role};
-pub use plan::{Arena, Executed, Plan};
+pub use plan::{Arena, Executed, Memo, Plan};
 pub use storage::Storage;

@@ -32,6 +32,12 @@ pub trait Operation: Any + Send + Sync {
         Rows::Placed
     }
 
+    /// Whether each example's output depends, bit for bit, on nothing but its own inputs and the
+    /// parameters. Among frozen layers it can then be [remembered](crate::Memo).
+    fn treats_examples_apart(&self) -> bool {
+        false
+    }
+
     /// Its multiply-adds, if it is dominated by them.
     fn work(&self) -> usize {
         0

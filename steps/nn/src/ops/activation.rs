@@ -98,6 +98,10 @@ impl Operation for Activation {
     fn rows(&self) -> Rows {
         Rows::Kept
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 impl Graph {

@@ -15,6 +15,10 @@ impl Operation for Constant {
             _ => call.outputs[0].copy_from_slice(&self.0),
         }
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 struct Add;
@@ -39,6 +43,10 @@ impl Operation for Add {
 
     fn rows(&self) -> Rows {
         Rows::Kept
+    }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
     }
 }
 
@@ -65,6 +73,10 @@ impl Operation for Multiply {
     fn rows(&self) -> Rows {
         Rows::Kept
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 struct Scale(f32);
@@ -85,6 +97,10 @@ impl Operation for Scale {
 
     fn rows(&self) -> Rows {
         Rows::Kept
+    }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
     }
 }
 

@@ -124,6 +124,10 @@ impl Operation for Attend {
     fn rows(&self) -> Rows {
         if self.packed { Rows::Kept } else { Rows::Placed }
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        matches!(self.pass, Pass::Forward) && self.noise.is_none()
+    }
 }
 
 impl Graph {

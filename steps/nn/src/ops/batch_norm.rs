@@ -69,6 +69,10 @@ impl Operation for Normalise {
     fn fusion(&self) -> Fusion {
         Fusion::Host { bias_width: None }
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        !self.own_statistics
+    }
 }
 
 struct Sums;

@@ -117,6 +117,10 @@ impl Operation for Convolve {
     fn work(&self) -> usize {
         self.1.work()
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        self.0 != Pass::WeightGradient
+    }
 }
 
 /// No kernel, stride or padding is larger; beyond it lie only mistakes, and overflow.

@@ -38,6 +38,10 @@ impl<F: Formula<INPUTS> + Send + 'static, const INPUTS: usize> Operation for Ele
     fn rows(&self) -> Rows {
         Rows::Kept
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 impl Call<'_, '_> {

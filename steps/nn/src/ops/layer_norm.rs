@@ -32,6 +32,10 @@ impl Operation for Normalise {
     fn rows(&self) -> Rows {
         Rows::Kept
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 enum Gradient {

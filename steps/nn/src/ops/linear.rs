@@ -122,6 +122,10 @@ impl Operation for Product {
     fn rows(&self) -> Rows {
         if self.pass == Pass::WeightGradient { Rows::Consumed } else { Rows::Kept }
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        self.pass != Pass::WeightGradient
+    }
 }
 
 impl Graph {

@@ -49,6 +49,10 @@ impl Operation for MaxPool {
             &graph.shape(node.inputs[0]),
         ))])
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 struct Unpool(Window);

@@ -44,6 +44,10 @@ impl Operation for Concatenate {
         };
         node.inputs.iter().map(piece).collect()
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        self.axis > 0
+    }
 }
 
 /// Keeps `kept` along `axis`, where a position is `inner` numbers and there are `len` positions.
@@ -71,6 +75,10 @@ impl Operation for Slice {
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         Ok(vec![Some(graph.pad(node.upstream, self.axis, [self.kept.start, self.len - self.kept.end])?)])
+    }
+
+    fn treats_examples_apart(&self) -> bool {
+        self.axis > 0
     }
 }
 
@@ -111,6 +119,10 @@ impl Operation for Permute {
         let mut inverse = self.order.clone();
         self.order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
         Ok(vec![Some(graph.permute(node.upstream, &inverse)?)])
+    }
+
+    fn treats_examples_apart(&self) -> bool {
+        self.order[0] == 0
     }
 }
 

@@ -45,6 +45,10 @@ impl Operation for Resample {
         let transposed = Self { mixture, positions: self.mixture.len(), inner: self.inner };
         Ok(vec![Some(graph.apply(transposed, &[node.upstream], &graph.shape(node.inputs[0])))])
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 impl Graph {

@@ -39,6 +39,10 @@ impl Operation for Round {
     fn rows(&self) -> Rows {
         Rows::Kept
     }
+
+    fn treats_examples_apart(&self) -> bool {
+        true
+    }
 }
 
 impl Graph {

@@ -4,8 +4,10 @@ mod fuse;
 mod memory;
 mod packed;
 mod run;
+mod stem;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use engine_kernels::Buffer;
 
@@ -13,6 +15,8 @@ use self::fuse::Fused;
 use self::memory::Place;
 use self::packed::Packing;
 pub use self::run::Executed;
+pub use self::stem::Memo;
+use self::stem::Stem;
 use crate::graph::{MOST_NUMBERS, Source};
 use crate::{Graph, Parameters, Result, Role, Value};
 
@@ -39,6 +43,8 @@ pub struct Plan {
     updated: Vec<usize>,
     /// The position in the schedule at which the backward pass starts.
     forward_len: usize,
+    stem: Option<Stem>,
+    memo: Option<Arc<Memo>>,
 }
 
 impl Plan {
@@ -77,6 +83,7 @@ impl Plan {
         let mut plan = Self::new(&graph, places, &kept)?;
         plan.forward_len =
             plan.schedule.iter().take_while(|fused| fused.node.outputs[0].slot < forward_slots).count();
+        plan.stem = Stem::find(&graph, &plan.schedule, &kept);
         for (index, parameter) in parameters.iter().enumerate() {
             let trained = parameter.role == Role::Learned && !graph.mode.frozen.contains(&parameter.name);
             if reached.contains(&parameter.name) {
@@ -113,7 +120,20 @@ impl Plan {
             arena_len,
             zero_gradients: Vec::new(),
             updated: Vec::new(),
+            stem: None,
+            memo: None,
         })
+    }
+
+    /// The bytes per example that a [`Memo`] would hold, if this is a training plan that starts with enough
+    /// frozen layers to gain by one.
+    pub fn memorable_bytes(&self) -> Option<usize> {
+        self.stem.as_ref().map(|stem| stem.width * size_of::<f32>())
+    }
+
+    /// Lets runs skip the frozen layers for batches whose examples are all in `memo`.
+    pub fn remember_in(&mut self, memo: Arc<Memo>) {
+        self.memo = Some(memo);
     }
 
     /// The bytes of arena that it needs.

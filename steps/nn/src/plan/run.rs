@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::fuse::Fused;
 use super::memory::Place;
+use super::stem::Part;
 use super::{Arena, Plan};
 use crate::{Call, Shard, Value};
 
@@ -31,7 +32,7 @@ impl Plan {
     /// out like `weights`; for an inference plan it may be empty.
     pub fn run(&self, team: &Team, arena: &mut Arena, weights: &[f32], gradient: &mut [f32], shard: Shard) {
         let mut memory = self.memory_for(arena, weights, gradient);
-        self.schedule.iter().for_each(|fused| self.call(fused, team, &mut memory, shard));
+        self.walk(&mut memory, |_, fused, memory| self.call(fused, team, memory, shard));
     }
 
     /// Like [`run`](Self::run), and tells `watch` of each kernel call: for profiles, or to find a NaN.
@@ -44,18 +45,36 @@ impl Plan {
         mut watch: impl FnMut(Executed),
     ) {
         let mut memory = self.memory_for(arena, weights, gradient);
-        for (position, fused) in self.schedule.iter().enumerate() {
+        self.walk(&mut memory, |position, fused, memory| {
             let (node, start) = (&fused.node, Instant::now());
-            self.call(fused, team, &mut memory, shard);
+            self.call(fused, team, memory, shard);
             watch(Executed {
                 operation: node.operation.name(),
                 layer: &node.layer,
                 backward: position >= self.forward_len,
                 start,
                 duration: start.elapsed(),
-                output: self.lend(&mut memory).read(node.outputs[0]),
+                output: self.lend(memory).read(node.outputs[0]),
             });
+        });
+    }
+
+    /// Calls `compute(position, entry, memory)` for each entry of the schedule that is not remembered.
+    fn walk(&self, memory: &mut Memory, mut compute: impl FnMut(usize, &Fused, &mut Memory)) {
+        let entries = self.schedule.iter().enumerate();
+        let Some((stem, memo)) = self.stem.as_ref().zip(self.memo.as_ref()) else {
+            return entries.for_each(|(position, fused)| compute(position, fused, memory));
+        };
+        let mut visit = stem.visit(memo, self.lend(memory).read(stem.input));
+        for ((position, fused), &part) in entries.zip(&stem.parts) {
+            if part == Part::Outside || !visit.all_found {
+                compute(position, fused, memory);
+            }
+            if let Part::Edge(offset) = part {
+                visit.exchange(offset, self.lend(memory).write(fused.node.outputs[0]));
+            }
         }
+        visit.finish();
     }
 
     fn memory_for<'a>(

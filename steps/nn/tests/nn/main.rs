@@ -3,6 +3,7 @@
 mod check;
 mod dense;
 mod dfdx_mlp;
+mod frozen;
 mod images;
 mod pinned;
 mod sequences;
