@@ -33,6 +33,7 @@ pub fn registry() -> Registry {
     let mut registry = Registry::default();
     engine_basic::register(&mut registry);
     engine_data::register(&mut registry);
+    engine_train::register(&mut registry);
     registry
 }
 

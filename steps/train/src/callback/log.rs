@@ -1,0 +1,148 @@
+//! The progress bar and the lines of the step's log.
+
+use std::fmt::Write;
+use std::time::{Duration, Instant};
+
+use engine_core::{Context, Progress, Result};
+
+use super::{Hooks, Report, Run};
+
+/// Updates can take microseconds, so lines are gathered and written together.
+const WRITE_EVERY: Duration = Duration::from_millis(500);
+
+/// Shows running means, speed and the time left.
+pub struct Log<'a> {
+    context: &'a Context,
+    total: u64,
+    /// The updates over which means are taken.
+    window: u64,
+    progress: Option<Progress>,
+    started: Mark,
+    last_line: Mark,
+    last_write: Instant,
+    lines: String,
+    /// What the bar says about the last validation.
+    validation: String,
+    val_metric_name: &'a str,
+}
+
+/// How far the run was at some time.
+#[derive(Clone, Copy)]
+struct Mark {
+    time: Instant,
+    updates: u64,
+    examples: u64,
+    tokens: u64,
+}
+
+impl Mark {
+    fn of(run: &Run) -> Self {
+        Self { time: Instant::now(), updates: run.updates, examples: run.examples, tokens: run.tokens }
+    }
+
+    fn write_speed(self, earlier: Self, text: &mut String) {
+        let (count, unit) = match self.tokens {
+            0 => (self.examples - earlier.examples, " examples/s"),
+            tokens => (tokens - earlier.tokens, " tokens/s"),
+        };
+        let speed = count as f64 / (self.time - earlier.time).as_secs_f64();
+        text.extend([itoa::Buffer::new().format(speed.round() as u64), unit]);
+    }
+}
+
+impl<'a> Log<'a> {
+    pub fn new(context: &'a Context, total: u64, window: u64, val_metric_name: &'a str) -> Self {
+        let started = Mark { time: Instant::now(), updates: 0, examples: 0, tokens: 0 };
+        let (lines, validation) = Default::default();
+        Self {
+            context,
+            total,
+            window,
+            progress: None,
+            started,
+            last_line: started,
+            last_write: started.time,
+            lines,
+            validation,
+            val_metric_name,
+        }
+    }
+
+    fn write_lines(&mut self) {
+        if !self.lines.is_empty() {
+            self.context.log(self.lines.trim_end());
+            self.lines.clear();
+        }
+    }
+}
+
+/// Appends `name value, ` with about four digits. The standard formatting would cost more than a small update.
+fn write_value(text: &mut String, name: &str, value: f64) {
+    let scale = [1.0, 1e4, 1e6, 1e8, 1e10, 1e12]
+        .into_iter()
+        .find(|scale| value.abs() * scale >= 100.0)
+        .unwrap_or(1e12);
+    text.extend([name, " ", zmij::Buffer::new().format((value * scale).round() / scale), ", "]);
+}
+
+impl Hooks for Log<'_> {
+    fn before_run(&mut self, run: &mut Run) -> Result<()> {
+        self.progress = Some(self.context.progress(self.total, "updates").resumed_at(run.updates));
+        (self.started, self.last_line) = (Mark::of(run), Mark::of(run));
+        Ok(())
+    }
+
+    fn after_update(&mut self, run: &mut Run) -> Result<()> {
+        let message = || {
+            let mut text = String::new();
+            write_value(&mut text, "loss", run.history.mean("loss", self.window));
+            text.push_str(&self.validation);
+            Mark::of(run).write_speed(self.started, &mut text);
+            text
+        };
+        self.progress.iter().for_each(|progress| progress.set(run.updates, message));
+        Ok(())
+    }
+
+    fn on_log(&mut self, run: &Run) -> Result<()> {
+        let (now, mut digits) = (Mark::of(run), itoa::Buffer::new());
+        self.lines.extend(["update ", digits.format(run.updates), ": "]);
+        for (name, mean) in run.history.means(self.window).filter(|(_, mean)| !mean.is_nan()) {
+            write_value(&mut self.lines, name, mean);
+        }
+        now.write_speed(self.last_line, &mut self.lines);
+        let pace = (now.time - self.started.time).as_secs_f64() / (now.updates - self.started.updates) as f64;
+        self.lines.extend([
+            ", ETA ",
+            digits.format((pace * (self.total - now.updates) as f64).round() as u64),
+            " s\n",
+        ]);
+        self.last_line = now;
+        if now.time - self.last_write >= WRITE_EVERY {
+            self.write_lines();
+            self.last_write = now.time;
+        }
+        Ok(())
+    }
+
+    fn after_validation(&mut self, run: &mut Run, report: &Report) -> Result<()> {
+        write!(self.lines, "validation after update {}: ", run.updates)?;
+        for (name, value) in report.iter().filter(|(_, value)| value.is_f64() || value.is_null()) {
+            let value = value.as_f64().unwrap_or(f64::NAN);
+            write_value(&mut self.lines, name, value);
+            if name == self.val_metric_name {
+                self.validation = "validation ".to_owned();
+                write_value(&mut self.validation, name, value);
+            }
+        }
+        writeln!(self.lines, "{} examples", report["count"])?;
+        self.write_lines();
+        Ok(())
+    }
+}
+
+impl Drop for Log<'_> {
+    fn drop(&mut self) {
+        self.write_lines();
+    }
+}

@@ -1,0 +1,35 @@
+//! The step that scores a trained model.
+
+use engine_core::{Config, Context, Files, Result, Step};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::scoring::Scoring;
+
+/// Scores a trained model on one split, and writes `metrics.json`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Eval {
+    #[serde(flatten)]
+    scoring: Scoring,
+}
+
+impl Config for Eval {
+    const NAME: &str = "eval";
+    const VERSION: Option<u32> = Some(1);
+}
+
+impl Step for Eval {
+    type Output = Files;
+
+    fn run(&self, context: &Context) -> Result<()> {
+        context.write_json("metrics.json", &self.scoring.reports(context, &[None])?[0])
+    }
+
+    fn check(&self) -> Result<()> {
+        self.scoring.check()
+    }
+
+    fn max_cores(&self) -> usize {
+        usize::MAX
+    }
+}

@@ -1,0 +1,183 @@
+//! Metrics: numbers that describe a whole set of predictions.
+//!
+//! A metric adds each batch to a [`Tally`] and is computed once, from the tally of all batches. So it
+//! is never a mean of means.
+
+mod accuracy;
+mod classes;
+mod confusion;
+mod language;
+mod regression;
+mod roc_auc;
+
+use engine_core::{Family, Part, Registry, Result};
+use engine_data::{IGNORED, TargetKind};
+use serde_json::Value;
+
+/// A measure of predictions against their targets.
+pub trait Metric: Send + Sync {
+    /// Checks that the metric suits `target`, and says how many [sums](Tally::sums) it keeps.
+    fn sums(&self, target: &TargetKind) -> Result<usize>;
+
+    /// Adds some predictions to a tally.
+    fn add(&self, predictions: &Predictions, tally: &mut Tally);
+
+    /// Its value for a whole set; NaN where it is undefined.
+    fn value(&self, totals: &Totals) -> f64;
+
+    /// Which way is better, or `None` if it has only [details](Self::details) and no single value.
+    fn direction(&self) -> Option<Direction>;
+
+    /// Its name in reports, if that is not its type.
+    fn name(&self) -> Option<String> {
+        None
+    }
+
+    /// More for the report, with its name there: values by class, say.
+    fn details(&self, _totals: &Totals) -> Option<(String, Value)> {
+        None
+    }
+
+    /// Whether it reads [`Totals::cross_entropy`] and not the model's outputs.
+    fn reads_cross_entropy(&self) -> bool {
+        false
+    }
+}
+
+impl Family for dyn Metric {
+    const NAME: &str = "metric";
+}
+
+/// Which values of a metric are better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// As for an error.
+    Lower,
+    /// As for accuracy.
+    Higher,
+}
+
+/// Some of a model's outputs, beside their targets.
+pub struct Predictions<'a> {
+    /// A row of `width` numbers for each example, pixel or token: logits, or values in the data's units.
+    pub outputs: &'a [f32],
+    /// The number of classes, labels or values.
+    pub width: usize,
+    /// What the outputs should have been.
+    pub targets: Targets<'a>,
+}
+
+/// What was to be predicted.
+#[derive(Clone, Copy)]
+pub enum Targets<'a> {
+    /// A class for each row of outputs, or [`IGNORED`].
+    Classes(&'a [u32]),
+    /// A number for each output. For a set of labels it is 1 or 0.
+    Values(&'a [f32]),
+}
+
+impl Predictions<'_> {
+    /// Each row of logits with its class, unless that is ignored.
+    pub fn labelled(&self) -> impl Iterator<Item = (&[f32], usize)> {
+        let classes = if let Targets::Classes(classes) = self.targets { classes } else { &[] };
+        let rows = self.outputs.chunks_exact(self.width).zip(classes);
+        rows.filter(|(_, class)| **class != IGNORED).map(|(row, class)| (row, *class as usize))
+    }
+
+    /// Each row of outputs with its row of target values.
+    pub fn valued(&self) -> impl Iterator<Item = (&[f32], &[f32])> {
+        let values = if let Targets::Values(values) = self.targets { values } else { &[] };
+        self.outputs.chunks_exact(self.width).zip(values.chunks_exact(self.width))
+    }
+}
+
+/// The class with the largest logit; the first, if several are equal.
+pub fn predicted_class(logits: &[f32]) -> usize {
+    let mut best = (0, logits[0]);
+    for (class, &logit) in logits.iter().enumerate().skip(1) {
+        best = if logit > best.1 { (class, logit) } else { best };
+    }
+    best.0
+}
+
+/// What a metric remembers of some predictions.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    /// Numbers that start at zero and are added up over batches.
+    pub sums: Vec<f64>,
+    /// Numbers that are kept one by one, for what sums cannot express.
+    pub kept: Vec<f32>,
+}
+
+impl Tally {
+    pub(crate) fn reset(&mut self, sums: usize) {
+        self.sums.clear();
+        self.sums.resize(sums, 0.0);
+        self.kept.clear();
+    }
+
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, term)| *sum += term);
+        self.kept.extend(&other.kept);
+    }
+}
+
+/// All that is known about a whole set of predictions.
+pub struct Totals<'a> {
+    /// The metric's own tally.
+    pub tally: &'a Tally,
+    /// The kind of target, with its labels.
+    pub target: &'a TargetKind,
+    /// The classes that do not count.
+    pub ignored: &'a [u32],
+    /// The mean negative log-probability of the targets, for a metric that asks for it.
+    pub cross_entropy: f64,
+}
+
+/// A metric's name in reports.
+pub(crate) fn name_of(metric: &Part<dyn Metric>) -> String {
+    metric.name().unwrap_or_else(|| metric.type_name().to_owned())
+}
+
+/// The names that [`defaults_for`] gives for one kind of target or another.
+pub(crate) const DEFAULT_NAMES: [&str; 8] =
+    ["accuracy", "f1", "rmse", "mae", "r2", "perplexity", "bits_per_token", "mean_iou"];
+
+/// The usual metrics for a kind of target.
+pub(crate) fn defaults_for(target: &TargetKind) -> Vec<Part<dyn Metric>> {
+    macro_rules! parts {
+        ($($metric:ty),*) => { vec![$(Part::new(<$metric>::default(), |part| part)),*] };
+    }
+    match target {
+        TargetKind::Classes { .. } | TargetKind::MultiLabel { .. } => parts![accuracy::Accuracy, classes::F1],
+        TargetKind::Values { .. } => parts![regression::Rmse, regression::Mae, regression::R2],
+        TargetKind::Pixels { .. } => parts![classes::MeanIou, accuracy::Accuracy],
+        TargetKind::NextToken { .. } => parts![language::Perplexity, language::BitsPerToken],
+    }
+}
+
+/// The metrics that cost too little to notice when they are taken of each update.
+pub(crate) fn defaults_in_training(target: &TargetKind) -> Vec<Part<dyn Metric>> {
+    match target {
+        TargetKind::Classes { .. } => vec![Part::new(accuracy::Accuracy::default(), |part| part)],
+        _ => Vec::new(),
+    }
+}
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry.part::<dyn Metric, accuracy::Accuracy>(|part| part);
+    registry.part::<dyn Metric, accuracy::PixelAccuracy>(|part| part);
+    registry.part::<dyn Metric, accuracy::TopK>(|part| part);
+    registry.part::<dyn Metric, classes::Precision>(|part| part);
+    registry.part::<dyn Metric, classes::Recall>(|part| part);
+    registry.part::<dyn Metric, classes::F1>(|part| part);
+    registry.part::<dyn Metric, classes::Dice>(|part| part);
+    registry.part::<dyn Metric, classes::MeanIou>(|part| part);
+    registry.part::<dyn Metric, confusion::ConfusionMatrix>(|part| part);
+    registry.part::<dyn Metric, roc_auc::RocAuc>(|part| part);
+    registry.part::<dyn Metric, regression::Rmse>(|part| part);
+    registry.part::<dyn Metric, regression::Mae>(|part| part);
+    registry.part::<dyn Metric, regression::R2>(|part| part);
+    registry.part::<dyn Metric, language::Perplexity>(|part| part);
+    registry.part::<dyn Metric, language::BitsPerToken>(|part| part);
+}

@@ -1,0 +1,202 @@
+//! A model joined to its data: the graphs that it builds, and where its parameters lie.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use engine_core::{Error, Part, Result};
+use engine_data::{BatchShape, InputKind, Preprocessing, Signature, TargetKind};
+use engine_nn::{Graph, Mode, Parameters, Value};
+
+use crate::model::{Model, Port, Ports};
+use crate::pattern;
+
+/// A backbone with a head for each kind of target. It holds no weights.
+pub struct Network {
+    /// The model, with no reference to a checkpoint.
+    pub architecture: Part<dyn Model>,
+    /// One head, or several with names.
+    pub heads: Vec<Head>,
+    /// The parameters of the backbone and of all heads.
+    pub parameters: Parameters,
+}
+
+/// The end of a network that predicts one target.
+pub struct Head {
+    /// Its name, if there are several.
+    pub name: Option<String>,
+    /// The way from raw data to the inputs and to this head's target.
+    pub preprocessing: Preprocessing,
+    /// The types and sizes of the inputs and the target.
+    pub signature: Signature,
+    /// Its parameters, from the name that the model gives each to its name in the network.
+    pub(crate) parameters: BTreeMap<String, String>,
+}
+
+/// A forward pass in a graph that has yet to be planned.
+pub struct Pass<'a> {
+    /// The graph.
+    pub graph: Graph,
+    /// Its inputs.
+    pub inputs: Vec<Port<'a>>,
+    /// The logits or predicted values.
+    pub outputs: Value,
+}
+
+impl Network {
+    /// Lays out the parameters. If there are several heads, theirs are named `heads.NAME.` and so on.
+    pub fn new(architecture: Part<dyn Model>, heads: Vec<(Option<String>, Preprocessing)>) -> Result<Self> {
+        let (mut built, mut graphs) = (Vec::new(), Vec::new());
+        for (name, preprocessing) in heads {
+            let signature = preprocessing.signature();
+            let mut head = Head { name, preprocessing, signature, parameters: BTreeMap::new() };
+            let probe = |head: &Head| {
+                head.forward(&architecture, head.probe_shape(), Mode::training()).map(|pass| pass.graph)
+            };
+            let mut graph = probe(&head)?;
+            let own = Parameters::of([&graph]).map_err(|error| architecture.blame(error))?;
+            let matchers: Vec<_> =
+                architecture.head(&own).iter().map(|layer| pattern::matcher(layer)).collect();
+            let prefix = head.name.as_ref().map_or(String::new(), |name| format!("heads.{name}."));
+            let in_head = own
+                .iter()
+                .map(|parameter| &parameter.name)
+                .filter(|name| matchers.iter().any(|matches| matches(name)));
+            head.parameters = in_head.map(|name| (name.clone(), format!("{prefix}{name}"))).collect();
+            if head.name.is_some() {
+                graph = probe(&head)?;
+            }
+            built.push(head);
+            graphs.push(graph);
+        }
+        let parameters = Parameters::of(&graphs).map_err(|error| architecture.blame(error))?;
+        Ok(Self { architecture, heads: built, parameters })
+    }
+
+    /// Builds the forward pass through one head for batches of `shape`.
+    pub fn forward(&self, head: usize, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
+        self.heads[head].forward(&self.architecture, shape, mode)
+    }
+
+    /// The position of the head of this name. A network with one head needs no name.
+    pub fn find_head(&self, name: Option<&str>) -> Result<usize> {
+        let names = || self.heads.iter().filter_map(|head| head.name.as_deref());
+        match (name, self.heads.iter().position(|head| head.name.as_deref() == name)) {
+            (_, Some(position)) => Ok(position),
+            (Some(_), None) if self.heads.len() == 1 => {
+                Err(Error::new("the model has only one head").hint("leave `head` out"))
+            }
+            (Some(name), None) => Err(Error::unknown("head", name, names())),
+            (None, None) => Err(Error::new("the model has several heads")
+                .hint(format!("set `head` to one of `{}`", names().collect::<Vec<_>>().join("`, `")))),
+        }
+    }
+
+    /// The head that a parameter belongs to, if any, with the name that the model gives the parameter.
+    pub(crate) fn head_of(&self, parameter: &str) -> Option<(&Head, &String)> {
+        self.heads
+            .iter()
+            .find_map(|head| Some((head, head.parameters.iter().find(|(_, name)| *name == parameter)?.0)))
+    }
+
+    /// The positions of the parameters that any of `patterns` names. Each must name some.
+    pub(crate) fn select(&self, patterns: &[String]) -> Result<BTreeSet<usize>> {
+        let names = || self.parameters.iter().map(|parameter| parameter.name.as_str());
+        let mut selected = BTreeSet::new();
+        for pattern in patterns {
+            let by_name = pattern::matcher(pattern);
+            let matches = |name| match pattern.as_str() {
+                "head" => self.head_of(name).is_some(),
+                "backbone" => self.head_of(name).is_none(),
+                _ => by_name(name),
+            };
+            let found: Vec<usize> =
+                names().enumerate().filter(|(_, name)| matches(name)).map(|(index, _)| index).collect();
+            if found.is_empty() {
+                let known = ["backbone", "head"].into_iter().chain(pattern::with_layers(names()));
+                return Err(Error::unknown(
+                    "parameter or layer",
+                    pattern,
+                    known.filter(|name| name != pattern),
+                ));
+            }
+            selected.extend(found);
+        }
+        Ok(selected)
+    }
+}
+
+impl Head {
+    /// The most tokens in an input, or 0 if there is no text.
+    pub fn max_length(&self) -> usize {
+        let lengths = self.signature.inputs.iter().map(|input| match input.kind {
+            InputKind::Tokens { max_length, .. } => max_length,
+            _ => 0,
+        });
+        lengths.max().unwrap_or(0)
+    }
+
+    /// A batch size at which inference keeps the kernels busy and its values near the cache.
+    /// It depends on the data's shape alone, so results do not depend on the machine.
+    pub fn inference_batch_size(&self) -> usize {
+        let rows = self.signature.inputs.iter().map(|input| match (input.kind, &self.signature.target) {
+            (InputKind::Features { .. }, _) => 256,
+            (InputKind::Image { height, width, .. }, _) => ((1 << 16) / (height * width).max(1)).clamp(2, 64),
+            (InputKind::Tokens { max_length, .. }, TargetKind::NextToken { .. }) => {
+                (512 / max_length.max(1)).max(1)
+            }
+            (InputKind::Tokens { .. }, _) => 16,
+        });
+        rows.min().unwrap_or(1)
+    }
+
+    /// The shape of a batch's labels, if they are classes, and else of its target values.
+    pub(crate) fn target_shape(
+        &self,
+        BatchShape { rows, length }: BatchShape,
+    ) -> smallvec::SmallVec<[usize; 4]> {
+        let shape: &[usize] = match &self.signature.target {
+            TargetKind::Classes { .. } => &[rows],
+            TargetKind::Pixels { height, width, .. } => &[rows, *height, *width],
+            TargetKind::NextToken { .. } => &[rows, length],
+            TargetKind::MultiLabel { labels: names } | TargetKind::Values { names } => &[rows, names.len()],
+        };
+        shape.into()
+    }
+
+    /// Whether each target is the index of a class, and not a row of numbers.
+    pub(crate) fn has_classes(&self) -> bool {
+        !matches!(self.signature.target, TargetKind::MultiLabel { .. } | TargetKind::Values { .. })
+    }
+
+    fn probe_shape(&self) -> BatchShape {
+        BatchShape { rows: 2, length: self.max_length().min(8) }
+    }
+
+    fn forward(&self, architecture: &Part<dyn Model>, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
+        let BatchShape { rows, length } = shape;
+        let mut graph = Graph::new(Mode { aliases: self.parameters.clone(), ..mode });
+        let inputs = self.signature.inputs.iter().map(|input| {
+            let (values, lengths) = match input.kind {
+                InputKind::Features { width } => (graph.input(&[rows, width]), None),
+                InputKind::Image { height, width, channels } => {
+                    (graph.input(&[rows, height, width, channels]), None)
+                }
+                InputKind::Tokens { .. } => (graph.input(&[rows, length]), Some(graph.input(&[rows]))),
+            };
+            Port { name: &input.name, kind: input.kind, values, lengths }
+        });
+        let inputs: Vec<Port> = inputs.collect();
+        let ports =
+            Ports { inputs: inputs.clone(), target: &self.signature.target, head: self.name.as_deref() };
+        let outputs = architecture.build(&mut graph, &ports).map_err(|error| architecture.blame(error))?;
+
+        let mut wanted = self.target_shape(shape).to_vec();
+        wanted.extend(self.has_classes().then(|| self.signature.target.outputs()));
+        let found = graph.shape(outputs);
+        if found != wanted {
+            let problem =
+                format!("the model's output has the shape {found:?}, and the target needs {wanted:?}");
+            return Err(architecture.blame(Error::new(problem)));
+        }
+        Ok(Pass { graph, inputs, outputs })
+    }
+}

@@ -1,0 +1,121 @@
+//! What the steps that score a stored model have in common.
+
+use engine_core::{Auto, Context, Error, Input, OneOrMany, Part, Ref, Result, ResultExt};
+use engine_data::{Dataloader, Dataset, DatasetKind, DefaultDataloader, Loader, Purpose, Split};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::inference::{Event, Runner};
+use crate::loss::Loss;
+use crate::metric::{self, Metric};
+use crate::task::Task;
+use crate::trained::{ModelKind, TrainedModel};
+use crate::{Head, weights};
+
+/// A model, the data to score it on, and the measures to take.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Scoring {
+    /// The trained model. Its own preprocessing and order of labels apply to the data.
+    pub model: Input<ModelKind>,
+    /// The data.
+    dataset: Ref<DatasetKind>,
+    /// The split to score.
+    #[serde(default = "test_split")]
+    split: String,
+    /// The head to score, if the model has several.
+    #[serde(default)]
+    head: Option<String>,
+    /// The loss. By default it is the one that the model was trained with.
+    #[serde(default)]
+    loss: Auto<OneOrMany<Part<dyn Loss>>>,
+    /// The metrics. By default they are the usual ones for the task and those of the model's step.
+    #[serde(default)]
+    metrics: Auto<OneOrMany<Part<dyn Metric>>>,
+    /// How the split is cut into batches. By default they have a size that is fast for the data.
+    #[serde(default)]
+    dataloader: Option<Part<dyn Dataloader>>,
+}
+
+fn test_split() -> String {
+    "test".into()
+}
+
+impl Scoring {
+    pub fn check(&self) -> Result<()> {
+        check_losses(&self.loss)?;
+        self.dataset.facts().map_or(Ok(()), |facts| facts.check_split(&self.split).at("split"))
+    }
+
+    /// A report for each of the model's snapshots after `updates`, where `None` is the model itself.
+    pub fn reports(&self, context: &Context, updates: &[Option<u64>]) -> Result<Vec<Map<String, Value>>> {
+        let folder = self.model.path()?;
+        let (network, provenance) =
+            TrainedModel::describe(folder, context.registry()).map_err(|error| self.model.blame(error))?;
+        let position = network.find_head(self.head.as_deref()).at("head")?;
+        let (head, trained_with) = (&network.heads[position], &provenance.criteria[position]);
+
+        let unknown = |field: &'static str| {
+            move |error: Error| {
+                Error::new(format!("cannot use the model's {field}: {error}"))
+                    .hint(format!("set `{field}`"))
+                    .at("model")
+            }
+        };
+        let losses: Vec<Part<dyn Loss>> = match self.loss.given() {
+            Some(given) => given.to_vec(),
+            None => context.registry().parse(&trained_with.loss).map_err(unknown("loss"))?,
+        };
+        let metrics = match self.metrics.given() {
+            Some(given) => given.to_vec(),
+            None => {
+                let own: Vec<Part<dyn Metric>> =
+                    context.registry().parse(&trained_with.metrics).map_err(unknown("metrics"))?;
+                [own, metric::defaults_for(&head.signature.target)].concat()
+            }
+        };
+        let task = Task::new(&network, position, &losses, &metrics)?;
+
+        let dataset = Dataset::open(self.dataset.path()?).at("dataset")?;
+        let loader = scoring_loader(self.dataloader.as_ref(), &dataset.split(&self.split).at("split")?, head)
+            .at("dataset")?;
+        loader.notes().iter().for_each(|note| context.notice(note));
+        let mut runner = Runner::new(&network, &task);
+        let mut machine = runner.machine(&*loader, context.cores(), context.memory())?;
+        let progress = context.progress((loader.examples().unwrap_or(0) * updates.len()) as u64, "examples");
+        let report = |update: &Option<u64>| {
+            let path = update.map_or(folder.join(TrainedModel::WEIGHTS), |update| {
+                TrainedModel::snapshot_path(folder, update)
+            });
+            let weights =
+                weights::read(&path, &network.parameters).map_err(|error| self.model.blame(error))?;
+            let sums = runner.score(&mut machine, &weights, &*loader, |event| {
+                if let Event::Finished(_, batch, ()) = event {
+                    progress.advance(batch.examples);
+                }
+                context.stop_if_interrupted()
+            })?;
+            Ok(task.report(&sums))
+        };
+        updates.iter().map(report).collect()
+    }
+}
+
+/// Each example of `split` once, in the batches of `dataloader` or else in those that are fast for `head`.
+pub fn scoring_loader(
+    dataloader: Option<&Part<dyn Dataloader>>,
+    split: &Split,
+    head: &Head,
+) -> Result<Box<dyn Loader>> {
+    let fast = DefaultDataloader::with_batch_size(head.inference_batch_size());
+    dataloader.map_or(&fast as &dyn Dataloader, |given| &**given).build(
+        split,
+        &head.preprocessing,
+        Purpose::Score,
+    )
+}
+
+pub fn check_losses(losses: &Auto<OneOrMany<Part<dyn Loss>>>) -> Result<()> {
+    let is_empty = losses.given().is_some_and(|losses| losses.is_empty());
+    if is_empty { Err(Error::new("there must be at least one loss").at("loss")) } else { Ok(()) }
+}

@@ -1,0 +1,121 @@
+//! The memory that a run needs, and the replicas that there is room for.
+
+use engine_core::{Error, Result};
+use engine_nn::kernels::replicas::Replicas;
+use engine_nn::{Arena, sharding};
+use indicatif::HumanBytes;
+
+use super::groups::Groups;
+use super::hooks::Attached;
+use super::preparation::Phase;
+use super::recipe::{Recipe, Select};
+
+const NUMBER: usize = size_of::<f32>();
+
+/// Sizes in bytes.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// The state, and the copy of it that a checkpoint is written from.
+    state: usize,
+    /// One gradient.
+    gradient: usize,
+    /// One replica's values in training.
+    training: usize,
+    /// One replica's values in validation.
+    validation: usize,
+    /// The most shards of any batch.
+    pub shards: usize,
+    grad_accum: usize,
+    wanted_replicas: Option<usize>,
+}
+
+impl Budget {
+    pub fn new(
+        recipe: &Recipe,
+        groups: &Groups,
+        callbacks: &[Attached],
+        phases: &mut [Phase],
+        validation: usize,
+    ) -> Result<Self> {
+        let all = || phases.iter().flat_map(|phase| &phase.differentiators);
+        let trained = groups
+            .parameters
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| all().any(|source| source.updated.binary_search(index).is_ok()));
+        let gradient = trained.map(|(_, parameter)| parameter.range.len() * NUMBER).sum::<usize>();
+        let copies = callbacks
+            .iter()
+            .map(|callback| callback.hooks.arrays())
+            .fold(1 + usize::from(recipe.select == Some(Select::Best)), usize::saturating_add);
+        let state = copies
+            .saturating_mul(groups.parameters.flat_len() * NUMBER)
+            .saturating_add(groups.moment_count() * gradient);
+        Ok(Self {
+            state: state.saturating_mul(2),
+            gradient,
+            shards: all().map(|source| source.shards).max().unwrap_or(1),
+            training: arena(phases, 1)?,
+            validation,
+            grad_accum: recipe.grad_accum.get().into(),
+            wanted_replicas: recipe.device_count.given().map(|count| count.get()),
+        })
+    }
+
+    /// The bytes in all, for this many replicas.
+    pub fn total(&self, replicas: usize) -> u64 {
+        let gradients = Replicas::<Arena>::gradient_buffers(replicas, self.shards, self.grad_accum);
+        let arenas = self.training.max(self.validation).saturating_mul(replicas);
+        self.state.saturating_add(gradients * self.gradient).saturating_add(arenas) as u64
+    }
+
+    /// The replicas that `cores` cores would have, given enough memory.
+    pub fn wanted_replicas(&self, cores: usize) -> usize {
+        self.wanted_replicas
+            .unwrap_or_else(|| sharding::default_replicas(self.shards, cores))
+            .min(self.shards)
+    }
+
+    /// As many of the wanted replicas as fit in `memory`. Fewer give the same bytes.
+    pub fn replicas(&self, cores: usize, memory: u64) -> Option<usize> {
+        (1..=self.wanted_replicas(cores)).rev().find(|&replicas| self.total(replicas) <= memory)
+    }
+
+    /// Says how much a run that does not fit would need, and what would make it fit.
+    pub fn refusal(&self, phases: &mut [Phase], memory: u64) -> Result<Error> {
+        let error = Error::new(format!(
+            "training needs {} of memory, and there is {}",
+            HumanBytes(self.total(1)),
+            HumanBytes(memory)
+        ));
+        let rows = phases
+            .iter()
+            .flat_map(|phase| &phase.differentiators)
+            .map(|source| source.largest.rows)
+            .max()
+            .unwrap_or(1);
+        let fits = |budget: Self| budget.total(1) <= memory;
+        for parts in (1..=rows).filter(|parts| rows.is_multiple_of(*parts)) {
+            let smaller =
+                Self { training: arena(phases, parts)?, grad_accum: self.grad_accum * parts, ..*self };
+            if fits(Self { validation: 0, ..smaller }) {
+                let training =
+                    format!("`grad_accum` {} with a `batch_size` of {}", smaller.grad_accum, rows / parts);
+                let validation = "a smaller `batch_size` in `validation_dataloader`";
+                return Ok(error.hint(match (parts, fits(smaller)) {
+                    (1, _) => format!("it would fit with {validation}"),
+                    (_, true) => format!("it would fit with {training}"),
+                    (_, false) => format!("it would fit with {training}, and {validation}"),
+                }));
+            }
+        }
+        let fixed = HumanBytes(Self { training: 0, validation: 0, ..*self }.total(1));
+        Ok(error.hint(format!("no `grad_accum` would do, as the weights and what is kept with them take {fixed}: use a smaller model, or freeze some of it")))
+    }
+}
+
+/// The largest arena of any phase and dataset, if batches were cut into `parts`.
+fn arena(phases: &mut [Phase], parts: usize) -> Result<usize> {
+    let mut all = phases.iter_mut().flat_map(|phase| &mut phase.differentiators);
+    all.try_fold(0, |most, source| Ok(source.memory(source.largest.rows.div_ceil(parts))?.max(most)))
+}

@@ -1,0 +1,210 @@
+//! Saving the state while the run goes on, and finding it again.
+
+use std::borrow::Cow;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use engine_core::config::{by_shape, parse};
+use engine_core::{Context, Result, ResultExt, Shelf};
+use engine_nn::Parameters;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::recipe::Recipe;
+use super::reuse::Trunk;
+use super::state::TrainState;
+use crate::machine::Machine;
+use crate::{Span, range};
+
+/// The time between checkpoints.
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub enum Period {
+    Work(Span),
+    Time { seconds: f64 },
+}
+
+impl Default for Period {
+    fn default() -> Self {
+        Self::Time { seconds: 60.0 }
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Time {
+            seconds: f64,
+        }
+        by_shape(deserializer, |value| {
+            if value.get("seconds").is_none() {
+                return parse(value).map(Period::Work);
+            }
+            let Time { seconds } = parse(value)?;
+            range::positive("seconds", seconds).map(|()| Period::Time { seconds })
+        })
+    }
+}
+
+impl JsonSchema for Period {
+    fn schema_name() -> Cow<'static, str> {
+        "updates, epochs or seconds".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let seconds = json_schema!({"type": "object", "properties": {"seconds": {"type": "number"}}, "required": ["seconds"]});
+        json_schema!({"anyOf": [generator.subschema_for::<Span>(), seconds]})
+    }
+}
+
+enum Due {
+    EachUpdates(u64),
+    After { period: Duration, since: Instant },
+}
+
+/// A run's recovery checkpoints, and the states that it shares with other runs.
+pub struct Checkpoints<'a> {
+    context: &'a Context,
+    parameters: &'a Parameters,
+    own: Shelf,
+    trunk: Option<Trunk>,
+    due: Due,
+    keep: usize,
+    /// The updates in the newest state that is stored.
+    saved: u64,
+    writer: Option<JoinHandle<Result<()>>>,
+}
+
+impl<'a> Checkpoints<'a> {
+    pub fn new(
+        context: &'a Context,
+        recipe: &Recipe,
+        parameters: &'a Parameters,
+        per_epoch: Option<u64>,
+        trunk: Option<Trunk>,
+    ) -> Result<Self> {
+        let due = match recipe.checkpoint_every {
+            Period::Work(span) => Due::EachUpdates(span.updates(per_epoch).at("checkpoint_every")?),
+            Period::Time { seconds } => Due::After {
+                period: Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+                since: Instant::now(),
+            },
+        };
+        let keep = recipe.keep_checkpoints.get() as usize;
+        Ok(Self { context, parameters, own: context.checkpoints(), trunk, due, keep, saved: 0, writer: None })
+    }
+
+    /// Takes on the longest stored state that is whole, and says whether there was one.
+    pub fn resume(&mut self, state: &mut TrainState) -> Result<bool> {
+        let own =
+            self.own.names()?.into_iter().filter_map(|name| Some((name.parse::<u64>().ok()?, None, name)));
+        let mut candidates: Vec<_> = own.collect();
+        if let Some(trunk) = &self.trunk {
+            candidates
+                .extend(trunk.stored()?.into_iter().map(|(updates, name)| (updates, Some(trunk), name)));
+        }
+        candidates.sort_by_key(|(updates, ..)| std::cmp::Reverse(*updates));
+        for (updates, trunk, name) in candidates {
+            if trunk.is_some_and(|trunk| trunk.name(updates) != name) {
+                continue;
+            }
+            let (shelf, what) = trunk
+                .map_or((&self.own, "checkpoint"), |trunk| (&trunk.shelf, "state that an earlier run kept"));
+            let mut restore =
+                || shelf.get(&name)?.map(|bytes| state.restore(&bytes, self.parameters)).transpose();
+            match restore() {
+                Ok(None) => {}
+                Ok(Some(())) => {
+                    self.context.notice(format!("continuing from the {what} after update {updates}"));
+                    self.saved = updates;
+                    return Ok(true);
+                }
+                Err(error) => {
+                    self.context
+                        .notice(format!("passing over the damaged {what} after update {updates}: {error}"));
+                    // Left in place, it would count among the newest and push whole ones out.
+                    let _ = shelf.remove(&name);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Starts to store the state if it is a branch point or a checkpoint is due.
+    pub fn after_update(
+        &mut self,
+        state: &mut TrainState,
+        machine: &mut Machine,
+        is_last: bool,
+    ) -> Result<()> {
+        let updates = state.ledger.updates;
+        let is_due = match &self.due {
+            Due::EachUpdates(period) => updates.is_multiple_of(*period),
+            // On a slow disk the next one waits, and the training does not.
+            Due::After { period, since } => {
+                since.elapsed() >= *period && self.writer.as_ref().is_none_or(JoinHandle::is_finished)
+            }
+        };
+        match self.trunk.as_ref().filter(|trunk| trunk.branches_at(updates, state.ledger.controls.stopped)) {
+            Some(trunk) => self.store(state, machine, (trunk.shelf.clone(), trunk.name(updates)), usize::MAX),
+            None if is_due && !is_last => self.save(state, machine),
+            None => Ok(()),
+        }
+    }
+
+    /// Stores a checkpoint, unless this state is stored already, and waits until it is durable.
+    pub fn save_now(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
+        let updates = state.ledger.updates;
+        self.wait();
+        if updates > self.saved {
+            self.save(state, machine)?;
+            self.wait();
+        }
+        if updates > 0 && updates == self.saved {
+            self.context
+                .notice(format!("saved after update {updates}; the same command continues from there"));
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
+        let name = format!("{:012}", state.ledger.updates);
+        self.store(state, machine, (self.own.clone(), name), self.keep)
+    }
+
+    /// Only the copy holds the training up. The oldest go once the new one is durable.
+    fn store(
+        &mut self,
+        state: &mut TrainState,
+        machine: &mut Machine,
+        (shelf, name): (Shelf, String),
+        keep: usize,
+    ) -> Result<()> {
+        self.wait();
+        let encoded = state.encode(machine, self.parameters)?;
+        let write = move || {
+            shelf.put(&name, bytemuck::cast_slice(&encoded))?;
+            shelf.names()?.iter().rev().skip(keep).try_for_each(|old| Ok(shelf.remove(old)?))
+        };
+        self.writer = Some(thread::Builder::new().spawn(write)?);
+        self.saved = state.ledger.updates;
+        if let Due::After { since, .. } = &mut self.due {
+            *since = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// The run is worth more than one of its checkpoints, so a failed write does not end it.
+    fn wait(&mut self) {
+        if let Some(Ok(Err(error))) = self.writer.take().map(JoinHandle::join) {
+            self.context.notice(format!("the state after update {} was not saved: {error}", self.saved));
+            self.saved = 0;
+        }
+    }
+}
+
+impl Drop for Checkpoints<'_> {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}

@@ -1,0 +1,70 @@
+//! What a run will be, for the log and for `--dry-run`.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use engine_core::Result;
+use engine_nn::Role;
+use indicatif::{HumanBytes, HumanCount};
+
+use super::preparation::Preparation;
+
+/// The numbers of parameters, updates and shards, and the planned memory.
+pub fn summary(run: &Preparation) -> String {
+    let parameters = &run.setup.network.parameters;
+    let updated: BTreeSet<_> = run
+        .phases
+        .iter()
+        .flat_map(|phase| &phase.differentiators)
+        .flat_map(|source| &source.updated)
+        .collect();
+    let trained = updated
+        .into_iter()
+        .map(|&index| &parameters[index])
+        .filter(|parameter| parameter.role == Role::Learned);
+    let [all, trained] = [parameters.iter().collect::<Vec<_>>(), trained.collect()]
+        .map(|parameters| HumanCount(parameters.iter().map(|parameter| parameter.count() as u64).sum()));
+    let (updates, shards, memory) =
+        (HumanCount(run.length.updates), run.budget.shards, HumanBytes(run.budget.total(1)));
+    let mut text = format!(
+        "{all} parameters, {trained} of them trained; {updates} updates on {shards} shard(s); {memory} of memory"
+    );
+    if shards > 1 {
+        text += &format!(" on one replica and {} on {shards}", HumanBytes(run.budget.total(shards)));
+    }
+    text
+}
+
+/// The summary, and each layer's output and parameters.
+pub fn in_full(run: &Preparation) -> Result<String> {
+    let mut text = summary(run);
+    for (source, differentiator) in run.setup.sources.iter().zip(&run.phases[0].differentiators) {
+        let mut rows = vec![[
+            source.entry.name.map_or("layer".into(), |task| format!("layer ({task})")),
+            "output".into(),
+            "parameters".into(),
+        ]];
+        let head = &run.setup.network.heads[source.head];
+        let mut listed = BTreeSet::new();
+        for (layer, shape) in differentiator.graph.layers() {
+            let own = run.setup.network.parameters.iter().filter(|parameter| {
+                let in_head = head.parameters.iter().find(|(_, name)| **name == parameter.name);
+                in_head
+                    .map_or(&parameter.name, |(name, _)| name)
+                    .rsplit_once('.')
+                    .is_some_and(|(owner, _)| owner == layer)
+            });
+            let count: usize = own
+                .filter(|parameter| listed.insert(&parameter.name))
+                .map(|parameter| parameter.count())
+                .sum();
+            rows.push([layer.into(), format!("{shape:?}"), HumanCount(count as u64).to_string()]);
+        }
+        let [first, second, third] =
+            [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+        for [layer, shape, count] in rows {
+            write!(text, "\n{layer:first$}  {shape:second$}  {count:>third$}")?;
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,206 @@
+//! The first half of an update: batches are cut into shards, and replicas compute their gradients.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use engine_core::{Error, Result};
+use engine_data::{BatchShape, Loader};
+use engine_nn::kernels::replicas::Chunks;
+use engine_nn::{Executed, Graph, Key, Mode, Role, Shard, sharding};
+use smallvec::SmallVec;
+
+use super::setup::{Setup, Source};
+use crate::executor::{CpuExecutor, Executor, Job};
+use crate::inference::largest_shape;
+use crate::labels::Labels;
+use crate::machine::Machine;
+use crate::task::{Sums, Task};
+
+/// Is told of each operation, and of the shard that ran it.
+pub type ShardWatcher<'a> = &'a (dyn Fn(usize, Executed) + Sync);
+
+/// Differentiates one dataset's batches, with one set of parameters frozen.
+pub struct Differentiator<'a> {
+    pub task: &'a Task<'a>,
+    loader: &'a dyn Loader,
+    loss_weight: f64,
+    executor: Box<dyn Executor + 'a>,
+    /// The forward pass of a whole batch, which tells how far a batch can be cut.
+    pub graph: Graph,
+    /// The largest batch.
+    pub largest: BatchShape,
+    pub shards: usize,
+    /// The positions of the parameters that get a gradient or a statistic.
+    pub updated: Vec<usize>,
+    pub chunks: Chunks,
+    flat_len: usize,
+    batches: Vec<Batch>,
+    shard_sums: Vec<Sums>,
+    /// The sums of the last update.
+    pub sums: Sums,
+}
+
+#[derive(Default)]
+struct Batch {
+    number: u64,
+    rows: usize,
+    length: usize,
+    shards: usize,
+    /// The examples before it in the update.
+    offset: usize,
+    labels: Labels,
+}
+
+/// What one update's gradient is taken of.
+pub struct Request {
+    pub batches: Range<u64>,
+    pub noise: Key,
+    pub loss_scale: f64,
+}
+
+impl<'a> Differentiator<'a> {
+    pub fn new(
+        setup: &'a Setup,
+        source: &'a Source,
+        task: &'a Task,
+        frozen: &BTreeSet<String>,
+    ) -> Result<Self> {
+        let (network, loader) = (&setup.network, &*source.loader);
+        let mode = Mode { frozen: frozen.clone(), precision: setup.recipe.precision, ..Mode::training() };
+        let largest = largest_shape(loader);
+        let graph = network.forward(source.head, largest, mode.clone())?.graph;
+        let shards = match setup.recipe.shards.given() {
+            Some(given) => sharding::usable_shards(&graph, given.get(), largest.rows),
+            // Most batches of text are shorter than the longest.
+            None => sharding::default_shards(
+                &network.forward(source.head, loader.shape(0), mode.clone())?.graph,
+                largest.rows,
+            ),
+        };
+
+        let mut executor = CpuExecutor::new(network, task, mode, loader.mixes());
+        let shard_shape = BatchShape { rows: largest.rows.div_ceil(shards), ..largest };
+        executor.prepare(shard_shape)?;
+        let updated = executor.updated(shard_shape).to_vec();
+        if !updated.iter().any(|&index| network.parameters[index].role == Role::Learned) {
+            return Err(Error::new("no parameter is left to train").at(if frozen.is_empty() {
+                "model"
+            } else {
+                "freeze"
+            }));
+        }
+        Ok(Self {
+            task,
+            loader,
+            loss_weight: source.entry.loss_weight,
+            executor: Box::new(executor),
+            graph,
+            largest,
+            shards,
+            chunks: Chunks::new(
+                updated.iter().map(|&index| (index, network.parameters[index].range.clone())),
+            ),
+            updated,
+            flat_len: network.parameters.flat_len(),
+            batches: Vec::new(),
+            shard_sums: Vec::new(),
+            sums: Sums::default(),
+        })
+    }
+
+    /// The bytes of arena that a replica needs if a batch has this many rows.
+    pub fn memory(&mut self, rows: usize) -> Result<usize> {
+        let shape = BatchShape {
+            rows: rows.div_ceil(sharding::usable_shards(&self.graph, self.shards, rows)),
+            ..self.largest
+        };
+        self.executor.prepare(shape)?;
+        Ok(self.executor.memory(shape))
+    }
+
+    /// The last update's loss, with the task's weight.
+    pub fn loss(&self) -> f64 {
+        self.loss_weight * self.task.loss(&self.sums)
+    }
+
+    /// The last update's tokens, with padding.
+    pub fn tokens(&self) -> u64 {
+        self.batches.iter().map(|batch| (batch.rows * batch.length) as u64).sum()
+    }
+
+    /// Leaves the gradient with the machine's replicas, for the sweeps that follow.
+    pub fn run(
+        &mut self,
+        machine: &mut Machine,
+        weights: &[f32],
+        request: &Request,
+        watcher: Option<ShardWatcher>,
+    ) -> Result<()> {
+        let examples = self.load(request.batches.clone())?;
+        let scale = self.loss_weight * request.loss_scale;
+        let factors = self
+            .task
+            .losses()
+            .iter()
+            .enumerate()
+            .map(|(index, term)| (scale * term.loss.weight() * self.sums.reciprocal(index)) as f32);
+        let factors: SmallVec<[f32; 4]> = factors.collect();
+
+        let Self { task, loader, executor, batches, shard_sums, chunks, .. } = self;
+        shard_sums.resize_with(batches.iter().map(|batch| batch.shards).max().unwrap_or(1), Sums::default);
+        shard_sums.iter_mut().for_each(|sums| task.reset(sums));
+        machine.replicas.differentiate(
+            (chunks, self.flat_len),
+            batches.len(),
+            shard_sums,
+            |device, shard, batch, gradient, sums| {
+                let Batch { number, rows, length, shards, offset, ref labels } = batches[batch];
+                if shard >= shards {
+                    return gradient.fill(0.0);
+                }
+                let rows = sharding::rows(rows, shards, shard);
+                let place = Shard {
+                    noise: request.noise,
+                    first_example: offset + rows.start,
+                    share: rows.len() as f32 / examples as f32,
+                };
+                let watch = watcher.map(|watcher| move |executed: Executed| watcher(shard, executed));
+                let watcher = watch.as_ref().map(|watch| watch as _);
+                let job = Job {
+                    weights,
+                    loader: *loader,
+                    batch: number,
+                    rows,
+                    length,
+                    labels,
+                    factors: &factors,
+                    shard: place,
+                    watcher,
+                };
+                executor.run(device, &job, gradient, sums);
+            },
+        );
+        self.shard_sums.iter().for_each(|sums| self.sums.absorb(sums));
+        Ok(())
+    }
+
+    /// Reads the labels, counts the denominators and plans the shards. Returns the number of examples.
+    fn load(&mut self, numbers: Range<u64>) -> Result<usize> {
+        self.task.reset(&mut self.sums);
+        self.batches.resize_with((numbers.end - numbers.start) as usize, Batch::default);
+        let mut examples = 0;
+        for (number, batch) in numbers.zip(&mut self.batches) {
+            let shape @ BatchShape { rows, length } = self.loader.shape(number);
+            let shards = sharding::usable_shards(&self.graph, self.shards, rows);
+            for rows in [rows / shards, rows.div_ceil(shards)] {
+                self.executor.prepare(BatchShape { rows, length })?;
+            }
+            (batch.number, batch.rows, batch.length, batch.shards, batch.offset) =
+                (number, rows, length, shards, examples);
+            batch.labels.load(self.task.head, &self.task.ignored, self.loader, number, shape);
+            self.task.count(&batch.labels, &mut self.sums);
+            examples += rows;
+        }
+        Ok(examples)
+    }
+}

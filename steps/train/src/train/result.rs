@@ -1,0 +1,69 @@
+//! Writing the folder of a finished run.
+
+use engine_core::{Context, Result};
+use serde_json::{Map, Value};
+
+use super::divergence;
+use super::preparation::Preparation;
+use super::state::TrainState;
+use crate::TrainedModel;
+use crate::trained::{Criteria, Provenance};
+
+/// The updates over which the closing training loss is averaged, if there are no epochs.
+const CLOSING_UPDATES: u64 = 100;
+
+pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result<()> {
+    let network = &run.setup.network;
+    let weights = state.best_weights.as_deref().unwrap_or(state.kept_weights());
+    divergence::check_weights(context, state, &network.parameters, weights)?;
+
+    let criteria = (0..network.heads.len()).map(|head| {
+        let task = run
+            .tasks
+            .iter()
+            .map(|tasks| &tasks.validation)
+            .find(|task| task.position == head)
+            .expect("each head has a task");
+        Ok(Criteria {
+            loss: serde_json::to_value(Vec::from_iter(task.losses().iter().map(|term| &term.loss)))?,
+            metrics: serde_json::to_value(Vec::from_iter(
+                task.metrics.iter().map(|measure| &measure.metric),
+            ))?,
+        })
+    });
+    let provenance = Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.budget.shards };
+    TrainedModel::write(context.output(), network, weights, &provenance)?;
+    if run.setup.recipe.save_optimizer {
+        run.updater.groups.write_state(context, state)?;
+    }
+    state.history.write(context.output())?;
+    context.write_json("metrics.json", &metrics(context, run, state))
+}
+
+/// The last epoch's mean loss, and the validation of the weights that are kept.
+fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<String, Value> {
+    let ledger = &state.ledger;
+    let mut metrics = Map::from_iter([("updates".to_owned(), ledger.updates.into())]);
+    if ledger.updates > 0 {
+        metrics.insert(
+            "train_loss".into(),
+            state.history.mean("loss", run.length.per_epoch.unwrap_or(CLOSING_UPDATES)).into(),
+        );
+    }
+    if run.setup.recipe.loss_scale.is_some() {
+        metrics.insert("overflows".into(), ledger.scaling.overflows.into());
+        if ledger.scaling.overflows * 2 > ledger.updates {
+            context.notice(format!(
+                "{} of {} updates overflowed and were skipped: lower `loss_scale`",
+                ledger.scaling.overflows, ledger.updates
+            ));
+        }
+    }
+    let best = ledger.best.filter(|_| state.best_weights.is_some()).map(|best| best.update);
+    metrics.extend(best.map(|update| ("best_step".to_owned(), update.into())));
+    let validation =
+        state.history.validations().iter().rfind(|(update, _)| *update == best.unwrap_or(ledger.updates));
+    let scores = validation.into_iter().flat_map(|(_, report)| report).filter(|(_, value)| !value.is_u64());
+    metrics.extend(scores.map(|(name, value)| (format!("val_{name}"), value.clone())));
+    metrics
+}

@@ -1,0 +1,98 @@
+//! The updates that runs have in common.
+//!
+//! A state after `n` updates depends on the step's settings other than its length and schedule, and on
+//! the schedule's first `n` factors. The settings pick a shelf, and the factors a name on it.
+
+use std::rc::Rc;
+
+use engine_core::{Config, Context, Digest, Result, SharedWork, Shelf};
+use serde::{Serialize, Serializer, ser};
+
+use super::Train;
+use super::recipe::Recipe;
+use crate::schedule::{Curve, Length};
+
+/// The states that runs with the same settings have kept.
+pub struct Trunk {
+    pub shelf: Shelf,
+    curve: Rc<Curve>,
+    length: Length,
+}
+
+impl Trunk {
+    /// `None` if some part may act differently in a run of another length.
+    pub fn open(
+        context: &Context,
+        recipe: &Recipe,
+        curve: Rc<Curve>,
+        length: Length,
+    ) -> Result<Option<Self>> {
+        let open = || {
+            Ok(Self {
+                shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(recipe)))?),
+                curve,
+                length,
+            })
+        };
+        can_share(recipe).then(open).transpose()
+    }
+
+    /// The names of all states that are no longer than this run, whatever their factors, with their updates.
+    pub fn stored(&self) -> Result<Vec<(u64, String)>> {
+        let named = self
+            .shelf
+            .names()?
+            .into_iter()
+            .filter_map(|name| Some((name.split_once('-')?.0.parse().ok()?, name)));
+        Ok(named.filter(|(updates, _)| *updates <= self.length.updates).collect())
+    }
+
+    /// The name of this run's state after `updates`.
+    pub fn name(&self, updates: u64) -> String {
+        let factors: Vec<u8> =
+            (0..updates).flat_map(|update| (self.curve.factor)(update).to_le_bytes()).collect();
+        format!("{updates:012}-{}", Digest::of(&factors))
+    }
+
+    /// Whether other runs may go on from here. If this one has `stopped` on the trunk, so will they.
+    pub fn branches_at(&self, updates: u64, stopped: bool) -> bool {
+        self.curve.branch_points.iter().any(|&point| point == updates || stopped && point > updates)
+    }
+}
+
+/// Has the steps that may share a trunk run in the order in which they leave it.
+pub fn shared_work(recipe: &Recipe) -> Result<Option<SharedWork>> {
+    // The data is not known yet. Any length of an epoch puts runs that count in epochs in the right order.
+    let Ok(length) = recipe.length(Some(1000)) else { return Ok(None) };
+    let Ok(curve) = recipe.lr_scheduler.curve(length) else { return Ok(None) };
+    let Some(&last_branch) = curve.branch_points.iter().max().filter(|_| can_share(recipe)) else {
+        return Ok(None);
+    };
+    // Schedules that differ from the start share nothing, and can run side by side.
+    let first_factors = [0, 1].map(&curve.factor);
+    SharedWork::new(&(Shaping(recipe), first_factors), last_branch).map(Some)
+}
+
+fn can_share(recipe: &Recipe) -> bool {
+    let acting =
+        recipe.callbacks.iter().filter(|callback| !callback.is_watch_only()).map(|callback| &**callback);
+    recipe.model.deterministic()
+        && acting.chain(recipe.lr_scheduler.callback()).all(|callback| callback.traits().ignores_length)
+}
+
+/// The settings that shape a state. Fields are left out by name, so that a new one counts by default.
+struct Shaping<'a>(&'a Recipe);
+
+impl Serialize for Shaping<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut settings = serde_json::to_value(self.0).map_err(ser::Error::custom)?;
+        let is_only_factors = self.0.lr_scheduler.callback().is_none();
+        for field in ["train_steps", "train_epochs", "save_optimizer"]
+            .into_iter()
+            .chain(is_only_factors.then_some("lr_scheduler"))
+        {
+            settings[field].take();
+        }
+        settings.serialize(serializer)
+    }
+}

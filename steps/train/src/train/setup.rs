@@ -1,0 +1,142 @@
+//! Opening the data, fitting the preprocessing and laying out the network.
+
+use engine_core::{Error, Part, Registry, Result, ResultExt};
+use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Split};
+use engine_nn::Key;
+
+use super::init::Init;
+use super::recipe::{Entry, Recipe};
+use crate::metric::{self, Metric};
+use crate::model::StartingWeights;
+use crate::scoring::scoring_loader;
+use crate::task::Task;
+use crate::{Head, Network};
+
+/// A recipe joined to its data.
+pub struct Setup<'a> {
+    pub recipe: &'a Recipe,
+    pub network: Network,
+    pub sources: Vec<Source<'a>>,
+    pub init: Option<Init<'a>>,
+    /// The weights of the checkpoint that the model names, if it names one.
+    pub pretrained: Option<StartingWeights>,
+    /// What the user should know about the data.
+    pub notes: Vec<String>,
+}
+
+/// One dataset's batches.
+pub struct Source<'a> {
+    pub entry: Entry<'a>,
+    /// Its head's position in the network.
+    pub head: usize,
+    pub loader: Box<dyn Loader>,
+    /// A loader for each of the entry's validation splits.
+    pub validation: Vec<Box<dyn Loader>>,
+}
+
+/// What is computed from one source's outputs. The two differ in their metrics.
+pub struct Tasks<'a> {
+    pub training: Task<'a>,
+    pub validation: Task<'a>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(recipe: &'a Recipe, registry: &Registry) -> Result<Self> {
+        let origin = recipe.model.origin(registry).map_err(|error| recipe.model.blame(error))?;
+        let (architecture, dictated, pretrained) = match origin {
+            Some(origin) => (origin.architecture, origin.preprocessing, Some(origin.weights)),
+            None => (recipe.model.clone(), Pretrained::default(), None),
+        };
+        let mut init = recipe.init.as_ref().map(|input| Init::open(input, registry)).transpose()?;
+        let entries = recipe.entries();
+        let open = |entry: &Entry| {
+            let dataset = Dataset::open(entry.dataset.path()?).map_err(|error| entry.dataset.blame(error))?;
+            dataset.split(entry.train_split).at(entry.train_split_field())
+        };
+        let splits = entries.iter().map(open).collect::<Result<Vec<_>>>()?;
+
+        let mut head_names: Vec<Option<&str>> = entries.iter().map(|entry| entry.head).collect();
+        head_names.sort_unstable();
+        head_names.dedup();
+        let mut heads: Vec<(Option<String>, Preprocessing)> = Vec::new();
+        for &name in &head_names {
+            let (entry, split) =
+                entries.iter().zip(&splits).find(|(entry, _)| entry.head == name).expect("an entry named it");
+            let name = name.filter(|_| head_names.len() > 1).map(str::to_owned);
+            let inherited =
+                init.as_mut().map(|init| init.preprocessing(name.as_deref(), split)).transpose()?.flatten();
+            let fitted =
+                inherited.map_or_else(|| fit(split, &dictated, heads.first().map(|(_, first)| first)), Ok);
+            let mut preprocessing = fitted.map_err(|error| entry.dataset.blame(error))?;
+            entry.dataloader.adapt(&mut preprocessing);
+            heads.push((name, preprocessing));
+        }
+        let mut notes = heads[0].1.describe();
+        let network = Network::new(architecture, heads)?;
+
+        let mut sources = Vec::new();
+        for (entry, split) in entries.into_iter().zip(splits) {
+            let head = head_names.binary_search(&entry.head).expect("each entry's head is listed");
+            let source = Source::new(recipe, entry, &split, (head, &network.heads[head]))?;
+            let loaders = [&source.loader].into_iter().chain(&source.validation);
+            notes.extend(loaders.flat_map(|loader| loader.notes()).cloned());
+            sources.push(source);
+        }
+        Ok(Self { recipe, network, sources, init, pretrained, notes })
+    }
+
+    /// The tasks of each source.
+    pub fn tasks(&self) -> Result<Vec<Tasks<'_>>> {
+        let tasks = self.sources.iter().map(|source| {
+            let head = &self.network.heads[source.head];
+            let (losses, target) = (Task::losses_or_default(head, source.entry.loss), &head.signature.target);
+            let scored = source.entry.metrics.map_or_else(|| metric::defaults_for(target), <[_]>::to_vec);
+            let recorded: Vec<Part<dyn Metric>> = match self.recipe.train_metrics.given() {
+                // Of several tasks, each records those that suit it.
+                Some(given) => given
+                    .iter()
+                    .filter(|metric| self.sources.len() == 1 || metric.sums(target).is_ok())
+                    .cloned()
+                    .collect(),
+                None => metric::defaults_in_training(target),
+            };
+            let task = |metrics| Task::new(&self.network, source.head, &losses, metrics);
+            Ok(Tasks { training: task(&recorded)?, validation: task(&scored)? })
+        });
+        tasks.collect()
+    }
+}
+
+/// All heads share a backbone, so they treat inputs as the `first` does.
+fn fit(split: &Split, dictated: &Pretrained, first: Option<&Preprocessing>) -> Result<Preprocessing> {
+    let Some(mut preprocessing) = first.cloned() else { return Preprocessing::fit(split, dictated) };
+    preprocessing.refit_target(split)?;
+    Ok(preprocessing)
+}
+
+impl<'a> Source<'a> {
+    fn new(
+        recipe: &Recipe,
+        entry: Entry<'a>,
+        split: &Split,
+        (position, head): (usize, &Head),
+    ) -> Result<Self> {
+        let seed = entry.name.map_or(recipe.seed, |name| Key::new(recipe.seed).named(name).bits(0));
+        let built = entry.dataloader.build(split, &head.preprocessing, Purpose::Train { seed });
+        let loader = built.map_err(|error| entry.dataloader.blame(error))?;
+        if loader.batches_per_epoch() == Some(0) {
+            return Err(entry.dataloader.blame(Error::new("the dataloader gives no batches")));
+        }
+
+        let batch_size = recipe.validation_dataloader.as_ref().unwrap_or(entry.dataloader).batch_size();
+        let validation_loader = |name: &String| {
+            let mut split = split.dataset().split(name)?;
+            if let Some(steps) = recipe.validation_steps {
+                split = split.sample(steps.get().saturating_mul(batch_size), recipe.seed);
+            }
+            scoring_loader(recipe.validation_dataloader.as_ref(), &split, head)
+        };
+        let validation = entry.validation_splits.iter().map(validation_loader).collect::<Result<_>>();
+        Ok(Self { validation: validation.at(entry.validation_split_field())?, entry, head: position, loader })
+    }
+}

@@ -1,0 +1,166 @@
+//! The whole of a run as one value, and that value as bytes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use engine_core::{Error, Result};
+use engine_nn::Parameters;
+use engine_nn::kernels::Buffer;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::history::History;
+use super::loss_scale::Scaling;
+use crate::callback::{Controls, Memory, Report};
+use crate::machine::Machine;
+
+/// All that the next update depends on, besides the config and the data. A checkpoint is this and no more.
+pub struct TrainState {
+    pub ledger: Ledger,
+    pub weights: Buffer,
+    pub moments: Vec<Buffer>,
+    /// The average of the weights, which is validated and kept in their place.
+    pub averaged: Option<Buffer>,
+    /// The weights of the best validation, if those are to be the result.
+    pub best_weights: Option<Buffer>,
+    /// The state of each callback that can change the run.
+    pub memories: Vec<Memory>,
+    pub history: History,
+}
+
+/// The part of the state that is not arrays.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ledger {
+    pub updates: u64,
+    pub examples: u64,
+    pub tokens: u64,
+    /// The updates that each dataset has had.
+    pub taken: Vec<u64>,
+    /// The updates that have moved each parameter.
+    pub counts: Vec<u64>,
+    pub scaling: Scaling,
+    pub controls: Controls,
+    pub best: Option<Best>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Best {
+    pub update: u64,
+    /// The metric, with the sign that makes lower better.
+    pub cost: f64,
+}
+
+/// A stored state is this header's length as 8 bytes, the header as JSON, padding to a multiple of
+/// 4 bytes, and then the [arrays](TrainState::arrays).
+#[derive(Serialize, Deserialize)]
+struct Header {
+    ledger: Ledger,
+    has_averaged: bool,
+    has_best_weights: bool,
+    /// Each callback's value, and the length of each of its arrays.
+    memories: Vec<(Value, BTreeMap<String, usize>)>,
+    validations: Vec<(u64, Report)>,
+}
+
+const NUMBER: usize = size_of::<f32>();
+
+impl TrainState {
+    /// The weights that are validated and kept.
+    pub fn kept_weights(&self) -> &[f32] {
+        self.averaged.as_ref().unwrap_or(&self.weights)
+    }
+
+    /// Copies the state, on all threads, into numbers whose bytes [`restore`](Self::restore) reads.
+    pub fn encode(&mut self, machine: &mut Machine, parameters: &Parameters) -> Result<Buffer> {
+        let lengths =
+            |memory: &Memory| memory.arrays.iter().map(|(name, array)| (name.clone(), array.len())).collect();
+        let header = serde_json::to_vec(&Header {
+            ledger: self.ledger.clone(),
+            has_averaged: self.averaged.is_some(),
+            has_best_weights: self.best_weights.is_some(),
+            memories: self.memories.iter().map(|memory| (memory.value.clone(), lengths(memory))).collect(),
+            validations: self.history.validations.clone(),
+        })?;
+        let header = [&(header.len() as u64).to_le_bytes(), &header[..]].concat();
+
+        let (arrays, mut place) = (self.arrays(parameters), header.len().div_ceil(NUMBER));
+        let mut encoded = Buffer::zeros(place + arrays.iter().map(|array| array.len()).sum::<usize>());
+        bytemuck::cast_slice_mut(&mut encoded)[..header.len()].copy_from_slice(&header);
+        for array in arrays {
+            machine.copy(&mut encoded[place..][..array.len()], array);
+            place += array.len();
+        }
+        Ok(encoded)
+    }
+
+    /// Takes on a stored state of the same run. An error leaves this state as it was.
+    pub fn restore(&mut self, bytes: &[u8], parameters: &Parameters) -> Result<()> {
+        let misfit = || Error::new("it does not fit this run");
+        let (length, rest) = bytes.split_first_chunk().ok_or_else(misfit)?;
+        let (header, rest) =
+            rest.split_at_checked(u64::from_le_bytes(*length) as usize).ok_or_else(misfit)?;
+        let mut numbers =
+            rest.get(header.len().next_multiple_of(NUMBER) - header.len()..).ok_or_else(misfit)?;
+        let Header { ledger, has_averaged, has_best_weights, memories, validations } =
+            serde_json::from_slice(header)?;
+
+        let recorded = (ledger.updates as usize).saturating_mul(self.history.width());
+        let moved: usize = moved_ranges(parameters, &ledger.counts).iter().map(Range::len).sum();
+        let lengths = [
+            self.weights.len() * (1 + usize::from(has_averaged) + usize::from(has_best_weights)),
+            moved * self.moments.len(),
+            recorded,
+            recorded,
+        ];
+        let lengths = lengths.iter().chain(memories.iter().flat_map(|(_, arrays)| arrays.values()));
+        let expected = lengths.fold(0usize, |sum, len| sum.saturating_add(len.saturating_mul(NUMBER)));
+        let lists = [ledger.taken.len(), ledger.counts.len(), memories.len()];
+        if expected != numbers.len()
+            || lists != [self.ledger.taken.len(), parameters.len(), self.memories.len()]
+        {
+            return Err(misfit());
+        }
+
+        self.ledger = ledger;
+        self.averaged = has_averaged.then(|| Buffer::zeros(self.weights.len()));
+        self.best_weights = has_best_weights.then(|| Buffer::zeros(self.weights.len()));
+        let blank = |arrays: BTreeMap<String, usize>| {
+            arrays.into_iter().map(|(name, len)| (name, Buffer::zeros(len))).collect()
+        };
+        self.memories =
+            memories.into_iter().map(|(value, arrays)| Memory { value, arrays: blank(arrays) }).collect();
+        (self.history.validations, self.history.numbers) = (validations, vec![0.0; recorded]);
+        for array in self.arrays(parameters) {
+            let stored = numbers.split_off(..size_of_val(array)).expect("the sizes were checked");
+            bytemuck::cast_slice_mut(array).copy_from_slice(stored);
+        }
+        Ok(())
+    }
+
+    /// All arrays, in the order in which they are stored. Moments that have never moved are left out,
+    /// as they are most of the state when little of a model is trained.
+    fn arrays(&mut self, parameters: &Parameters) -> Vec<&mut [f32]> {
+        let whole = [&mut self.weights].into_iter().chain(&mut self.averaged).chain(&mut self.best_weights);
+        let remembered = self.memories.iter_mut().flat_map(|memory| memory.arrays.values_mut());
+        let mut arrays: Vec<&mut [f32]> = whole.chain(remembered).map(|array| &mut array[..]).collect();
+        let moved = moved_ranges(parameters, &self.ledger.counts);
+        for moment in &mut self.moments {
+            let mut rest = &mut moment[..];
+            for range in moved.iter().rev() {
+                arrays
+                    .push(&mut rest.split_off_mut(range.start..).expect("the ranges ascend")[..range.len()]);
+            }
+        }
+        arrays.push(bytemuck::cast_slice_mut(&mut self.history.numbers));
+        arrays
+    }
+}
+
+fn moved_ranges(parameters: &Parameters, counts: &[u64]) -> Vec<Range<usize>> {
+    parameters
+        .iter()
+        .zip(counts)
+        .filter(|(_, count)| **count > 0)
+        .map(|(parameter, _)| parameter.range.clone())
+        .collect()
+}

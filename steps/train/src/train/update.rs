@@ -1,0 +1,167 @@
+//! The second half of an update: sweeps over the parameters that measure the gradient and apply it.
+
+use engine_nn::Role;
+use engine_nn::kernels::reduce::sum_of_squares;
+use engine_nn::kernels::replicas::Chunk;
+use engine_nn::kernels::rule;
+use smallvec::SmallVec;
+
+use super::gradient::Differentiator;
+use super::groups::Groups;
+use super::recipe::Recipe;
+use super::state::TrainState;
+use crate::machine::Machine;
+use crate::optimizer::{MoveTowards, Piece};
+
+pub struct Updater<'a> {
+    pub groups: Groups<'a>,
+    clip_norm: Option<f64>,
+    clip_value: Option<f32>,
+    /// Whether the gradient's norm must be known before any weight moves, which takes a sweep of its own.
+    pub measures_first: bool,
+    needs_norms: bool,
+    /// For each parameter, this update's learning rate and corrections.
+    steps: Vec<(f32, [f32; 2])>,
+    /// For each parameter, the sum of the squares of its scaled gradient.
+    squares: Vec<f64>,
+    /// For each parameter, the sums that its optimizer asked for.
+    totals: Vec<[f64; 2]>,
+    loss_scale: f64,
+}
+
+impl<'a> Updater<'a> {
+    pub fn new(recipe: &Recipe, groups: Groups<'a>) -> Self {
+        let (count, needs_norms) =
+            (groups.parameters.len(), groups.optimizers.iter().any(|optimizer| optimizer.needs_norms()));
+        Self {
+            groups,
+            clip_norm: recipe.clip_grad_norm,
+            clip_value: recipe.clip_grad_value.map(|limit| limit as f32),
+            measures_first: needs_norms || recipe.clip_grad_norm.is_some() || recipe.loss_scale.is_some(),
+            needs_norms,
+            steps: vec![(0.0, [1.0; 2]); count],
+            squares: vec![0.0; count],
+            totals: vec![[0.0; 2]; count],
+            loss_scale: 1.0,
+        }
+    }
+
+    /// The norm of one parameter's last gradient, before clipping.
+    pub fn gradient_norm(&self, parameter: usize) -> f64 {
+        self.squares[parameter].sqrt() / self.loss_scale
+    }
+
+    /// Applies the gradient that `source` has just computed, with the learning rates times `factor`.
+    ///
+    /// Returns its norm before clipping. If that is not finite and it [measures first](Self::measures_first),
+    /// nothing has moved.
+    pub fn apply(
+        &mut self,
+        machine: &mut Machine,
+        source: &Differentiator,
+        state: &mut TrainState,
+        factor: f64,
+    ) -> f64 {
+        self.loss_scale = state.ledger.scaling.scale;
+        source.updated.iter().for_each(|&index| (self.squares[index], self.totals[index]) = (0.0, [0.0; 2]));
+        let mut scale = 1.0 / self.loss_scale;
+        if self.measures_first {
+            let Self { groups, squares, .. } = self;
+            machine.replicas.sweep(
+                &source.chunks,
+                &mut [],
+                |chunk| [measure(groups, &chunk), 0.0],
+                |index, [sum, _]| squares[index] += f64::from(sum),
+            );
+            let norm = self.norm(source);
+            if !norm.is_finite() {
+                return norm;
+            }
+            scale *= self.clip_norm.map_or(1.0, |limit| (limit / (norm + 1e-6)).min(1.0));
+        }
+        self.count(source, &mut state.ledger.counts, factor);
+
+        let Self { groups, steps, squares, totals, .. } = self;
+        let (measures_first, clip_value) = (self.measures_first, self.clip_value);
+        let mut arrays: SmallVec<[&mut [f32]; 4]> =
+            [&mut state.weights].into_iter().chain(&mut state.moments).map(|array| &mut array[..]).collect();
+        let update = |chunk: Chunk| {
+            if let Role::Statistic { momentum } = groups.parameters[chunk.parameter].role {
+                rule::apply(
+                    chunk.instruction_set,
+                    &MoveTowards { share: momentum },
+                    [&mut *chunk.arrays[0]],
+                    chunk.gradient,
+                );
+                return [0.0; 2];
+            }
+            let (optimizer, sum) = (
+                groups.optimizer(chunk.parameter),
+                if measures_first { 0.0 } else { measure(groups, &chunk) },
+            );
+            let sums = optimizer.update(clip(piece(groups, steps, chunk, scale as f32), clip_value));
+            if measures_first { sums } else { [sum, 0.0] }
+        };
+        machine.replicas.sweep(&source.chunks, &mut arrays, update, |index, sums| match measures_first {
+            true => totals[index] = [0, 1].map(|which| totals[index][which] + f64::from(sums[which])),
+            false => squares[index] += f64::from(sums[0]),
+        });
+
+        if self.needs_norms {
+            let finish = |chunk: Chunk| {
+                let (index, optimizer) = (chunk.parameter, groups.optimizer(chunk.parameter));
+                if optimizer.needs_norms() && groups.parameters[index].role == Role::Learned {
+                    optimizer.finish(piece(groups, steps, chunk, scale as f32), totals[index]);
+                }
+                [0.0; 2]
+            };
+            machine.replicas.sweep(&source.chunks, &mut arrays, finish, |_, _| ());
+        }
+        self.norm(source)
+    }
+
+    fn norm(&self, source: &Differentiator) -> f64 {
+        source.updated.iter().map(|&index| self.squares[index]).sum::<f64>().sqrt() / self.loss_scale
+    }
+
+    /// Counts the update for each parameter that it reaches. One that thaws late starts from its own first.
+    fn count(&mut self, source: &Differentiator, counts: &mut [u64], factor: f64) {
+        let mut last = None;
+        for &index in
+            source.updated.iter().filter(|&&index| self.groups.parameters[index].role == Role::Learned)
+        {
+            counts[index] += 1;
+            let (alike, optimizer) =
+                ((self.groups.members[index], counts[index]), self.groups.optimizer(index));
+            self.steps[index] = match last {
+                Some((earlier, step)) if earlier == alike => step,
+                _ => ((optimizer.learning_rate() * factor) as f32, optimizer.corrections(counts[index])),
+            };
+            last = Some((alike, self.steps[index]));
+        }
+    }
+}
+
+/// The sum of the squares of a chunk's gradient. A batch statistic is no gradient.
+fn measure(groups: &Groups, chunk: &Chunk) -> f32 {
+    let is_learned = groups.parameters[chunk.parameter].role == Role::Learned;
+    if is_learned { sum_of_squares(chunk.instruction_set, chunk.gradient) } else { 0.0 }
+}
+
+fn piece<'a, 'b>(
+    groups: &Groups,
+    steps: &[(f32, [f32; 2])],
+    chunk: Chunk<'a, 'b>,
+    gradient_scale: f32,
+) -> Piece<'a, 'b> {
+    let Chunk { parameter, gradient, arrays, instruction_set, .. } = chunk;
+    let ((rate, corrections), is_vector) = (steps[parameter], groups.parameters[parameter].shape.len() <= 1);
+    Piece { arrays, gradient, gradient_scale, rate, corrections, is_vector, instruction_set }
+}
+
+fn clip<'a, 'b>(piece: Piece<'a, 'b>, limit: Option<f32>) -> Piece<'a, 'b> {
+    let Some(limit) = limit else { return piece };
+    let scale = piece.gradient_scale;
+    piece.gradient.iter_mut().for_each(|number| *number = (*number * scale).clamp(-limit, limit));
+    Piece { gradient_scale: 1.0, ..piece }
+}

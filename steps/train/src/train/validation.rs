@@ -1,0 +1,114 @@
+//! Scoring the validation sets, apart and together.
+
+use std::collections::BTreeMap;
+
+use engine_core::Result;
+use engine_data::Loader;
+
+use super::setup::{Setup, Tasks};
+use crate::callback::Report;
+use crate::inference::{Event, Runner};
+use crate::machine::Machine;
+use crate::metric::Direction;
+use crate::task::{Sums, Task};
+
+pub struct Validator<'a> {
+    /// A runner for each dataset that has validation sets, with those sets.
+    datasets: Vec<(Runner<'a>, Vec<Set<'a>>)>,
+    has_several_sets: bool,
+}
+
+struct Set<'a> {
+    /// The split, the dataset or `DATASET/SPLIT`: as much as it takes to tell the sets apart.
+    name: String,
+    loader: &'a dyn Loader,
+}
+
+impl<'a> Validator<'a> {
+    pub fn new(setup: &'a Setup, tasks: &'a [Tasks]) -> Self {
+        let validated = setup.sources.iter().zip(tasks).filter(|(source, _)| !source.validation.is_empty());
+        let datasets = validated.map(|(source, tasks)| {
+            let splits = source.entry.validation_splits;
+            let sets = splits.iter().zip(&source.validation).map(|(split, loader)| {
+                let name = match source.entry.name {
+                    Some(dataset) if splits.len() > 1 => format!("{dataset}/{split}"),
+                    dataset => dataset.unwrap_or(split).to_owned(),
+                };
+                Set { name, loader: &**loader }
+            });
+            (Runner::new(&setup.network, &tasks.validation), sets.collect::<Vec<_>>())
+        });
+        let datasets: Vec<_> = datasets.collect();
+        Self { has_several_sets: datasets.iter().map(|(_, sets)| sets.len()).sum::<usize>() > 1, datasets }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.datasets.is_empty()
+    }
+
+    /// The single numbers that a report will have.
+    pub fn scores(&self) -> BTreeMap<String, Direction> {
+        let mut scores = BTreeMap::new();
+        for (runner, sets) in &self.datasets {
+            for (name, direction) in runner.task.scores() {
+                let apart =
+                    sets.iter().filter(|_| self.has_several_sets).map(|set| format!("{}/{name}", set.name));
+                scores.extend(apart.chain([name.to_owned()]).map(|name| (name, direction)));
+            }
+        }
+        scores
+    }
+
+    /// The bytes of arena that a replica needs.
+    pub fn memory(&mut self) -> Result<usize> {
+        let mut most = 0;
+        for (runner, sets) in &mut self.datasets {
+            for set in sets {
+                most = most.max(runner.memory(set.loader)?);
+            }
+        }
+        Ok(most)
+    }
+
+    /// Scores `weights`. Together, one dataset's sets count as their union, and datasets are averaged.
+    pub fn run(
+        &mut self,
+        machine: &mut Machine,
+        weights: &[f32],
+        mut tell: impl FnMut(&str, &Task, Event),
+    ) -> Result<Report> {
+        let (mut apart, mut unions) = (Report::new(), Vec::new());
+        for (runner, sets) in &mut self.datasets {
+            let (task, mut union) = (runner.task, Sums::default());
+            task.reset(&mut union);
+            for Set { name: set, loader } in sets {
+                let sums = runner.score(machine, weights, *loader, |event| Ok(tell(set, task, event)))?;
+                if self.has_several_sets {
+                    apart.extend(
+                        task.report(&sums).into_iter().map(|(name, value)| (format!("{set}/{name}"), value)),
+                    );
+                }
+                union.absorb(&sums);
+            }
+            unions.push((task, task.report(&union)));
+        }
+        let mut report =
+            if let [(_, only)] = &mut unions[..] { std::mem::take(only) } else { average(&unions) };
+        report.append(&mut apart);
+        Ok(report)
+    }
+}
+
+/// The total count, and each score's mean over the tasks that have it.
+fn average(reports: &[(&Task, Report)]) -> Report {
+    let count: u64 = reports.iter().filter_map(|(_, report)| report["count"].as_u64()).sum();
+    let mut together = Report::from_iter([("count".to_owned(), count.into())]);
+    for (name, _) in reports.iter().flat_map(|(task, _)| task.scores()) {
+        let values: Vec<f64> = reports
+            .iter()
+            .filter_map(|(_, report)| Some(report.get(name)?.as_f64().unwrap_or(f64::NAN)))
+            .collect();
+        together.insert(name.to_owned(), (values.iter().sum::<f64>() / values.len() as f64).into());
+    }
+    together
+}
