@@ -3,13 +3,14 @@
 mod mistakes;
 mod sandbox;
 
-mod datasets;
 #[cfg(unix)]
 mod caching;
+mod datasets;
 #[cfg(unix)]
 mod downloads;
 #[cfg(unix)]
 mod inspecting;
+mod models;
 #[cfg(unix)]
 mod running;
 #[cfg(unix)]

@@ -10,6 +10,7 @@ pub mod numpy;
 mod parallel;
 pub mod safetensors;
 mod source;
+pub mod spreadsheet;
 pub mod table;
 
 pub use array::{Array, Element};

@@ -34,6 +34,7 @@ pub fn registry() -> Registry {
     engine_basic::register(&mut registry);
     engine_data::register(&mut registry);
     engine_train::register(&mut registry);
+    engine_models::register(&mut registry);
     registry
 }
 

@@ -1,10 +1,12 @@
 //! One file for each command.
 
 mod compare;
+mod export;
 mod gc;
 mod info;
 mod logs;
 mod path;
+mod predict;
 mod rm;
 mod run;
 mod runs;
@@ -27,6 +29,8 @@ pub(crate) enum Command {
     Logs(logs::Logs),
     Path(path::Path),
     Compare(compare::Compare),
+    Predict(predict::Predict),
+    Export(export::Export),
     Verify(verify::Verify),
     Rm(rm::Rm),
     Gc(gc::Gc),
@@ -43,6 +47,8 @@ impl Command {
             Command::Logs(command) => command.execute(engine, output),
             Command::Path(command) => command.execute(engine, output),
             Command::Compare(command) => command.execute(engine, output),
+            Command::Predict(command) => command.execute(engine, output),
+            Command::Export(command) => command.execute(engine, output),
             Command::Verify(command) => command.execute(engine, output),
             Command::Rm(command) => command.execute(engine, output),
             Command::Gc(command) => command.execute(engine, output),

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::transformer::{INIT, dense, first_token, new_head, positions, start_of};
+use super::transformer::{INIT, dense, first_token, new_head, positions, start_of, without_padding};
 use super::{Sizes, Text};
 use crate::{Activation, Graph, Result, Value};
 
@@ -30,14 +30,18 @@ pub struct Bert {
 impl Bert {
     /// Maps texts to `outputs` numbers each.
     pub fn build(&self, graph: &mut Graph, text: Text, outputs: usize) -> Result<Value> {
-        let layers = self.sizes.layers.get();
+        let (last, name) = (self.sizes.layers.get() - 1, |layer| format!("encoder.layer.{layer}"));
         let pooled = graph.scope("bert", |graph| {
-            let mut x = graph.scope("embeddings", |graph| self.embed(graph, text))?;
-            for layer in 0..layers {
-                let is_last = layer + 1 == layers;
-                x = graph
-                    .scope(&format!("encoder.layer.{layer}"), |graph| self.block(graph, x, text, is_last))?;
-            }
+            let x = graph.scope("embeddings", |graph| self.embed(graph, text))?;
+            let x = without_padding(graph, x, text.lengths, |graph, x| {
+                (0..last).try_fold(x, |x, layer| graph.scope(&name(layer), |graph| self.block(graph, x)))
+            })?;
+            let x = graph.scope(&name(last), |graph| {
+                // After the last attention, only the first token is read.
+                let y = without_padding(graph, x, text.lengths, |graph, x| self.attend(graph, x))?;
+                let (x, y) = (first_token(graph, x)?, first_token(graph, y)?);
+                self.after_attention(graph, x, y)
+            })?;
             let pooled = graph.linear("pooler.dense", x, dense(self.sizes.width.get()))?;
             Ok(graph.activate(pooled, Activation::Tanh))
         })?;
@@ -61,13 +65,16 @@ impl Bert {
         graph.dropout(x, self.sizes.dropout as f32)
     }
 
-    fn block(&self, graph: &mut Graph, mut x: Value, text: Text, is_last: bool) -> Result<Value> {
-        let mut y =
-            graph.scope("attention.self", |graph| self.sizes.self_attention(graph, x, text.lengths))?;
-        if is_last {
-            // Nothing reads the other tokens from here on.
-            (x, y) = (first_token(graph, x)?, first_token(graph, y)?);
-        }
+    fn block(&self, graph: &mut Graph, x: Value) -> Result<Value> {
+        let y = self.attend(graph, x)?;
+        self.after_attention(graph, x, y)
+    }
+
+    fn attend(&self, graph: &mut Graph, x: Value) -> Result<Value> {
+        graph.scope("attention.self", |graph| self.sizes.self_attention(graph, x))
+    }
+
+    fn after_attention(&self, graph: &mut Graph, x: Value, y: Value) -> Result<Value> {
         let x = graph.scope("attention.output", |graph| self.add_and_norm(graph, x, y))?;
 
         let y = graph.linear("intermediate.dense", x, dense(self.sizes.inner_width()))?;

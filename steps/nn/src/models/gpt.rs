@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::transformer::{DEVIATION, INIT, dense, positions};
+use super::transformer::{DEVIATION, INIT, dense, positions, without_padding};
 use super::{Readout, Sizes, Text};
 use crate::{Activation, Attention, Graph, Init, Qkv, Result, Value};
 
@@ -42,11 +42,13 @@ impl Gpt {
             let tokens = graph.scope("wte", |graph| Ok(graph.rows_of_matrix(table, text.ids)))?;
             let positions = positions(graph, "wpe", text, [text.context(self.context), width], start)?;
             let x = graph.add(tokens, positions)?;
-            let mut x = graph.dropout(x, self.sizes.dropout as f32)?;
+            let x = graph.dropout(x, self.sizes.dropout as f32)?;
             let attention = readout.attention(&self.sizes, text);
-            for layer in 0..self.sizes.layers.get() {
-                x = graph.scope(&format!("h.{layer}"), |graph| self.block(graph, x, attention))?;
-            }
+            let x = without_padding(graph, x, attention.lengths, |graph, x| {
+                let block =
+                    |x, layer| graph.scope(&format!("h.{layer}"), |graph| self.block(graph, x, attention));
+                (0..self.sizes.layers.get()).try_fold(x, block)
+            })?;
             self.norm(graph, "ln_f", x)
         })?;
         readout.read(graph, x, text, |_| Ok(table))
@@ -54,7 +56,7 @@ impl Gpt {
 
     fn block(&self, graph: &mut Graph, x: Value, attention: Attention) -> Result<Value> {
         let (sizes, width) = (&self.sizes, self.sizes.width.get());
-        let layer = |outputs| dense(outputs).bias(self.bias);
+        let layer = |outputs| dense(outputs).bias(self.bias).transposed();
         // What is added to the residual stream starts smaller, the more is added.
         let back = layer(width).init(Init::Normal(DEVIATION / (2.0 * sizes.layers.get() as f32).sqrt()));
 

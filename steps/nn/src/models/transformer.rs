@@ -52,15 +52,10 @@ impl Sizes {
     }
 
     /// Attention through the dense layers `query`, `key` and `value`, as the encoders name them.
-    pub(super) fn self_attention(
-        &self,
-        graph: &mut Graph,
-        x: Value,
-        lengths: Option<Value>,
-    ) -> Result<Value> {
+    pub(super) fn self_attention(&self, graph: &mut Graph, x: Value) -> Result<Value> {
         let mut project = |name| graph.linear(name, x, dense(self.width.get()));
         let qkv = Qkv::Apart([project("query")?, project("key")?, project("value")?]);
-        graph.attention(qkv, Attention { lengths, ..self.attention() })
+        graph.attention(qkv, self.attention())
     }
 }
 
@@ -139,6 +134,19 @@ pub(super) fn dense(outputs: usize) -> Linear {
 /// A last layer, which learns in full also when the rest of the model has adapters.
 pub(super) fn new_head(graph: &mut Graph, name: &str, x: Value, layer: Linear) -> Result<Value> {
     graph.with_lora(None, |graph| graph.linear(name, x, layer))
+}
+
+/// Builds layers that neither see the padding of `x` nor spend time on it.
+pub(super) fn without_padding(
+    graph: &mut Graph,
+    x: Value,
+    lengths: Option<Value>,
+    build: impl FnOnce(&mut Graph, Value) -> Result<Value>,
+) -> Result<Value> {
+    match lengths {
+        Some(lengths) => graph.without_padding(x, lengths, build),
+        None => build(graph, x),
+    }
 }
 
 /// The first `length` positions along `axis`.

@@ -63,7 +63,7 @@ impl Vit {
     fn block(&self, graph: &mut Graph, mut x: Value, is_last: bool) -> Result<Value> {
         let (sizes, back) = (&self.sizes, dense(self.sizes.width.get()));
         let y = self.norm(graph, "layernorm_before", x)?;
-        let mut y = graph.scope("attention.attention", |graph| sizes.self_attention(graph, y, None))?;
+        let mut y = graph.scope("attention.attention", |graph| sizes.self_attention(graph, y))?;
         if is_last {
             // Nothing reads the patches from here on.
             (x, y) = (first_token(graph, x)?, first_token(graph, y)?);

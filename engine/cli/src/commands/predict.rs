@@ -1,0 +1,135 @@
+use std::io::{BufWriter, ErrorKind, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use engine_core::remote::{Downloader, Resolver};
+use engine_core::{Engine, Error, Result, ResultExt};
+use engine_models::predict::{Destination, Format, Prediction};
+use engine_models::{Hub, ReadyModel};
+use serde_json::{Value, json};
+
+use crate::address;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+
+/// Print a model's answers for new rows, images or text
+#[derive(clap::Args)]
+pub(crate) struct Predict {
+    /// RUN/STEP, a STEP of the latest run, a model's folder, or hf://ORG/NAME
+    model: String,
+    /// A table, a text file with an example on each line, an image, a folder of images, or arrays
+    input: PathBuf,
+    /// Write to this file, as JSON Lines if it ends in .jsonl and else as CSV
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write JSON Lines
+    #[arg(long)]
+    jsonl: bool,
+    /// Give only the N likeliest classes, in place of a probability for each
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+    /// The folder for the images of predicted masks
+    #[arg(long, value_name = "FOLDER")]
+    masks: Option<PathBuf>,
+    /// The head to use, if the model has several
+    #[arg(long)]
+    head: Option<String>,
+}
+
+impl Predict {
+    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+        self.protect_input()?;
+        let model = ReadyModel::open(&self.model_folder(engine)?, self.head.as_deref(), &engine.registry)?;
+        let prediction = Prediction::of_path(&model, &self.input)?;
+        prediction.notes().iter().for_each(|note| engine.console.line(note));
+
+        let is_jsonl =
+            self.output.as_ref().map_or(output.json, |path| path.extension().is_some_and(|it| it == "jsonl"));
+        let destination = Destination {
+            format: if self.jsonl || is_jsonl { Format::Jsonl } else { Format::Csv },
+            top: self.top,
+            masks: self.masks.as_deref(),
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            memory: u64::MAX,
+        };
+        prediction.check(&destination)?;
+        let write = |sink: &mut dyn Write| {
+            let progress = self
+                .output
+                .as_ref()
+                .map(|_| engine.console.progress("predict", prediction.examples() as u64, "examples"));
+            prediction.write(&destination, &mut BufWriter::new(sink), |count| {
+                progress.iter().for_each(|progress| progress.advance(count as u64));
+                Ok(())
+            })
+        };
+
+        if let Some(path) = &self.output {
+            replace(path, write).map_err(Failure::of_work)?;
+            let (count, path) = (prediction.examples(), path.display());
+            output.print(
+                || json!({"count": count, "path": path.to_string()}),
+                || format!("wrote {count} predictions to {path}"),
+            );
+        } else if output.json {
+            let mut lines = Vec::new();
+            write(&mut lines).map_err(Failure::of_work)?;
+            let rows: Result<Vec<Value>, _> =
+                serde_json::Deserializer::from_slice(&lines).into_iter().collect();
+            output.print_json(&json!({"predictions": rows.map_err(Failure::of_work)?}));
+        } else {
+            write(&mut Stdout).map_err(Failure::of_work)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn model_folder(&self, engine: &Engine) -> Result<PathBuf> {
+        if self.model.starts_with("hf://") {
+            let downloader = Downloader::new(engine.workspace.clone(), engine.console.clone());
+            return Ok(Hub::from_environment().resolve(&self.model, None, &downloader)?.path);
+        }
+        match super::export::model_folder(&self.model) {
+            Some(folder) => Ok(folder.into()),
+            None => address::find(&engine.workspace, &self.model)?.path(&engine.workspace),
+        }
+    }
+
+    /// Masks are named after their images, and so would replace them.
+    fn protect_input(&self) -> Result<()> {
+        let input = self.input.canonicalize().context(format!("cannot read `{}`", self.input.display()))?;
+        if self.output.as_ref().is_some_and(|path| path.canonicalize().is_ok_and(|path| path == input)) {
+            return Err(Error::new("the output would replace the input"));
+        }
+        match &self.masks {
+            Some(folder) if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) => {
+                Err(Error::new(format!("`{}` is not empty", folder.display()))
+                    .hint("name a new folder for the masks"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Leaves an earlier file as it is unless `write` succeeds.
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut bytes = Vec::new();
+    write(&mut bytes)?;
+    std::fs::write(path, bytes).context(format!("cannot write `{}`", path.display()))
+}
+
+/// Standard output, on which a closed pipe ends the program quietly.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match std::io::stdout().write_all(bytes) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+            written => written.map(|()| bytes.len()),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stdout().flush()
+    }
+}

@@ -1,0 +1,128 @@
+//! Checkpoints as timm and transformers save them: `config.json`, safetensors and preprocessing.
+
+mod families;
+mod tensors;
+pub mod timm;
+pub mod transformers;
+
+use std::path::Path;
+
+use engine_core::{Error, Part, Registry, Result, ResultExt};
+use engine_data::{Pretrained, Signature, TargetKind};
+use engine_nn::Parameter;
+use engine_train::model::Model;
+use serde_json::Value;
+
+use self::tensors::Tensors;
+use crate::parts::Adapters;
+
+pub const CONFIG: &str = "config.json";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const IMAGE_PROCESSOR: &str = "preprocessor_config.json";
+
+/// The layers that give a number for each label.
+const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
+/// A part of BERT that some of its checkpoints leave out.
+const POOLER: &str = "bert.pooler.";
+
+/// An open checkpoint. Its tensors are read when they are asked for.
+pub struct Checkpoint {
+    pub description: Description,
+    tensors: Tensors,
+}
+
+/// What a checkpoint's JSON files say.
+pub struct Description {
+    /// The model, as a pipeline would write it.
+    pub architecture: Value,
+    /// What its inputs must be like.
+    pub preprocessing: Pretrained,
+    /// The height and width of the images that it was trained on, even if it takes others.
+    pub image_size: Option<[usize; 2]>,
+    /// The names of the head's outputs, if it gives any.
+    pub labels: Vec<String>,
+    /// Whether the outputs are logits of which one is right, and not values or several labels.
+    pub chooses_one: bool,
+}
+
+/// Which of the files of a repository a checkpoint consists of.
+pub fn files_among<'a>(names: &[&'a str]) -> impl Iterator<Item = &'a str> {
+    let weights = tensors::files_among(names);
+    names.iter().copied().filter(|name| [CONFIG, TOKENIZER, IMAGE_PROCESSOR].contains(name)).chain(weights)
+}
+
+impl Checkpoint {
+    pub fn open(folder: &Path) -> Result<Self> {
+        if !folder.join(CONFIG).is_file() {
+            let error = Error::new(format!("it is not a folder with a {CONFIG}"));
+            return Err(
+                error.hint("to start from a model that `train` made, or from bare weights, use `init`")
+            );
+        }
+        let config = read_json(folder, CONFIG)?;
+        let is_timm = config.get("architecture").is_some();
+        let description =
+            if is_timm { timm::read(&config).context(CONFIG)? } else { transformers::read(&config, folder)? };
+        Ok(Self { description, tensors: Tensors::open(folder)? })
+    }
+
+    pub fn model(&self, registry: &Registry) -> Result<Part<dyn Model>> {
+        // The error's field is not one of the pipeline's.
+        registry.parse(&self.description.architecture).map_err(|error| Error::new(error).context(CONFIG))
+    }
+
+    /// The names of the outputs of its head, which are their positions if it gives none. `None` without a head.
+    pub fn labels(&self) -> Option<Vec<String>> {
+        let count = *HEADS.iter().find_map(|head| self.tensors.shape(&format!("{head}weight")))?.first()?;
+        let given = &self.description.labels;
+        let label = |index: usize| match given.get(index).filter(|_| given.len() == count) {
+            Some(name) if given[..index].contains(name) => format!("{name} ({index})"),
+            Some(name) if *name != format!("LABEL_{index}") => name.clone(),
+            _ => index.to_string(),
+        };
+        Some((0..count).map(label).collect())
+    }
+
+    /// A parameter's values, or `None` for those that start anew: adapters, and a head for other labels.
+    pub fn values(&self, signature: &Signature, parameter: &Parameter) -> Result<Option<Vec<f32>>> {
+        let name = parameter.name.as_str();
+        if HEADS.iter().any(|head| name.starts_with(head)) {
+            return self.head_values(&signature.target, parameter);
+        }
+        let is_adapter = Adapters::MATRICES.iter().any(|matrix| name.ends_with(matrix));
+        if is_adapter || name.starts_with(POOLER) && self.tensors.shape(name).is_none() {
+            return Ok(None);
+        }
+        self.tensors.values(parameter).map(Some)
+    }
+
+    /// The head's rows in the order of the target's labels, if those are the checkpoint's.
+    fn head_values(&self, target: &TargetKind, parameter: &Parameter) -> Result<Option<Vec<f32>>> {
+        let (ours, theirs) = (target.labels(), self.labels().unwrap_or_default());
+        let rows: Option<Vec<usize>> =
+            ours.iter().map(|label| theirs.iter().position(|it| it == label)).collect();
+        let Some(rows) = rows.filter(|_| ours.len() == theirs.len()) else { return Ok(None) };
+        let values = self.tensors.values(parameter)?;
+        let width = values.len() / rows.len();
+        Ok(Some(rows.into_iter().flat_map(|row| &values[row * width..][..width]).copied().collect()))
+    }
+}
+
+fn read_json(folder: &Path, name: &str) -> Result<Value> {
+    serde_json::from_str(&engine_formats::read_text(&folder.join(name), None)?).context(name)
+}
+
+/// A field of a config that may be missing or null.
+fn field<T: serde::de::DeserializeOwned>(config: &Value, name: &str) -> Result<Option<T>> {
+    serde_json::from_value(config[name].clone()).context(format!("`{name}`"))
+}
+
+/// The statistics of an image model, which takes grey or RGB.
+fn statistics(mean: Vec<f32>, std: Vec<f32>) -> Result<engine_data::ImageStatistics> {
+    if matches!(mean.len(), 1 | 3) && std.len() == mean.len() && std.iter().all(|&it| it > 0.0) {
+        return Ok(engine_data::ImageStatistics { mean, std });
+    }
+    Err(Error::new(format!(
+        "a mean of {mean:?} and a deviation of {std:?} are not those of grey or RGB images"
+    )))
+}

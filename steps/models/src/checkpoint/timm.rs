@@ -1,0 +1,61 @@
+//! timm's `config.json`, for its ResNets.
+
+use engine_core::{Error, Result};
+use engine_data::Pretrained;
+use engine_nn::models::ResNet;
+use engine_train::Head;
+use serde_json::{Value, json};
+
+use super::{Description, field, statistics};
+
+const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+
+pub(super) fn read(config: &Value) -> Result<Description> {
+    let name = config["architecture"].as_str().unwrap_or_default();
+    let depth = name.strip_prefix("resnet").and_then(|depth| depth.parse().ok());
+    let Some(depth) = depth.filter(|&depth| ResNet { depth, ..ResNet::default() }.stages().is_some()) else {
+        let error = Error::new(format!("timm's `{name}` is not supported"));
+        return Err(error.hint("its resnet18, resnet34, resnet50, resnet101 and resnet152 are"));
+    };
+    if let Some(pooling) = field::<String>(config, "global_pool")?.filter(|pooling| pooling != "avg") {
+        return Err(Error::new(format!("a `global_pool` of `{pooling}` is not supported, only `avg`")));
+    }
+    // Older releases kept these at the top.
+    let data = config.get("pretrained_cfg").unwrap_or(config);
+    let mean = field(data, "mean")?.unwrap_or(IMAGENET_MEAN.into());
+    let image_statistics = Some(statistics(mean, field(data, "std")?.unwrap_or(IMAGENET_DEVIATION.into()))?);
+    Ok(Description {
+        architecture: json!({"type": "resnet", "depth": depth, "stem": "large"}),
+        preprocessing: Pretrained { image_statistics, ..Pretrained::default() },
+        image_size: Some(
+            field::<[usize; 3]>(data, "input_size")?.map_or([224; 2], |[_, height, width]| [height, width]),
+        ),
+        labels: field(config, "label_names")?.unwrap_or_default(),
+        chooses_one: true,
+    })
+}
+
+/// The config under which timm builds this network, if it can.
+pub fn write(resnet: &ResNet, head: &Head, [height, width, channels]: [usize; 3]) -> Option<Value> {
+    if resnet.width != ResNet::default().width || resnet.stem.is_small_for([height, width]) {
+        return None;
+    }
+    let (labels, statistics) =
+        (head.signature.target.labels(), super::transformers::statistics_of(head, channels));
+    Some(json!({
+        "architecture": format!("resnet{}", resnet.depth),
+        "num_classes": labels.len(),
+        "label_names": labels,
+        "model_args": {"in_chans": channels},
+        "pretrained_cfg": {
+            "num_classes": labels.len(),
+            "input_size": [channels, height, width],
+            "crop_pct": 1.0,
+            "interpolation": "bilinear",
+            "mean": statistics.mean,
+            "std": statistics.std,
+            "classifier": "fc",
+        },
+    }))
+}

@@ -1,0 +1,119 @@
+//! Layers for images.
+
+use std::num::NonZeroUsize;
+
+use engine_core::Result;
+use engine_nn::{Convolution, Graph, Interpolation, Pooling, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Layer, Site};
+
+layers!("conv" => Conv, "pool" => Pool, "upsample" => Upsample, "flatten" => Flatten);
+
+/// A convolution with a square window.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Conv {
+    /// The channels of its output. By default there is one for each of the target's classes.
+    channels: Option<NonZeroUsize>,
+    /// The side of the window.
+    kernel: usize,
+    /// How far the window moves.
+    stride: usize,
+    /// The zeros added on each side. By default just so many that only the stride changes the size.
+    padding: Option<usize>,
+    /// The number of groups that the channels are divided into.
+    groups: usize,
+    /// Whether it has a bias.
+    bias: bool,
+    /// Whether it is the transpose, which enlarges by the stride.
+    transposed: bool,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Self { channels: None, kernel: 3, stride: 1, padding: None, groups: 1, bias: true, transposed: false }
+    }
+}
+
+impl Layer for Conv {
+    fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        let Self { kernel, stride, groups, bias, .. } = *self;
+        let padding = self.padding.unwrap_or(kernel.saturating_sub(stride).div_ceil(2));
+        let layer = Convolution::new(site.width_or_target(self.channels), kernel);
+        let layer = layer.stride(stride).padding(padding).groups(groups).bias(bias);
+        let convolve = if self.transposed { Graph::transposed_convolution } else { Graph::convolution };
+        Ok(convolve(graph, "", site.input()?, layer)?)
+    }
+}
+
+/// The largest value, or the mean, of each channel in each square window.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Pool {
+    /// The side of the window.
+    size: usize,
+    /// How far the window moves. By default it is `size`.
+    stride: Option<usize>,
+    /// The border added on each side.
+    padding: usize,
+    /// Whether it takes the mean.
+    average: bool,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { size: 2, stride: None, padding: 0, average: false }
+    }
+}
+
+impl Layer for Pool {
+    fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        let pooling =
+            Pooling { size: self.size, stride: self.stride.unwrap_or(self.size), padding: self.padding };
+        let pool = if self.average { Graph::average_pool } else { Graph::max_pool };
+        Ok(pool(graph, site.input()?, pooling)?)
+    }
+}
+
+/// Enlarges images.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Upsample {
+    /// What the height and the width are multiplied by.
+    factor: usize,
+    /// How the new pixels are found.
+    interpolation: Interpolation,
+}
+
+impl Default for Upsample {
+    fn default() -> Self {
+        Self { factor: 2, interpolation: Interpolation::Nearest }
+    }
+}
+
+impl Layer for Upsample {
+    fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        let x = site.input()?;
+        let [_, height, width, _] = graph.image_axes(x)?;
+        Ok(graph.resize(
+            x,
+            [height, width].map(|side| side.saturating_mul(self.factor)),
+            self.interpolation,
+        )?)
+    }
+}
+
+/// All of an image as one row, channel after channel as in PyTorch.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Flatten {}
+
+impl Layer for Flatten {
+    fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        let x = site.unpadded_input("mean")?;
+        let [examples, ..] = graph.image_axes(x)?;
+        let x = graph.permute(x, &[0, 3, 1, 2])?;
+        Ok(graph.reshape(x, &[examples, graph.len(x) / examples])?)
+    }
+}

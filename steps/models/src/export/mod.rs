@@ -1,0 +1,123 @@
+//! A trained model as a folder to hand on, which the engine, and transformers or timm, can open.
+
+mod card;
+mod tensors;
+
+use std::fs;
+use std::path::Path;
+
+use engine_core::{Error, Part, Registry, Result, ResultExt};
+use engine_data::InputKind;
+use engine_train::model::Model;
+use engine_train::{Head, TrainedModel};
+use serde_json::{Value, json};
+
+pub use self::card::{History, StepFacts};
+use self::tensors::Tensors;
+use crate::checkpoint::{CONFIG, TOKENIZER, timm, transformers};
+use crate::parts::{Adapted, BertModel, GptModel, LlamaModel, ResNetModel, VitModel};
+
+/// Another library that can load an exported model.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Library {
+    /// Hugging Face's transformers.
+    Transformers,
+    /// PyTorch Image Models.
+    Timm,
+}
+
+/// Writes the trained model in `source` to `destination`, which must be new or empty, with a model card.
+///
+/// Adapters are merged into their layers. The folder appears whole or not at all.
+pub fn export(
+    source: &Path,
+    destination: &Path,
+    history: &History,
+    registry: &Registry,
+) -> Result<Option<Library>> {
+    if destination.exists() && !fs::read_dir(destination).is_ok_and(|mut entries| entries.next().is_none()) {
+        let error = Error::new(format!("`{}` is already there", destination.display()));
+        return Err(error.hint("name a new or empty folder"));
+    }
+    let model = TrainedModel::open(source, registry)?;
+    let cannot = || format!("cannot write `{}`", destination.display());
+    let destination = std::path::absolute(destination).context(cannot())?;
+    let parent = destination.parent().unwrap_or(&destination);
+    let scratch = fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent)).context(cannot())?;
+    // The temporary folder itself is one that only its owner can open.
+    let staged = scratch.path().join("model");
+    fs::create_dir(&staged).context(cannot())?;
+    let library = write_model(&model, source, &staged).context(cannot())?;
+    card::write(&staged, &model.network, library, history).context(cannot())?;
+    let _ = fs::remove_dir(&destination);
+    fs::rename(&staged, &destination).context(cannot())?;
+    Ok(library)
+}
+
+fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Option<Library>> {
+    let (architecture, adapters) = Adapted::unwrap(&model.network.architecture);
+    let mut tensors = Tensors::of(model);
+    adapters.iter().for_each(|adapters| tensors.merge_adapters(adapters, &model.network.parameters));
+
+    let mut description: Value = serde_json::from_slice(&fs::read(source.join(TrainedModel::DESCRIPTION))?)?;
+    description["architecture"] = serde_json::to_value(architecture)?;
+    description["parameters"] = tensors.count().into();
+    if architecture.downcast::<GptModel>().is_some_and(|gpt| !gpt.0.bias) {
+        tensors.add_gpt_biases();
+    }
+    tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
+
+    let (library, configs) = match &model.network.heads[..] {
+        [head] => configs(architecture, head)?.unzip(),
+        _ => (None, None),
+    };
+    let has_tokenizer = source.join(TOKENIZER).exists();
+    if has_tokenizer {
+        fs::write(folder.join(TOKENIZER), fs::read(source.join(TOKENIZER))?)?;
+    }
+    for (name, json) in configs.into_iter().flatten().chain([(TrainedModel::DESCRIPTION, description)]) {
+        if has_tokenizer || name != transformers::TOKENIZER_CONFIG {
+            fs::write(folder.join(name), serde_json::to_string_pretty(&json)? + "\n")?;
+        }
+    }
+    Ok(library)
+}
+
+type Configs = Vec<(&'static str, Value)>;
+
+/// The library that has this architecture, if one does, and the files that tell it the sizes.
+fn configs(model: &Part<dyn Model>, head: &Head) -> Result<Option<(Library, Configs)>> {
+    let input = head.signature.inputs[0].kind;
+    if let (Some(resnet), InputKind::Image { height, width, channels }) =
+        (model.downcast::<ResNetModel>(), input)
+    {
+        let config = timm::write(&resnet.0, head, [height, width, channels]);
+        return Ok(config.map(|config| (Library::Timm, vec![(CONFIG, config)])));
+    }
+    let sizes = (model.downcast::<GptModel>().map(|gpt| &gpt.0.sizes))
+        .or(model.downcast::<LlamaModel>().map(|llama| &llama.0.sizes))
+        .or(model.downcast::<BertModel>().map(|bert| &bert.0.sizes))
+        .or(model.downcast::<VitModel>().map(|vit| &vit.0.sizes));
+    let Some(sizes) = sizes else { return Ok(None) };
+
+    // Their defaults are not ours, so each setting that was left to us is spelled out.
+    let mut architecture = serde_json::to_value(model)?;
+    let mut spell_out = |field: &str, value: Value| {
+        if architecture[field].is_null() {
+            architecture[field] = value;
+        }
+    };
+    if let Some(LlamaModel(llama)) = model.downcast() {
+        spell_out("feed_forward", json!(llama.inner_width()));
+        spell_out("key_heads", json!(llama.key_heads()));
+        spell_out("head_width", json!(llama.head_width()));
+    }
+    if let InputKind::Tokens { vocabulary, max_length } = input {
+        spell_out("vocabulary", json!(vocabulary));
+        spell_out("context", json!(max_length));
+    }
+    spell_out("feed_forward", json!(sizes.inner_width()));
+    spell_out("attention_dropout", json!(sizes.attention_dropout()));
+    Ok(transformers::write(&architecture, head).map(|configs| (Library::Transformers, configs)))
+}

@@ -1,0 +1,72 @@
+//! The weights as other libraries want them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use engine_core::Result;
+use engine_nn::{Lora, Parameters, Storage};
+use engine_train::TrainedModel;
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use crate::parts::Adapters;
+
+/// Each tensor's shape and values, by name.
+pub struct Tensors(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
+
+impl Tensors {
+    pub fn of(model: &TrainedModel) -> Self {
+        let parameters = model.network.parameters.iter();
+        Self(parameters.map(|it| (it.name.clone(), (it.shape.clone(), it.export(&model.weights)))).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.values().map(|(_, values)| values.len()).sum()
+    }
+
+    /// Adds the scaled product of each adapter's matrices to its layer's weight, and removes them.
+    pub fn merge_adapters(&mut self, adapters: &Lora, parameters: &Parameters) {
+        let scale = adapters.alpha / adapters.rank as f32;
+        for weight in parameters.iter() {
+            let Some(layer) = weight.name.strip_suffix(".weight") else { continue };
+            let [Some(down), Some(up)] =
+                Adapters::MATRICES.map(|end| self.0.remove(&format!("{layer}{end}")))
+            else {
+                continue;
+            };
+            let [down, up] = [&down, &up].map(|(shape, values)| {
+                ArrayView2::from_shape([shape[0], shape[1]], values).expect("a matrix")
+            });
+            let (shape, values) = self.0.get_mut(&weight.name).expect("each parameter is a tensor");
+            let merged = ArrayViewMut2::from_shape([shape[0], shape[1]], values).expect("a matrix");
+            // Row by row in the order of the file, so that the sums are the same on every CPU.
+            let (left, right) =
+                if weight.storage == Storage::TransposedMatrix { (down.t(), up.t()) } else { (up, down) };
+            add_product(merged, scale, left, right.as_standard_layout().view());
+        }
+    }
+
+    /// Gives a `gpt` without biases the zeros that transformers, whose GPT-2 always has them, asks for.
+    pub fn add_gpt_biases(&mut self) {
+        let zeros = self.0.iter().filter_map(|(name, (shape, _))| {
+            let layer = name
+                .strip_suffix(".weight")
+                .filter(|it| it.starts_with("transformer.h.") || it.ends_with(".ln_f"))?;
+            let width = *shape.last()?;
+            Some((format!("{layer}.bias"), (vec![width], vec![0.0; width])))
+        });
+        let zeros: Vec<_> = zeros.collect();
+        self.0.extend(zeros);
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let tensors =
+            self.0.iter().map(|(name, (shape, values))| (name.as_str(), shape.as_slice(), values.as_slice()));
+        Ok(engine_formats::safetensors::write(path, tensors)?)
+    }
+}
+
+fn add_product(mut sum: ArrayViewMut2<f32>, scale: f32, left: ArrayView2<f32>, right: ArrayView2<f32>) {
+    for (mut row, factors) in sum.rows_mut().into_iter().zip(left.rows()) {
+        factors.iter().zip(right.rows()).for_each(|(factor, other)| row.scaled_add(scale * factor, &other));
+    }
+}

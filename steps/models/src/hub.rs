@@ -1,0 +1,185 @@
+//! `hf://ORG/NAME[@REVISION][/FILE]`: checkpoints on the Hugging Face hub.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use engine_core::remote::{Downloader, Request, Resolved, Resolver};
+use engine_core::{Error, Result, ResultExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::checkpoint;
+
+/// Fetches checkpoints from a hub, and pins each to its commit and to the SHA-256 of its files.
+pub struct Hub {
+    endpoint: String,
+    authorization: Option<String>,
+    /// The folder in which Hugging Face's own libraries keep their downloads.
+    cache: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    commit: String,
+    /// The hub tells the SHA-256 of large files. That of a small one is known once it is here.
+    sha256: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Address<'a> {
+    repository: &'a str,
+    revision: &'a str,
+    file: Option<&'a str>,
+}
+
+impl<'a> Address<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let path = text.strip_prefix("hf://")?.trim_end_matches('/');
+        let (head, file) = match path.match_indices('/').nth(1) {
+            Some((end, _)) => (&path[..end], Some(&path[end + 1..])),
+            None => (path, None),
+        };
+        let (repository, revision) = head.split_once('@').unwrap_or((head, "main"));
+        let is_sound = repository.contains('/')
+            && [repository].into_iter().chain(file).flat_map(|path| path.split('/')).all(is_plain)
+            && revision.split("%2F").all(is_plain);
+        is_sound.then_some(Self { repository, revision, file })
+    }
+}
+
+/// Whether a name can stand as it is in a URL and in a path.
+fn is_plain(name: &str) -> bool {
+    !name.trim_matches('.').is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+impl Hub {
+    /// The hub that `HF_ENDPOINT` names, with `HF_TOKEN`, and the cache in `HF_HUB_CACHE` or `HF_HOME`.
+    pub fn from_environment() -> Self {
+        let variable =
+            |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let folder = |name| variable(name).map(PathBuf::from);
+        let caches = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let home = || folder("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+        Self {
+            endpoint: variable("HF_ENDPOINT")
+                .as_deref()
+                .unwrap_or("https://huggingface.co")
+                .trim_end_matches('/')
+                .into(),
+            authorization: variable("HF_TOKEN").map(|token| format!("Bearer {token}")),
+            cache: folder("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub"))),
+        }
+    }
+
+    fn request<T>(&self, path: &str, send: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
+        let header = self.authorization.as_deref().map(|value| ("Authorization", value));
+        send(&Request { url: &format!("{}/{path}", self.endpoint), headers: header.as_slice() })
+    }
+
+    fn ask<T: DeserializeOwned>(&self, downloader: &Downloader, question: &str) -> Result<T> {
+        let answer = self.request(&format!("api/models/{question}"), |request| downloader.get(request));
+        let answer = answer
+            .map_err(|error| error.hint("check the name and the network; a private model needs HF_TOKEN"))?;
+        serde_json::from_slice(&answer).context("the hub's answer makes no sense")
+    }
+
+    /// Asks which commit the revision is now, and which of its files are needed.
+    fn look_up(
+        &self,
+        Address { repository, revision, file }: &Address,
+        downloader: &Downloader,
+    ) -> Result<Pin> {
+        #[derive(Deserialize)]
+        struct Revision {
+            sha: String,
+        }
+        #[derive(Deserialize)]
+        struct Entry {
+            path: String,
+            lfs: Option<LargeFile>,
+        }
+        #[derive(Deserialize)]
+        struct LargeFile {
+            oid: String,
+        }
+
+        let Revision { sha: commit } = self.ask(downloader, &format!("{repository}/revision/{revision}"))?;
+        let folder = file.and_then(|file| file.rfind('/').map(|end| format!("/{}", &file[..end])));
+        let entries: Vec<Entry> =
+            self.ask(downloader, &format!("{repository}/tree/{commit}{}", folder.unwrap_or_default()))?;
+        let names: Vec<&str> = entries.iter().map(|entry| entry.path.as_str()).collect();
+        let wanted = match file {
+            Some(file) if names.contains(file) => vec![*file],
+            Some(file) => return Err(Error::unknown("file", file, names)),
+            None => checkpoint::files_among(&names).filter(|name| is_plain(name)).collect(),
+        };
+        if wanted.is_empty() {
+            return Err(Error::new("it has no config.json, tokenizer.json or model.safetensors"));
+        }
+        let wanted = entries.iter().filter(|entry| wanted.contains(&entry.path.as_str()));
+        let sha256 =
+            wanted.map(|entry| (entry.path.clone(), entry.lfs.as_ref().map(|large| large.oid.clone())));
+        Ok(Pin { commit, sha256: sha256.collect() })
+    }
+
+    fn fetch(&self, address: &Address, pin: Option<&Value>, downloader: &Downloader) -> Result<Resolved> {
+        let mut pin = match pin {
+            Some(pin) => Pin::deserialize(pin).context("its entry in the lock file is damaged")?,
+            None => self.look_up(address, downloader)?,
+        };
+        let cached = self.cache.as_ref().map(|cache| {
+            cache
+                .join(format!("models--{}", address.repository.replace('/', "--")))
+                .join("snapshots")
+                .join(&pin.commit)
+        });
+        let mut files = Vec::new();
+        for (name, sha256) in &mut pin.sha256 {
+            let path = format!("{}/resolve/{}/{name}", address.repository, pin.commit);
+            let file = self.request(&path, |request| match (sha256.as_deref(), &cached) {
+                (Some(sha256), Some(cached)) => {
+                    downloader.fetch_or_adopt(request, sha256, &cached.join(name))
+                }
+                (sha256, _) => downloader.fetch(request, sha256),
+            })?;
+            *sha256 = Some(file.sha256);
+            files.push((name.as_str(), file.path));
+        }
+        let path = match (address.file, &files[..]) {
+            (Some(_), [(_, path)]) => path.clone(),
+            _ => downloader
+                .folder(&files.iter().map(|(name, path)| (*name, path.as_path())).collect::<Vec<_>>())?,
+        };
+        Ok(Resolved { path, pin: serde_json::to_value(&pin)? })
+    }
+}
+
+impl Resolver for Hub {
+    fn resolve(&self, address: &str, pin: Option<&Value>, downloader: &Downloader) -> Result<Resolved> {
+        let parsed = Address::parse(address).ok_or_else(|| {
+            Error::new(format!("`{address}` names no model"))
+                .hint("write hf://ORG/NAME or hf://ORG/NAME@REVISION")
+        })?;
+        self.fetch(&parsed, pin, downloader).context(format!("cannot fetch `{address}`"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_has_a_repository_and_perhaps_a_revision_and_a_file() {
+        let parts = |text| Address::parse(text).map(|it| (it.repository, it.revision, it.file));
+        assert_eq!(parts("hf://timm/resnet18.a1_in1k/"), Some(("timm/resnet18.a1_in1k", "main", None)));
+        assert_eq!(parts("hf://a/b@refs%2Fpr%2F1"), Some(("a/b", "refs%2Fpr%2F1", None)));
+        assert_eq!(parts("hf://a/b@v1/c/tokenizer.json"), Some(("a/b", "v1", Some("c/tokenizer.json"))));
+        for wrong in
+            ["hf://", "hf://gpt2", "hf://a/b@", "hf://a/../b", "hf://a/b?c", "hf://a@b/c", "hf://a//b"]
+        {
+            assert_eq!(parts(wrong), None, "{wrong}");
+        }
+    }
+}

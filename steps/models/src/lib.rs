@@ -1,0 +1,31 @@
+//! The models that a pipeline can name beyond `mlp`, checkpoints from elsewhere, and the uses of a trained
+//! model: [`predict`], `generate` and [`export`].
+//!
+//! A model of one's own implements [`engine_train::model::Model`], and a layer of the `graph` model
+//! implements [`Layer`]. With the feature `dfdx`, the module of that name trains any dfdx module.
+
+mod checkpoint;
+mod declared;
+#[cfg(feature = "dfdx")]
+pub mod dfdx;
+pub mod export;
+mod generate;
+mod hub;
+mod parts;
+pub mod predict;
+mod pretrained;
+mod ready;
+
+pub use declared::{Layer, Site};
+pub use hub::Hub;
+pub use ready::ReadyModel;
+
+/// Adds the models, their layers, the `hf://` addresses and the steps `predict` and `generate`.
+pub fn register(registry: &mut engine_core::Registry) {
+    parts::register(registry);
+    declared::register(registry);
+    registry.part::<dyn engine_train::model::Model, pretrained::Pretrained>(|part| part);
+    registry.resolver("hf", Hub::from_environment());
+    registry.step::<predict::Predict>();
+    registry.step::<generate::Generate>();
+}

@@ -1,0 +1,30 @@
+//! `bert`.
+
+use engine_core::{Config, Result};
+use engine_nn::models::Bert;
+use engine_nn::{Graph, Value};
+use engine_train::model::{Model, Ports};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ports, transformer};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct BertModel(pub Bert);
+
+impl Config for BertModel {
+    const NAME: &str = "bert";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        transformer::validate(&self.0.sizes, self.0.epsilon)
+    }
+}
+
+impl Model for BertModel {
+    fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
+        let text = transformer::text(ports, Self::NAME, [self.0.vocabulary, self.0.context])?;
+        Ok(self.0.build(graph, text, ports::outputs(ports, Self::NAME)?)?)
+    }
+}

@@ -1,0 +1,34 @@
+//! `gpt`.
+
+use engine_core::{Config, Result};
+use engine_nn::models::Gpt;
+use engine_nn::{Graph, Parameters, Value};
+use engine_train::model::{Model, Ports};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::transformer;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct GptModel(pub Gpt);
+
+impl Config for GptModel {
+    const NAME: &str = "gpt";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        transformer::validate(&self.0.sizes, self.0.epsilon)
+    }
+}
+
+impl Model for GptModel {
+    fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
+        let text = transformer::text(ports, Self::NAME, [self.0.vocabulary, self.0.context])?;
+        Ok(self.0.build(graph, text, transformer::readout(ports, Self::NAME)?)?)
+    }
+
+    fn head(&self, parameters: &Parameters) -> Vec<String> {
+        transformer::decoder_head(parameters, "transformer.ln_f")
+    }
+}

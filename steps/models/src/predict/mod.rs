@@ -1,0 +1,137 @@
+//! A model's answers for new input, in the order of the input.
+
+mod answers;
+mod masks;
+mod rows;
+mod step;
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use engine_core::{Error, Result};
+use engine_data::{Dataloader, Dataset, DefaultDataloader, InputKind, Loader, Purpose, Split, TargetKind};
+use engine_train::Inference;
+
+use self::masks::Masks;
+pub use self::rows::Format;
+use self::rows::Rows;
+pub(crate) use self::step::Predict;
+use crate::ReadyModel;
+
+/// Input that has been read and checked against a model.
+pub struct Prediction<'a> {
+    model: &'a ReadyModel,
+    split: Split,
+    loader: Box<dyn Loader>,
+    /// Whether the examples are images that came from a folder, and so have names.
+    has_files: bool,
+}
+
+/// How and where predictions are written.
+pub struct Destination<'a> {
+    /// The format of the rows.
+    pub format: Format,
+    /// Gives only this many of the likeliest classes, in place of a probability for each.
+    pub top: Option<NonZeroUsize>,
+    /// The folder for masks, which only a model that predicts them needs.
+    pub masks: Option<&'a Path>,
+    /// The cores to use.
+    pub cores: usize,
+    /// The most bytes to plan with.
+    pub memory: u64,
+}
+
+impl<'a> Prediction<'a> {
+    /// Reads a table, a text file, an image, a folder of images or arrays, as the model needs.
+    pub fn of_path(model: &'a ReadyModel, path: &Path) -> Result<Self> {
+        answers::columns(&model.head().signature.target, None)?;
+        let prediction = Self::of_split(model, Dataset::from_input(path, &model.head().preprocessing)?)?;
+        // A lone file's name does not count in a step's ID, so it must not reach the result.
+        Ok(Self { has_files: prediction.has_files && path.is_dir(), ..prediction })
+    }
+
+    /// Takes the rows of a dataset, whose targets are not looked at.
+    pub fn of_split(model: &'a ReadyModel, split: Split) -> Result<Self> {
+        let head = model.head();
+        let dataloader = DefaultDataloader::with_batch_size(head.inference_batch_size());
+        let loader = dataloader.build(&split, &head.preprocessing, Purpose::Predict)?;
+        let takes_images =
+            head.signature.inputs.iter().all(|input| matches!(input.kind, InputKind::Image { .. }));
+        Ok(Self { model, has_files: takes_images && split.strings("file").is_ok(), split, loader })
+    }
+
+    /// The number of examples.
+    pub fn examples(&self) -> usize {
+        self.split.len()
+    }
+
+    /// What the user should know, such as how many categories the model has never seen.
+    pub fn notes(&self) -> &[String] {
+        self.loader.notes()
+    }
+
+    /// Checks that `to` suits what the model predicts.
+    pub fn check(&self, to: &Destination) -> Result<()> {
+        let target = &self.model.head().signature.target;
+        if matches!(target, TargetKind::Pixels { .. }) && to.masks.is_none() {
+            return Err(Error::new("this model predicts masks").hint("name a folder for them with --masks"));
+        }
+        answers::columns(target, to.top.map(NonZeroUsize::get)).map(drop)
+    }
+
+    /// Writes a row for each example to `sink`, and tells `advance` how many each batch had.
+    pub fn write(
+        &self,
+        to: &Destination,
+        sink: &mut dyn Write,
+        mut advance: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        self.check(to)?;
+        let (head, top) = (self.model.head(), to.top.map(NonZeroUsize::get));
+        let target = &head.signature.target;
+        let files = self.has_files.then(|| self.split.strings("file")).transpose()?;
+        let files: Option<Vec<&str>> =
+            files.map(|files| files.into_iter().map(Option::unwrap_or_default).collect());
+        let columns =
+            [Vec::from_iter(files.is_some().then(|| "file".into())), answers::columns(target, top)?].concat();
+        let masks = match (target, to.masks) {
+            (TargetKind::Pixels { labels, height, width }, Some(folder)) => {
+                Some(Masks::new(folder, &self.split, files.as_deref(), [*height, *width, labels.len()])?)
+            }
+            _ => None,
+        };
+
+        let convert = |batch: u64, outputs: &mut [f32]| {
+            let (first, count) =
+                (batch as usize * head.inference_batch_size(), self.loader.shape(batch).rows);
+            let (mut rows, each) = (Rows::new(to.format, &columns), outputs.len() / count);
+            head.preprocessing.unscale(outputs);
+            for (example, outputs) in (first..).zip(outputs.chunks_exact_mut(each)) {
+                if !outputs.iter().all(|output| output.is_finite()) {
+                    let error =
+                        Error::new(format!("the model's output for example {} is not finite", example + 1));
+                    return Err(error.hint("look for a value that is far beyond those it was trained on"));
+                }
+                files.iter().for_each(|files| rows.text(files[example]));
+                match &masks {
+                    Some(masks) => masks.write(&mut rows, example, outputs)?,
+                    None => answers::write(&mut rows, outputs, target, top),
+                }
+            }
+            Ok((count, rows.bytes))
+        };
+        sink.write_all(&Rows::new(to.format, &columns).header())?;
+        let ReadyModel { network, weights, head } = self.model;
+        Inference { network, head: *head, weights, cores: to.cores, memory: to.memory }.predict(
+            &*self.loader,
+            convert,
+            |converted| {
+                let (count, bytes) = converted?;
+                sink.write_all(&bytes)?;
+                advance(count)
+            },
+        )?;
+        Ok(sink.flush()?)
+    }
+}

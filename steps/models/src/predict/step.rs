@@ -1,0 +1,108 @@
+//! The step that predicts.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::num::NonZeroUsize;
+
+use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
+use engine_data::{Dataset, DatasetKind};
+use engine_train::ModelKind;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Destination, Format, Prediction};
+use crate::ReadyModel;
+
+/// Writes a model's answer for each example to `predictions.csv` or `predictions.jsonl`, and masks to `masks`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Predict {
+    /// A trained model, or a checkpoint as a folder or `hf://ORG/NAME`.
+    model: Input<ModelKind>,
+    /// The head to use, if the model has several.
+    head: Option<String>,
+    /// New input: a table, a text file with an example on each line, an image, a folder of images, or arrays.
+    input: Option<Input>,
+    /// A dataset, in place of `input`.
+    dataset: Option<Ref<DatasetKind>>,
+    /// The split of `dataset`.
+    #[serde(default = "Predict::default_split")]
+    split: String,
+    /// The format of the predictions.
+    #[serde(default)]
+    format: Format,
+    /// Gives only this many of the likeliest classes, in place of a probability for each.
+    top: Option<NonZeroUsize>,
+}
+
+impl Predict {
+    fn default_split() -> String {
+        "test".into()
+    }
+
+    fn read<'a>(&self, model: &'a ReadyModel) -> Result<Prediction<'a>> {
+        match (&self.input, &self.dataset) {
+            (Some(input), _) => Prediction::of_path(model, input.path()?).at("input"),
+            (_, Some(dataset)) => {
+                let split = Dataset::open(dataset.path()?).at("dataset")?.split(&self.split).at("split")?;
+                Prediction::of_split(model, split).at("dataset")
+            }
+            _ => unreachable!("validation asks for one"),
+        }
+    }
+}
+
+impl Config for Predict {
+    const NAME: &str = "predict";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        match (&self.input, &self.dataset) {
+            (None, None) => {
+                Err(Error::new("there is nothing to predict for").hint("add `input` or `dataset`"))
+            }
+            (Some(_), Some(_)) => Err(Error::new("give `input` or `dataset`, not both").at("dataset")),
+            (Some(_), _) if self.split != Self::default_split() => {
+                Err(Error::new("only a `dataset` has splits").at("split"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Step for Predict {
+    type Output = Files;
+
+    fn run(&self, context: &Context) -> Result<()> {
+        let model =
+            ReadyModel::open(self.model.path()?, self.head.as_deref(), context.registry()).at("model")?;
+        let prediction = self.read(&model)?;
+        prediction.notes().iter().for_each(|note| context.notice(note));
+
+        let (masks, progress) =
+            (context.output().join("masks"), context.progress(prediction.examples() as u64, "examples"));
+        let destination = Destination {
+            format: self.format,
+            top: self.top,
+            masks: Some(&masks),
+            cores: context.cores(),
+            memory: context.memory(),
+        };
+        let file =
+            File::create(context.output().join("predictions").with_extension(self.format.extension()))?;
+        prediction.write(&destination, &mut BufWriter::new(file), |count| {
+            progress.advance(count as u64);
+            context.stop_if_interrupted()
+        })?;
+        context.write_json("metrics.json", &json!({"count": prediction.examples()}))
+    }
+
+    fn check(&self) -> Result<()> {
+        let facts = self.dataset.as_ref().and_then(|dataset| dataset.facts());
+        facts.map_or(Ok(()), |facts| facts.check_split(&self.split)).at("split")
+    }
+
+    fn max_cores(&self) -> usize {
+        usize::MAX
+    }
+}

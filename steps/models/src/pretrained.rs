@@ -1,0 +1,59 @@
+//! The model that starts from a checkpoint.
+
+use engine_core::{Config, Error, Input, Part, Registry, Result, ResultExt};
+use engine_nn::{Graph, Value};
+use engine_train::model::{Model, Origin, Ports};
+use engine_train::range;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::Checkpoint;
+use crate::parts::{Adapted, Adapters};
+
+/// A ResNet from timm, or a GPT-2, Llama, BERT or ViT from transformers, with its tokenizer or image
+/// statistics. It gets a new head unless the data's labels are its own.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Pretrained {
+    /// A folder with `config.json` and safetensors, or `hf://ORG/NAME[@REVISION]`.
+    path: Input,
+    /// Trains low-rank adapters and any new head, and leaves the checkpoint's weights as they are.
+    lora: Option<Adapters>,
+    /// Takes the place of all the checkpoint's rates of dropout.
+    dropout: Option<f64>,
+}
+
+impl Config for Pretrained {
+    const NAME: &str = "pretrained";
+    const VERSION: Option<u32> = Some(1);
+
+    fn validate(&self) -> Result<()> {
+        self.lora.as_ref().map_or(Ok(()), Adapters::validate).at("lora")?;
+        self.dropout.map_or(Ok(()), |rate| range::fraction_below_one("dropout", rate))
+    }
+}
+
+impl Model for Pretrained {
+    fn build(&self, _: &mut Graph, _: &Ports) -> Result<Value> {
+        Err(Error::new("a `pretrained` model cannot be a part of another model"))
+    }
+
+    fn origin(&self, registry: &Registry) -> Result<Option<Origin>> {
+        let failure = format!("cannot use the checkpoint `{}`", self.path);
+        let blame = move |error: Error| error.context(&failure).at("path");
+        let mut checkpoint = Checkpoint::open(self.path.path()?).map_err(&blame)?;
+        if let (Some(rate), Some(fields)) =
+            (self.dropout, checkpoint.description.architecture.as_object_mut())
+        {
+            fields.insert("dropout".into(), rate.into());
+            fields.shift_remove("attention_dropout");
+        }
+        let mut architecture = checkpoint.model(registry).map_err(&blame)?;
+        if let Some(adapters) = self.lora.clone() {
+            architecture = Part::new(Adapted { model: architecture, adapters }, |part| part);
+        }
+        let preprocessing = checkpoint.description.preprocessing.clone();
+        let weights =
+            move |signature: &_, parameter: &_| checkpoint.values(signature, parameter).map_err(&blame);
+        Ok(Some(Origin { architecture, preprocessing, weights: Box::new(weights) }))
+    }
+}

@@ -1,0 +1,65 @@
+//! A model that is ready to use: one that `train` made, or a checkpoint as it is.
+
+use std::path::Path;
+
+use engine_core::{Error, Registry, Result};
+use engine_data::{Preprocessing, Pretrained};
+use engine_nn::kernels::Buffer;
+use engine_train::{Head, Network, TrainedModel};
+
+use crate::checkpoint::{CONFIG, Checkpoint};
+use crate::generate::is_decoder;
+
+/// A network with its weights, and the head to use.
+pub struct ReadyModel {
+    /// The architecture and the preprocessing.
+    pub network: Network,
+    /// The weights, in the layout of the network's parameters.
+    pub weights: Buffer,
+    /// The position of the head.
+    pub head: usize,
+}
+
+impl ReadyModel {
+    /// Opens a trained model, or a checkpoint of timm or transformers. `head` is needed if there are several.
+    pub fn open(folder: &Path, head: Option<&str>, registry: &Registry) -> Result<Self> {
+        let (network, weights) =
+            if folder.join(CONFIG).exists() && !folder.join(TrainedModel::DESCRIPTION).exists() {
+                untrained(folder, registry).map_err(|error| error.context("cannot use the checkpoint"))?
+            } else {
+                let TrainedModel { network, weights, .. } = TrainedModel::open(folder, registry)?;
+                (network, weights)
+            };
+        Ok(Self { head: network.find_head(head)?, network, weights })
+    }
+
+    /// The head in use.
+    pub fn head(&self) -> &Head {
+        &self.network.heads[self.head]
+    }
+}
+
+fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
+    let checkpoint = Checkpoint::open(folder)?;
+    let (model, labels) = (checkpoint.model(registry)?, checkpoint.labels());
+    let headless = || {
+        let error = Error::new("it has no head that chooses a class or a token");
+        error.hint("train it first, as the `path` of a `pretrained` model")
+    };
+    if !checkpoint.description.chooses_one
+        || labels.as_ref().map_or(!is_decoder(&model), |labels| labels.len() < 2)
+    {
+        return Err(headless());
+    }
+    let description = &checkpoint.description;
+    let dictated = Pretrained { image_size: description.image_size, ..description.preprocessing.clone() };
+    let network = Network::new(model, vec![(None, Preprocessing::of_checkpoint(&dictated, labels)?)])?;
+    let mut weights = Buffer::zeros(network.parameters.flat_len());
+    for parameter in network.parameters.iter() {
+        parameter.import(
+            &mut weights,
+            &checkpoint.values(&network.heads[0].signature, parameter)?.ok_or_else(headless)?,
+        );
+    }
+    Ok((network, weights))
+}

@@ -1,0 +1,149 @@
+//! Real checkpoints and exported models, against what timm and transformers compute from them.
+
+use std::path::Path;
+use std::process::Command;
+
+use engine_data::{BatchShape, InputKind};
+use engine_formats::safetensors::Reader;
+use engine_models::ReadyModel;
+use engine_nn::kernels::{InstructionSet, Team};
+use engine_nn::{Arena, Key, Mode, Plan, Shard};
+use serde_json::{Value, json};
+
+use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with};
+use super::formula::{integers, noise};
+use crate::sandbox::{Call, Sandbox, repository};
+
+const TOLERANCE: f32 = 1e-3;
+const TEXT: &str = "The film was, in the end, very";
+
+/// The outputs of the model in `folder` for `ids`, or if it takes images, for one of noise.
+pub fn logits_of(folder: &Path, ids: &[u32]) -> Vec<f32> {
+    let model = ReadyModel::open(folder, None, &engine_cli::registry()).unwrap();
+    let pass =
+        model.network.forward(0, BatchShape { rows: 1, length: ids.len() }, Mode::evaluation()).unwrap();
+    let (plan, input) =
+        (Plan::inference(pass.graph, &model.network.parameters, &[pass.outputs]).unwrap(), pass.inputs[0]);
+    let mut arena = Arena::default();
+    if let InputKind::Image { height, width, channels } = input.kind {
+        let pixels = plan.input(&mut arena, input.values).iter_mut();
+        pixels.zip(noise("x", height * width * channels)).for_each(|(pixel, value)| *pixel = value as f32);
+    } else {
+        plan.integer_input(&mut arena, input.values).copy_from_slice(ids);
+        plan.integer_input(&mut arena, input.lengths.unwrap())[0] = ids.len() as u32;
+    }
+    plan.run(
+        &Team::solo(InstructionSet::best()),
+        &mut arena,
+        &model.weights,
+        &mut [],
+        Shard::whole(Key::new(0)),
+    );
+    plan.output(&arena, pass.outputs).to_vec()
+}
+
+/// Calls `engine` with the user's way to the network, and the hub's cache that Python uses.
+pub fn online(sandbox: &Sandbox, arguments: &[&str]) -> Call {
+    let is_needed = |name: &str| {
+        name == "HOME"
+            || ["HF_", "SSL_", "XDG_"].iter().any(|it| name.starts_with(it))
+            || name.to_lowercase().ends_with("_proxy")
+    };
+    Call::of(sandbox.command(arguments).envs(std::env::vars().filter(|(name, _)| is_needed(name)))).succeeds()
+}
+
+fn run(sandbox: &Sandbox, steps: Value) -> Call {
+    online(sandbox.pipeline(steps), &["run", "pipeline.json", "--json"])
+}
+
+/// What tests/reference/checkpoints.py gives for each job: logits, and an answer to [`TEXT`].
+fn in_python<const N: usize>(sandbox: &Sandbox, jobs: [Value; N]) -> [(Vec<f32>, Value); N] {
+    let mut command = Command::new(std::env::var_os("ENGINE_TEST_PYTHON").unwrap_or("python3".into()));
+    command.arg("-B").arg(repository().join("tests/reference/checkpoints.py")).current_dir(sandbox.path(""));
+    let output = command.args([TEXT, &json!(jobs[..]).to_string()]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let (answers, logits) =
+        (lines(&String::from_utf8(output.stdout).unwrap()), Reader::open(&sandbox.path("logits")).unwrap());
+    std::array::from_fn(|job| {
+        (logits.floats(&job.to_string()).unwrap().into_iter().collect(), answers[job].clone())
+    })
+}
+
+/// Checks the logits of the model in `folder`, and its answer to the text if Python had one.
+fn assert_agrees(sandbox: &Sandbox, name: &str, folder: &Path, (logits, answer): (Vec<f32>, Value)) {
+    let ours = logits_of(folder, &integers("x", 8, answer["vocabulary"].as_u64().unwrap_or(1)));
+    assert_close(name, &ours, &logits, TOLERANCE);
+    println!(
+        "{name}: logits differ by at most {:e}",
+        ours.iter().zip(logits).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
+    );
+    if let Some(continued) = answer["continued"].as_str() {
+        let step =
+            json!({"type": "generate", "model": folder, "prompt": TEXT, "tokens": 20, "temperature": 0});
+        assert_eq!(run(sandbox, json!({"text": step})).text("text", "generated.txt"), continued, "{name}");
+    }
+    if let Some(label) = answer["label"].as_str() {
+        let call = sandbox
+            .write("new.txt", TEXT)
+            .engine(&["predict", folder.to_str().unwrap(), "new.txt", "--jsonl"])
+            .succeeds();
+        assert_eq!(call.json()["label"], label, "{name}");
+        assert!(
+            (call.json()["probability"].as_f64().unwrap() - answer["score"].as_f64().unwrap()).abs() < 1e-4,
+            "{name}"
+        );
+    }
+}
+
+fn from_hub(name: &str, fields: Value) -> Value {
+    with(json!({"type": "pretrained", "path": format!("hf://{name}")}), fields)
+}
+
+#[test]
+#[ignore = "needs Python and the Hugging Face hub"]
+fn real_checkpoints_give_the_logits_that_pytorch_gives() {
+    const BERT: &str = "sentence-transformers/all-MiniLM-L6-v2";
+    const WHOLE: [&str; 4] = [
+        "timm/resnet18.a1_in1k",
+        "google/vit-base-patch16-224",
+        "distilbert/distilgpt2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ];
+    let sandbox = Sandbox::new();
+    // It has no head, so both sides use one that was trained here.
+    let frozen = json!({"freeze": [{"parameters": "backbone"}]});
+    let bert = run(&sandbox, steps(&reviews(&sandbox), from_hub(BERT, json!({})), frozen)).result("model");
+    let [a, b, c, d] = WHOLE.map(|name| json!({"path": name}));
+    let [with_head, whole @ ..] = in_python(&sandbox, [json!({"path": BERT, "head": bert}), a, b, c, d]);
+
+    assert_agrees(&sandbox, BERT, &bert, with_head);
+    for (name, theirs) in WHOLE.into_iter().zip(whole) {
+        let folder = theirs.1["folder"].as_str().unwrap().to_owned();
+        assert_agrees(&sandbox, name, folder.as_ref(), theirs);
+    }
+}
+
+#[test]
+#[ignore = "needs Python and the Hugging Face hub"]
+fn exported_models_give_the_same_outputs_in_timm_and_transformers() {
+    let sandbox = Sandbox::new();
+    let (images, prose, reviews) = (images(&sandbox, 8), prose(&sandbox), reviews(&sandbox));
+    let cases = [
+        ("resnet", with(images.clone(), json!({"size": 64})), from_hub("timm/resnet18.a1_in1k", json!({}))),
+        ("gpt2", prose.clone(), from_hub("distilbert/distilgpt2", json!({"lora": {}}))),
+        ("bert", reviews, from_hub("sentence-transformers/all-MiniLM-L6-v2", json!({}))),
+        ("gpt", prose.clone(), small("gpt", json!({"bias": false, "context": 32}))),
+        ("llama", prose, small("llama", json!({"key_heads": 1, "context": 32}))),
+        ("vit", images, small("vit", json!({"patch": 4}))),
+    ];
+    let fields = json!({"optimizer": {"type": "adamw", "learning_rate": 0.0003}, "train_dataloader": {"batch_size": 4}});
+    let trained = cases.map(|(name, data, model)| {
+        let folder = run(&sandbox, steps(&data, model, fields.clone())).result("model");
+        sandbox.engine(&["export", "model", name]).succeeds();
+        (name, folder)
+    });
+    let theirs = in_python(&sandbox, trained.each_ref().map(|(name, _)| json!({"path": name})));
+    for ((name, folder), theirs) in trained.into_iter().zip(theirs) {
+        assert_agrees(&sandbox, name, &folder, theirs);
+    }
+}

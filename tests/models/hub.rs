@@ -1,0 +1,151 @@
+//! `hf://` addresses, on a hub of our own on loopback.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::fixtures::{prose, small, steps, with};
+use super::pretrained::{checkpoint, pretrained};
+use crate::sandbox::{Call, Sandbox};
+
+const WEIGHTS: &str = "/org/net/resolve/c0ffee/model.safetensors";
+
+/// Serves the checkpoint `org/net`, which it has just trained.
+struct Hub {
+    sandbox: Sandbox,
+    data: Value,
+    endpoint: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    pages: BTreeMap<String, Vec<u8>>,
+    /// The head of each request.
+    requests: Vec<String>,
+}
+
+impl Hub {
+    fn start() -> Self {
+        let (sandbox, listener) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (data, endpoint) = (prose(&sandbox), format!("http://{}/", listener.local_addr().unwrap()));
+        checkpoint(&sandbox, &data, small("gpt", json!({})));
+        let hub = Hub { sandbox, data, endpoint, state: Arc::default() };
+        hub.publish("c0ffee");
+        let state = hub.state.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let head: Vec<_> = BufReader::new(&stream)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|it| !it.is_empty())
+                    .collect();
+                let mut state = state.lock().unwrap();
+                state.requests.push(head.join("\n"));
+                let page = state.pages.get(head[0].split(' ').nth(1).unwrap());
+                let (status, body) = page.map_or(("404 Not Found", &[][..]), |body| ("200 OK", body));
+                let head = format!(
+                    "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                    body.len()
+                );
+                let _ = stream.write_all(&[head.as_bytes(), body].concat());
+            }
+        });
+        hub
+    }
+
+    /// Makes the folder `checkpoint` a commit, which `main` then names.
+    fn publish(&self, commit: &str) {
+        let pages = &mut self.state.lock().unwrap().pages;
+        let mut tree = vec![json!({"type": "file", "path": "pytorch_model.bin"})];
+        for entry in fs::read_dir(self.sandbox.path("checkpoint")).unwrap().flatten() {
+            let (name, bytes) = (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+            let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+            tree.push(json!({"type": "file", "path": name, "lfs": name.ends_with("tensors").then(|| json!({"oid": sha256}))}));
+            pages.insert(format!("/org/net/resolve/{commit}/{name}"), bytes);
+        }
+        pages.insert(format!("/api/models/org/net/tree/{commit}"), json!(tree).to_string().into());
+        for revision in ["main", commit] {
+            pages.insert(
+                format!("/api/models/org/net/revision/{revision}"),
+                json!({"sha": commit}).to_string().into(),
+            );
+        }
+    }
+
+    fn run(&self, steps: Value) -> Call {
+        let mut command = self.sandbox.pipeline(steps).command(&["run", "pipeline.json", "--json"]);
+        Call::of(
+            command
+                .env("HF_ENDPOINT", &self.endpoint)
+                .env("HF_TOKEN", "sesame")
+                .env("HF_HOME", self.sandbox.path("home")),
+        )
+    }
+
+    fn tune(&self, address: &str) -> Call {
+        self.run(steps(&self.data, pretrained(json!({"path": address})), json!({})))
+    }
+
+    /// The requests since the last call.
+    fn requests(&self) -> String {
+        std::mem::take(&mut self.state.lock().unwrap().requests).join("\n")
+    }
+}
+
+#[test]
+fn a_checkpoint_is_fetched_once_pinned_and_counts_by_content() {
+    let hub = Hub::start();
+    let first = hub.tune("hf://org/net").fails(0, &["downloading", "model.safetensors"]);
+    let requests = hub.requests();
+    assert!(requests.contains("Bearer sesame") && !requests.contains("pytorch_model.bin"), "{requests}");
+    let lock = fs::read_to_string(hub.sandbox.path("pipeline.lock")).unwrap();
+    assert!(lock.contains("c0ffee") && !lock.contains("sesame") && !lock.contains("null"), "{lock}");
+
+    let config = fs::read_to_string(hub.sandbox.path("checkpoint/config.json")).unwrap();
+    hub.sandbox.write("checkpoint/config.json", config.replace("gelu_new", "relu"));
+    hub.publish("decade");
+    assert_eq!(hub.tune("hf://org/net").succeeds().statuses(), "data:cached model:cached");
+    assert_eq!(hub.requests(), "");
+    assert_eq!(hub.tune("hf://org/net@c0ffee").succeeds().step("model")["id"], first.step("model")["id"]);
+    assert_eq!(hub.tune("hf://org/net@main").succeeds().statuses(), "data:cached model:ran");
+    assert!(!hub.requests().contains("model.safetensors"));
+}
+
+#[test]
+fn one_file_can_be_named_and_the_usual_cache_saves_a_download() {
+    let hub = Hub::start();
+    hub.run(json!({"data": with(hub.data.clone(), json!({"tokenizer": "hf://org/net/tokenizer.json"}))}))
+        .succeeds();
+    let weights = fs::read(hub.sandbox.path("checkpoint/model.safetensors")).unwrap();
+    hub.sandbox.write("home/hub/models--org--net/snapshots/c0ffee/model.safetensors", weights);
+    let call = hub
+        .run(json!({"text": {"type": "generate", "model": "hf://org/net", "prompt": "a", "tokens": 3}}))
+        .succeeds();
+    assert_eq!(call.text("text", "generated.txt").split(' ').count(), 4);
+    assert!(!hub.requests().contains("model.safetensors"));
+}
+
+#[test]
+fn a_failed_download_names_the_file_and_the_cause_and_pins_nothing() {
+    let hub = Hub::start();
+    hub.tune("hf://net").fails(2, &["hf://ORG/NAME"]);
+    hub.tune("hf://org/other").fails(2, &["`hf://org/other`", "404", "HF_TOKEN"]);
+    hub.tune("hf://org/net/tokeniser.json").fails(2, &["did you mean `tokenizer.json`"]);
+    let serve = |path: &str, page: &str| hub.state.lock().unwrap().pages.insert(path.into(), page.into());
+    serve(WEIGHTS, "cut short");
+    hub.tune("hf://org/net").fails(2, &["model.safetensors", "SHA-256"]);
+    hub.state.lock().unwrap().pages.remove(WEIGHTS);
+    hub.tune("hf://org/net").fails(2, &["model.safetensors", "404"]);
+    serve("/api/models/org/net/revision/main", "<html>Sign in to the network</html>");
+    hub.tune("hf://org/net").fails(2, &["makes no sense"]);
+    assert!(!hub.sandbox.path("pipeline.lock").exists());
+
+    hub.publish("c0ffee");
+    hub.tune("hf://org/net").succeeds();
+}

@@ -1,0 +1,15 @@
+//! The models, pretrained checkpoints, and the uses of a trained model.
+
+mod checkpoints;
+mod declared;
+mod exporting;
+mod extending;
+mod fixtures;
+mod formula;
+mod generating;
+mod hub;
+mod mistakes;
+mod predicting;
+mod pretrained;
+mod references;
+mod same_bytes;
