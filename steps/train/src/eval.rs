@@ -8,8 +8,10 @@ use crate::scoring::Scoring;
 
 /// Scores a trained model on one split, and writes `metrics.json`.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(!transparent)]
 pub struct Eval {
-    #[serde(flatten)]
+    #[schemars(flatten)]
     scoring: Scoring,
 }
 

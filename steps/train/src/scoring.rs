@@ -15,6 +15,7 @@ use crate::{Head, weights};
 
 /// A model, the data to score it on, and the measures to take.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Scoring {
     /// The trained model. Its own preprocessing and order of labels apply to the data.
     pub model: Input<ModelKind>,
@@ -95,7 +96,15 @@ impl Scoring {
                 }
                 context.stop_if_interrupted()
             })?;
-            Ok(task.report(&sums))
+            let report = task.report(&sums);
+            if report["loss"].is_null() {
+                let cause = match sums.targets {
+                    0 => "none of its examples has a label that counts",
+                    _ => "the model's outputs for it are not finite; look for extreme values in the data",
+                };
+                return Err(Error::new(format!("cannot score `{}`: {cause}", self.split)).at("split"));
+            }
+            Ok(report)
         };
         updates.iter().map(report).collect()
     }

@@ -72,8 +72,10 @@ impl Step for AverageSnapshots {
 
 /// Scores each of a model's snapshots. `snapshots.jsonl` has a line for each, with its `step`.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(!transparent)]
 pub struct EvalSnapshots {
-    #[serde(flatten)]
+    #[schemars(flatten)]
     scoring: Scoring,
 }
 

@@ -177,7 +177,8 @@ impl<'a> Task<'a> {
         losses.map(|name| (name, Direction::Lower)).chain(metrics)
     }
 
-    /// Names and values for a whole set. What is not a number becomes `null`.
+    /// Names and values for a whole set. What is not a number becomes `null`, and without a finite
+    /// loss every score does, so that a broken model is never the best.
     pub fn report(&self, sums: &Sums) -> Map<String, Value> {
         let mut report = Map::from_iter([("count".to_owned(), sums.examples.into())]);
         if matches!(self.head.signature.target, TargetKind::NextToken { .. }) {
@@ -190,6 +191,9 @@ impl<'a> Task<'a> {
         for (index, Measure { name, metric, .. }) in self.metrics.iter().enumerate() {
             report.extend(metric.direction().map(|_| (name.clone(), self.value(index, sums).into())));
             report.extend(metric.details(&self.totals(index, sums)));
+        }
+        if sums.targets == 0 || !self.loss(sums).is_finite() {
+            self.scores().for_each(|(name, _)| report[name] = Value::Null);
         }
         report
     }

@@ -27,7 +27,7 @@ pub fn read(path: &Path, parameters: &Parameters) -> Result<Buffer> {
 }
 
 /// Calls `set(parameter, place)` for each parameter on all cores, as if it were alone in a flat array.
-pub(crate) fn fill(
+pub fn fill(
     parameters: &Parameters,
     mut flat: &mut [f32],
     set: impl Fn(&Parameter, &mut [f32]) -> Result<()> + Sync,

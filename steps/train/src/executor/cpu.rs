@@ -1,11 +1,12 @@
 //! The executor that runs static plans on the CPU.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use engine_core::Result;
 use engine_data::BatchShape;
 use engine_nn::kernels::replicas::Device;
-use engine_nn::{Arena, Graph, Mode, Plan, Value};
+use engine_nn::{Arena, Graph, Memo, Mode, Plan, Value};
 
 use super::{Executor, Job};
 use crate::metric::Targets;
@@ -21,6 +22,7 @@ pub struct CpuExecutor<'a> {
     /// Whether examples have a second class.
     mixes: bool,
     programs: BTreeMap<BatchShape, Program<'a>>,
+    memo: Option<Arc<Memo>>,
 }
 
 /// A plan, with the values in it that are filled before a run and read after.
@@ -43,7 +45,7 @@ struct Mix {
 
 impl<'a> CpuExecutor<'a> {
     pub fn new(network: &'a Network, task: &'a Task, mode: Mode, mixes: bool) -> Self {
-        Self { network, task, mode, mixes, programs: BTreeMap::new() }
+        Self { network, task, mode, mixes, programs: BTreeMap::new(), memo: None }
     }
 
     fn compile(&self, shape: BatchShape) -> Result<Program<'a>> {
@@ -132,13 +134,20 @@ impl Program<'_> {
 impl Executor for CpuExecutor<'_> {
     fn prepare(&mut self, shape: BatchShape) -> Result<()> {
         if !self.programs.contains_key(&shape) {
-            self.programs.insert(shape, self.compile(shape)?);
+            let mut program = self.compile(shape)?;
+            self.memo.iter().for_each(|memo| program.plan.remember_in(memo.clone()));
+            self.programs.insert(shape, program);
         }
         Ok(())
     }
 
     fn memory(&self, shape: BatchShape) -> usize {
         self.programs[&shape].plan.memory()
+    }
+
+    fn remember_up_to(&mut self, bytes: usize) {
+        let memo = self.memo.insert(Arc::new(Memo::new(bytes)));
+        self.programs.values_mut().for_each(|program| program.plan.remember_in(memo.clone()));
     }
 
     fn updated(&self, shape: BatchShape) -> &[usize] {

@@ -21,6 +21,9 @@ pub trait Executor: Send + Sync {
     /// The bytes that a replica needs for a prepared shape, beyond weights and gradients.
     fn memory(&self, shape: BatchShape) -> usize;
 
+    /// Lets it keep up to `bytes` of what frozen layers made of examples that will come again.
+    fn remember_up_to(&mut self, bytes: usize);
+
     /// The positions of the parameters that get a gradient from a prepared shape.
     fn updated(&self, shape: BatchShape) -> &[usize];
 

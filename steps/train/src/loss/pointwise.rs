@@ -11,7 +11,10 @@ use crate::range;
 
 /// Defines a loss on numbers. Each has a `weight`, and its other settings are above zero.
 macro_rules! regression_loss {
-    ($(#[$doc:meta])* $loss:ident, $name:literal, $method:ident $(, $(#[$field_doc:meta])* $field:ident = $default:literal)?) => {
+    (
+        $(#[$doc:meta])* $loss:ident, $name:literal, $method:ident
+        $(, $(#[$field_doc:meta])* $field:ident = $default:literal)?
+    ) => {
         $(#[$doc])*
         #[derive(Serialize, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
@@ -45,8 +48,8 @@ macro_rules! regression_loss {
                 }
             }
 
-            fn build(&self, graph: &mut Graph, outputs: Value, targets: Value, _: &TargetKind) -> Result<Value> {
-                Ok(graph.$method(outputs, targets $(, self.$field as f32)?)?)
+            fn build(&self, graph: &mut Graph, guess: Value, truth: Value, _: &TargetKind) -> Result<Value> {
+                Ok(graph.$method(guess, truth $(, self.$field as f32)?)?)
             }
 
             fn weight(&self) -> f64 {

@@ -19,6 +19,13 @@ struct Counts {
 
 const SUMS_PER_CLASS: usize = 3;
 
+fn sums(target: &TargetKind) -> Result<usize> {
+    match target {
+        TargetKind::Values { .. } | TargetKind::NextToken { .. } => Err(unsuited("classes", target)),
+        _ => Ok(target.outputs() * SUMS_PER_CLASS),
+    }
+}
+
 fn count(predictions: &Predictions, tally: &mut Tally) {
     const HITS: usize = 0;
     const PREDICTED: usize = 1;
@@ -66,10 +73,7 @@ macro_rules! class_metric {
 
         impl Metric for $metric {
             fn sums(&self, target: &TargetKind) -> Result<usize> {
-                match target {
-                    TargetKind::Values { .. } | TargetKind::NextToken { .. } => Err(unsuited("classes", target)),
-                    _ => Ok(target.outputs() * SUMS_PER_CLASS),
-                }
+                sums(target)
             }
 
             fn add(&self, predictions: &Predictions, tally: &mut Tally) {
@@ -77,8 +81,8 @@ macro_rules! class_metric {
             }
 
             fn value(&self, totals: &Totals) -> f64 {
-                let (sum, classes) = by_class(totals, $ratio).fold((0.0, 0.0), |(sum, classes), (_, value)| (sum + value, classes + 1.0));
-                sum / classes
+                let values = || by_class(totals, $ratio).map(|(_, value)| value);
+                values().sum::<f64>() / values().count() as f64
             }
 
             fn direction(&self) -> Option<Direction> {
@@ -86,7 +90,8 @@ macro_rules! class_metric {
             }
 
             fn details(&self, totals: &Totals) -> Option<(String, Value)> {
-                let values = by_class(totals, $ratio).map(|(class, value)| (totals.target.labels()[class].clone(), value));
+                let labels = totals.target.labels();
+                let values = by_class(totals, $ratio).map(|(class, value)| (labels[class].clone(), value));
                 self.per_class.then(|| ($details.to_owned(), values.collect()))
             }
         }
@@ -109,7 +114,8 @@ class_metric! {
 }
 
 class_metric! {
-    /// Twice the overlap of a class's predicted and true pixels over the sum of their areas, averaged over the classes.
+    /// Twice the overlap of a class's predicted and true pixels over the sum of their areas, averaged
+    /// over the classes.
     Dice, "dice", "dice_per_class", overlap
 }
 

@@ -112,7 +112,10 @@ impl<const DECOUPLED: bool> Rule<3> for Step<DECOUPLED> {
 }
 
 macro_rules! adam {
-    ($(#[$doc:meta])* $optimizer:ident, $name:literal, weight_decay = $decay:literal, decoupled = $decoupled:literal) => {
+    (
+        $(#[$doc:meta])* $optimizer:ident, $name:literal,
+        weight_decay = $decay:literal, decoupled = $decoupled:literal
+    ) => {
         averaging_settings!($(#[$doc])* $optimizer, $name, weight_decay = $decay, eps = 1e-8);
 
         impl Optimizer for $optimizer {

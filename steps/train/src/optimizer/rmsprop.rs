@@ -6,7 +6,10 @@ use super::{Moment, Number, Optimizer, Piece, Rule};
 use crate::range;
 
 macro_rules! rmsprop {
-    ($(#[$doc:meta])* $optimizer:ident, $name:literal, alpha = $alpha:literal, eps = $eps:literal, tensorflow = $tensorflow:literal) => {
+    (
+        $(#[$doc:meta])* $optimizer:ident, $name:literal,
+        alpha = $alpha:literal, eps = $eps:literal, tensorflow = $tensorflow:literal
+    ) => {
         settings! {
             $(#[$doc])*
             $optimizer, $name, weight_decay = 0.0;

@@ -15,7 +15,7 @@ macro_rules! settings {
             learning_rate: f64,
             /// How strongly weights are pulled towards zero.
             weight_decay: f64,
-            /// Whether the weight decay also applies to parameters with one axis: biases and the gains of norms.
+            /// Whether the weight decay also applies to parameters with one axis, such as biases.
             decay_vectors: bool,
             $($(#[$field_doc])* $field: $type,)*
         }

@@ -110,7 +110,9 @@ impl Budget {
             }
         }
         let fixed = HumanBytes(Self { training: 0, validation: 0, ..*self }.total(1));
-        Ok(error.hint(format!("no `grad_accum` would do, as the weights and what is kept with them take {fixed}: use a smaller model, or freeze some of it")))
+        let cause = format!("the weights and what is kept with them take {fixed}");
+        Ok(error
+            .hint(format!("no `grad_accum` would do, as {cause}: use a smaller model, or freeze some of it")))
     }
 }
 

@@ -52,7 +52,11 @@ impl JsonSchema for Period {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let seconds = json_schema!({"type": "object", "properties": {"seconds": {"type": "number"}}, "required": ["seconds"]});
+        let seconds = json_schema!({
+            "type": "object",
+            "properties": {"seconds": {"type": "number"}},
+            "required": ["seconds"],
+        });
         json_schema!({"anyOf": [generator.subschema_for::<Span>(), seconds]})
     }
 }
@@ -60,6 +64,13 @@ impl JsonSchema for Period {
 enum Due {
     EachUpdates(u64),
     After { period: Duration, since: Instant },
+}
+
+/// Where a state goes, and how many of the newest stay there.
+struct Place {
+    shelf: Shelf,
+    name: String,
+    keep: usize,
 }
 
 /// A run's recovery checkpoints, and the states that it shares with other runs.
@@ -145,19 +156,19 @@ impl<'a> Checkpoints<'a> {
                 since.elapsed() >= *period && self.writer.as_ref().is_none_or(JoinHandle::is_finished)
             }
         };
-        match self.trunk.as_ref().filter(|trunk| trunk.branches_at(updates, state.ledger.controls.stopped)) {
-            Some(trunk) => self.store(state, machine, (trunk.shelf.clone(), trunk.name(updates)), usize::MAX),
-            None if is_due && !is_last => self.save(state, machine),
-            None => Ok(()),
-        }
+        let place = self.shared_place(updates, state.ledger.controls.stopped);
+        let place = place.or_else(|| (is_due && !is_last).then(|| self.own_place(updates)));
+        place.map_or(Ok(()), |place| self.store(state, machine, place))
     }
 
-    /// Stores a checkpoint, unless this state is stored already, and waits until it is durable.
+    /// Stores the state, unless it is stored already, and waits until it is durable.
     pub fn save_now(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
         let updates = state.ledger.updates;
         self.wait();
         if updates > self.saved {
-            self.save(state, machine)?;
+            // People interrupt a run to change its length, which makes it another step.
+            let place = self.shared_place(updates, true).unwrap_or_else(|| self.own_place(updates));
+            self.store(state, machine, place)?;
             self.wait();
         }
         if updates > 0 && updates == self.saved {
@@ -167,9 +178,13 @@ impl<'a> Checkpoints<'a> {
         Ok(())
     }
 
-    fn save(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
-        let name = format!("{:012}", state.ledger.updates);
-        self.store(state, machine, (self.own.clone(), name), self.keep)
+    fn own_place(&self, updates: u64) -> Place {
+        Place { shelf: self.own.clone(), name: format!("{updates:012}"), keep: self.keep }
+    }
+
+    fn shared_place(&self, updates: u64, ends_here: bool) -> Option<Place> {
+        let trunk = self.trunk.as_ref().filter(|trunk| trunk.branches_at(updates, ends_here))?;
+        Some(Place { shelf: trunk.shelf.clone(), name: trunk.name(updates), keep: usize::MAX })
     }
 
     /// Only the copy holds the training up. The oldest go once the new one is durable.
@@ -177,8 +192,7 @@ impl<'a> Checkpoints<'a> {
         &mut self,
         state: &mut TrainState,
         machine: &mut Machine,
-        (shelf, name): (Shelf, String),
-        keep: usize,
+        Place { shelf, name, keep }: Place,
     ) -> Result<()> {
         self.wait();
         let encoded = state.encode(machine, self.parameters)?;

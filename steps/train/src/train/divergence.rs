@@ -65,7 +65,8 @@ fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Erro
     Ok(Error::new(format!("training diverged: {problem}")).hint(hint).remembered())
 }
 
-/// Repeats the update, and names the first operation whose output is not finite in the first shard that has one.
+/// Repeats the update, and names the first operation whose output is not finite, in the first
+/// shard that has one.
 fn first_culprit(
     differentiator: &mut Differentiator,
     machine: &mut Machine,

@@ -24,7 +24,7 @@ pub struct Differentiator<'a> {
     pub task: &'a Task<'a>,
     loader: &'a dyn Loader,
     loss_weight: f64,
-    executor: Box<dyn Executor + 'a>,
+    pub executor: Box<dyn Executor + 'a>,
     /// The forward pass of a whole batch, which tells how far a batch can be cut.
     pub graph: Graph,
     /// The largest batch.

@@ -18,6 +18,7 @@ const ALWAYS: [&str; 3] = ["loss", "learning_rate", "grad_norm"];
 /// A row of numbers for each update, and a report for each validation.
 pub struct History {
     columns: Vec<Column>,
+    has_loss_scale: bool,
     /// For each dataset, the columns of its parts of the loss and then of its metrics.
     places: Vec<Vec<usize>>,
     /// The rows, one after another. NaN stands where an update has no such number.
@@ -57,7 +58,8 @@ impl History {
             .zip([Format::Single, Format::Double, Format::Single])
             .map(|(name, format)| column(name, format))
             .collect();
-        if setup.recipe.loss_scale.is_some() {
+        let has_loss_scale = setup.recipe.loss_scale.is_some();
+        if has_loss_scale {
             columns.extend([column("loss_scale", Format::Double), column("overflows", Format::Count)]);
         }
         if setup.sources.len() > 1 {
@@ -78,7 +80,13 @@ impl History {
                 .chain(training.metrics.iter().map(|measure| &measure.name));
             names.map(&mut place).collect()
         });
-        Self { places: places.collect(), columns, numbers: Vec::new(), validations: Vec::new() }
+        Self {
+            places: places.collect(),
+            columns,
+            has_loss_scale,
+            numbers: Vec::new(),
+            validations: Vec::new(),
+        }
     }
 
     /// The mean of one column over the last `updates`; NaN if none of them has it.
@@ -115,7 +123,7 @@ impl History {
     pub(super) fn push(&mut self, computed: &Differentiator, record: Record) {
         let (start, task, sums) = (self.numbers.len(), computed.task, &computed.sums);
         self.numbers.extend([computed.loss(), record.learning_rate, record.grad_norm]);
-        if self.columns.get(ALWAYS.len()).is_some_and(|column| column.name == "loss_scale") {
+        if self.has_loss_scale {
             self.numbers.extend([record.loss_scale, record.scaling.overflows as f64]);
         }
         self.numbers.extend((self.places.len() > 1).then_some(record.source as f64));

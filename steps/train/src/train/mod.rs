@@ -69,7 +69,7 @@ impl Step for Train {
         setup.notes.iter().for_each(|note| context.notice(note));
         let tasks = setup.tasks()?;
         let preparation = Preparation::new(&setup, &tasks)?;
-        context.log(describe::summary(&preparation));
+        context.notice(describe::summary(&preparation));
         let timeout = Duration::try_from_secs_f64(self.0.stall_timeout).unwrap_or(Duration::MAX);
         std::thread::scope(|scope| {
             Trainer::new(context, preparation, Watchdog::start(scope, context, timeout))?.run()

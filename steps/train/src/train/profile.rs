@@ -79,7 +79,16 @@ impl Profile {
         let microseconds = |time: Duration| time.as_secs_f64() * 1e6;
         let events = events.into_iter().map(|Call { stage, operation, layer, shard, start, duration }| {
             let (start, duration) = (microseconds(start - self.start), microseconds(duration));
-            json!({"name": operation, "cat": stage, "ph": "X", "ts": start, "dur": duration, "pid": 0, "tid": shard, "args": {"layer": layer}})
+            json!({
+                "name": operation,
+                "cat": stage,
+                "ph": "X",
+                "ts": start,
+                "dur": duration,
+                "pid": 0,
+                "tid": shard,
+                "args": {"layer": layer},
+            })
         });
         let trace = json!({"traceEvents": events.collect::<Value>()}).to_string();
         std::fs::write(&self.path, trace).context(format!("cannot write `{}`", self.path.display()))?;

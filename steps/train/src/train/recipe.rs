@@ -278,6 +278,9 @@ impl Recipe {
         if self.precision == Precision::Fp16 {
             self.loss_scale.get_or_insert_default();
         }
+        if self.val_metric_name == "loss" && self.minimize_val_metric == Some(true) {
+            self.minimize_val_metric = None;
+        }
         if self.validate_every == Some(Span::EPOCH) && self.validates() {
             self.validate_every = None;
         }

@@ -54,9 +54,9 @@ impl Trunk {
         format!("{updates:012}-{}", Digest::of(&factors))
     }
 
-    /// Whether other runs may go on from here. If this one has `stopped` on the trunk, so will they.
-    pub fn branches_at(&self, updates: u64, stopped: bool) -> bool {
-        self.curve.branch_points.iter().any(|&point| point == updates || stopped && point > updates)
+    /// Whether other runs may go on from here: a branch point, or the trunk where this run ends early.
+    pub fn branches_at(&self, updates: u64, ends_here: bool) -> bool {
+        self.curve.branch_points.iter().any(|&point| point == updates || ends_here && point > updates)
     }
 }
 

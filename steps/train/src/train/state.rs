@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::history::History;
+use super::hooks::Role;
 use super::loss_scale::Scaling;
+use super::preparation::Preparation;
 use crate::callback::{Controls, Memory, Report};
 use crate::machine::Machine;
 
@@ -65,6 +67,31 @@ struct Header {
 const NUMBER: usize = size_of::<f32>();
 
 impl TrainState {
+    /// The state before the first update, with zeros for weights.
+    pub fn blank(parts: &Preparation) -> Self {
+        let setup = parts.setup;
+        let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
+        let acting = parts.callbacks.iter().filter(|callback| matches!(callback.role, Role::Acting(_)));
+        Self {
+            ledger: Ledger {
+                updates: 0,
+                examples: 0,
+                tokens: 0,
+                taken: vec![0; setup.sources.len()],
+                counts: vec![0; parameters.len()],
+                scaling: Scaling::new(recipe.loss_scale.as_ref()),
+                controls: Controls { stopped: false, rate_scale: 1.0 },
+                best: None,
+            },
+            weights: Buffer::zeros(parameters.flat_len()),
+            moments: parts.updater.groups.initial_moments(),
+            averaged: None,
+            best_weights: None,
+            memories: acting.map(|_| Memory::default()).collect(),
+            history: History::new(setup, parts.tasks),
+        }
+    }
+
     /// The weights that are validated and kept.
     pub fn kept_weights(&self) -> &[f32] {
         self.averaged.as_ref().unwrap_or(&self.weights)

@@ -6,20 +6,22 @@ use engine_nn::kernels::Buffer;
 
 use super::checkpoints::Checkpoints;
 use super::gradient::Request;
-use super::history::{History, Record};
+use super::history::Record;
 use super::hooks::{Attached, Role};
-use super::loss_scale::Scaling;
 use super::preparation::Preparation;
 use super::profile::Profile;
 use super::recipe::Select;
 use super::reuse::Trunk;
-use super::state::{Best, Ledger, TrainState};
+use super::state::{Best, TrainState};
 use super::{divergence, init, result};
 use crate::callback::log::Log;
 use crate::callback::watchdog::Watchdog;
-use crate::callback::{Controls, Hooks, Memory, Run};
+use crate::callback::{Hooks, Run};
 use crate::inference::Event;
 use crate::machine::Machine;
+
+/// Room for what a frozen backbone makes of some 100,000 images.
+const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
 
 pub struct Trainer<'a> {
     context: &'a Context,
@@ -37,25 +39,7 @@ impl<'a> Trainer<'a> {
         let (setup, length) = (parts.setup, parts.length);
         let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
         let machine = machine(context, &mut parts)?;
-        let acting = parts.callbacks.iter().filter(|callback| matches!(callback.role, Role::Acting(_)));
-        let mut state = TrainState {
-            ledger: Ledger {
-                updates: 0,
-                examples: 0,
-                tokens: 0,
-                taken: vec![0; setup.sources.len()],
-                counts: vec![0; parameters.len()],
-                scaling: Scaling::new(recipe.loss_scale.as_ref()),
-                controls: Controls { stopped: false, rate_scale: 1.0 },
-                best: None,
-            },
-            weights: Buffer::zeros(parameters.flat_len()),
-            moments: parts.updater.groups.initial_moments(),
-            averaged: None,
-            best_weights: None,
-            memories: acting.map(|_| Memory::default()).collect(),
-            history: History::new(setup, parts.tasks),
-        };
+        let mut state = TrainState::blank(&parts);
         let trunk = Trunk::open(context, recipe, parts.curve.clone(), length)?;
         let mut checkpoints = Checkpoints::new(context, recipe, parameters, length.per_epoch, trunk)?;
         if !checkpoints.resume(&mut state)? {
@@ -74,6 +58,8 @@ impl<'a> Trainer<'a> {
         self.context.count("updates_run", self.state.ledger.updates - first);
         self.profile.take().map_or(Ok(()), |profile| profile.finish(self.context))?;
         outcome?;
+        // Writing copies the weights, and the replicas' memory makes room for that.
+        drop(self.machine);
         result::write(self.context, &self.parts, &self.state)
     }
 
@@ -244,6 +230,13 @@ fn machine(context: &Context, parts: &mut Preparation) -> Result<Machine> {
     if replicas < parts.budget.wanted_replicas(cores) {
         context
             .notice(format!("there is memory for only {replicas} shard(s) at once; the result is the same"));
+    }
+    if parts.length.per_epoch.is_some_and(|per_epoch| parts.length.updates > per_epoch) {
+        let spare =
+            (memory.saturating_sub(parts.budget.total(replicas)) / 2).min(MOST_REMEMBERED_BYTES) as usize;
+        let all: Vec<_> = parts.phases.iter_mut().flat_map(|phase| &mut phase.differentiators).collect();
+        let each = spare / all.len();
+        all.into_iter().for_each(|differentiator| differentiator.executor.remember_up_to(each));
     }
     Machine::new(replicas, cores)
 }
