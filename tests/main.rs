@@ -1,7 +1,9 @@
 //! The `engine` binary, end to end. It is one test binary, so that it links once.
 
+mod acceptance;
 mod mistakes;
 mod sandbox;
+mod training;
 
 #[cfg(unix)]
 mod caching;

@@ -1,0 +1,84 @@
+//! Logs, profiles, dry runs and planned memory.
+
+use super::*;
+
+#[test]
+fn the_log_has_counts_running_means_speed_and_parameter_statistics() {
+    let sandbox = with_table();
+    let model = train(json!({
+        "train_steps": 9,
+        "log_every": 4,
+        "validation_split": "test",
+        "callbacks": "parameter_statistics",
+    }));
+    let losses = column(
+        &sandbox.pipeline(json!({"data": table("kind"), "model": model})).run(&[]).succeeds().result("model"),
+        "loss",
+    );
+    let log = sandbox.engine(&["logs", "model"]).succeeds().stdout;
+    for words in [
+        "45 parameters, 45 of them trained",
+        "examples/s, ETA",
+        "validation after update 9: loss",
+        "layers.1.bias: grad_norm",
+    ] {
+        assert!(log.contains(words), "no {words:?} in:\n{log}");
+    }
+    let logged: f64 =
+        log.split_once("\nupdate 8: loss ").unwrap().1.split_once(',').unwrap().0.parse().unwrap();
+    assert_close("the running mean", &[logged], &[losses[4..8].iter().sum::<f64>() / 4.0], 1e-4);
+}
+
+#[test]
+fn a_profile_lists_operations_writes_a_trace_and_changes_nothing() {
+    let sandbox = with_table();
+    let plain =
+        sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({}))})).run(&[]).succeeds();
+    let profiled = sandbox
+        .run(&["--profile", "--force", "model"])
+        .fails(0, &["forward cross-entropy", "backward ", "optimizer"]);
+    assert_eq!(profiled.result("model"), plain.result("model"));
+    let path = profiled.stderr.split_once("Perfetto, is in ").unwrap().1.lines().next().unwrap();
+    let trace = read_json(sandbox.path(path));
+    assert_eq!(
+        trace["traceEvents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|event| event["name"] == "optimizer" && event["ph"] == "X")
+            .count(),
+        4
+    );
+}
+
+#[test]
+fn a_dry_run_shows_shapes_parameters_and_memory_once_the_data_is_ready() {
+    let sandbox = with_table();
+    sandbox
+        .pipeline(json!({"data": table("kind"), "model": train(json!({"freeze": {"parameters": "head"}}))}));
+    let shown = || sandbox.engine(&["run", "pipeline.json", "--dry-run"]).succeeds().stdout;
+    assert!(!shown().contains("parameters"));
+    sandbox.run(&["-s", "data"]).succeeds();
+    let text = shown().split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        ["45 parameters, 24 of them trained", "of memory", "layers.0 [32, 6] 24"]
+            .iter()
+            .all(|words| text.contains(words)),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_batch_that_stalls_is_reported() {
+    let sandbox = with_table();
+    let model = train(json!({
+        "model": {"type": "mlp", "hidden": [1500, 1500]},
+        "train_steps": 20,
+        "lr_scheduler": "linear",
+        "stall_timeout": 1e-5,
+    }));
+    sandbox
+        .pipeline(json!({"data": table("kind"), "model": model}))
+        .run(&[])
+        .fails(0, &["has stalled for over"]);
+}
