@@ -152,7 +152,7 @@ impl Workspace {
         })
     }
 
-    /// Lets `choose` doom paths while no run can declare a use. Runs wait only for the renames.
+    /// Lets `choose` doom paths while no run can declare a use. They do not wait for the deleting.
     fn exclusively(
         &self,
         dry_run: bool,

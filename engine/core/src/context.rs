@@ -71,7 +71,12 @@ impl Context {
 
     /// How many bytes of memory the step may plan with: its cores' share of what is free now.
     pub fn memory(&self) -> u64 {
-        machine::available_memory() / machine::cores() as u64 * self.cores() as u64
+        self.memory_limit() / machine::cores() as u64 * self.cores() as u64
+    }
+
+    /// How many bytes are free in all, within `ENGINE_MEMORY`. A step that needs more cannot run.
+    pub fn memory_limit(&self) -> u64 {
+        machine::available_memory()
     }
 
     /// Where to write a Chrome trace of the step, if `--profile` asks for one. It is outside the result.

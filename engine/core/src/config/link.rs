@@ -116,7 +116,8 @@ impl Link {
     /// Makes a link at the field being read, and tells the parse about it.
     pub fn declare(target: Target, written: &Value, kind: &'static str, usage: Use) -> Arc<Self> {
         let link = Arc::new(Link {
-            field: scope::field_of(written),
+            // A word may be only a part of what its field holds.
+field: if usage == Use::FileIfAny { scope::field() } else { scope::field_of(written) },
             written: written.clone(),
             key: if matches!(target, Target::Detached) { written.clone().into() } else { OnceLock::new() },
             target,

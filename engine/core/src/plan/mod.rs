@@ -48,6 +48,7 @@ impl Engine {
     ///
     /// With no targets that is every step. Their inputs are hashed, and downloaded if they are remote.
     pub fn plan(&self, source: &mut Source, targets: &[String]) -> Result<Plan> {
+        crate::machine::memory_cap()?;
         let templates = template::Templates::parse(source.steps()?, &self.registry)?;
         let mut nodes = expand::expand(templates, &self.registry)?;
         let mut is_wanted =

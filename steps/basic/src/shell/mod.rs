@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use command::CommandLine;
 use scratch::Scratch;
 
-/// Without these, few programs start. Everything else must be declared in `env`.
+/// Without these, few programs start. Everything else must be declared.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROFILE", "COMSPEC"];
 
 /// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
@@ -37,6 +37,9 @@ pub(crate) struct ShellStep {
     /// More environment variables.
     #[serde(default)]
     env: BTreeMap<String, String>,
+    /// Variables to pass on from the engine's own environment, such as a token. They must not change the result.
+    #[serde(default, serialize_with = "engine_core::outside_id")]
+    inherit_env: Vec<String>,
     /// Whether the program always gives the same bytes.
     #[serde(default = "yes", serialize_with = "engine_core::outside_id")]
     deterministic: bool,
@@ -96,7 +99,8 @@ impl Step for ShellStep {
 
         let mut command = Command::new(&arguments[0]);
         command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        let inherited = INHERITED.into_iter().chain(self.inherit_env.iter().map(String::as_str));
+command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1")]);
         command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
         command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));
