@@ -1,6 +1,7 @@
 //! Logs, profiles, dry runs and planned memory.
 
 use super::*;
+use crate::sandbox::Call;
 
 #[test]
 fn the_log_has_counts_running_means_speed_and_parameter_statistics() {
@@ -81,4 +82,28 @@ fn a_batch_that_stalls_is_reported() {
         .pipeline(json!({"data": table("kind"), "model": model}))
         .run(&[])
         .fails(0, &["has stalled for over"]);
+}
+
+#[test]
+fn scarce_memory_runs_fewer_shards_at_once_or_names_a_grad_accum_that_fits() {
+    let model = json!({
+        "model": {"type": "mlp", "hidden": [20_000]},
+        "train_dataloader": {"batch_size": 100},
+        "shards": 2,
+        "device_count": 2,
+    });
+    let run = |memory: &str, changes: Value| {
+        let sandbox = with_table();
+        sandbox.pipeline(json!({"data": table("kind"), "model": train(with(model.clone(), changes))}));
+        Call::of(sandbox.command(&["run", "pipeline.json", "--json"]).env("ENGINE_MEMORY", memory))
+    };
+    let (ample, scarce) =
+        (run("1GB", json!({})).succeeds(), run("24MB", json!({})).fails(0, &["only 1 shard(s) at once"]));
+    assert_eq!(scarce.result("model").file_name(), ample.result("model").file_name());
+
+    let refused = run("17MB", json!({})).fails(1, &["training needs", "it would fit with `grad_accum`"]);
+    let advice = refused.stderr.split_once("`grad_accum` ").unwrap().1.split(|c: char| !c.is_ascii_digit());
+    let advice: Vec<u64> = advice.filter_map(|digits| digits.parse().ok()).take(2).collect();
+    assert_eq!(advice[0] * advice[1], 100);
+    run("17MB", json!({"grad_accum": advice[0], "train_dataloader": {"batch_size": advice[1]}})).succeeds();
 }

@@ -82,7 +82,9 @@ impl Scoring {
             .at("dataset")?;
         loader.notes().iter().for_each(|note| context.notice(note));
         let mut runner = Runner::new(&network, &task);
-        let mut machine = runner.machine(&*loader, context.cores(), context.memory())?;
+        // One replica may take more than the step's share, as long as the machine has it.
+        let memory = context.memory().max(runner.memory(&*loader)? as u64).min(context.memory_limit());
+        let mut machine = runner.machine(&*loader, context.cores(), memory)?;
         let progress = context.progress((loader.examples().unwrap_or(0) * updates.len()) as u64, "examples");
         let report = |update: &Option<u64>| {
             let path = update.map_or(folder.join(TrainedModel::WEIGHTS), |update| {

@@ -223,7 +223,9 @@ impl<'a> Trainer<'a> {
 
 /// As many replicas as the cores and the memory allow.
 fn machine(context: &Context, parts: &mut Preparation) -> Result<Machine> {
-    let (cores, memory) = (context.cores(), context.memory());
+    // One replica may take more than the step's share, as long as the machine has it.
+    let memory = context.memory().max(parts.budget.total(1)).min(context.memory_limit());
+    let cores = context.cores();
     let Some(replicas) = parts.budget.replicas(cores, memory) else {
         return Err(parts.budget.refusal(&mut parts.phases, memory)?);
     };
