@@ -89,6 +89,8 @@ fn each_doubt_names_its_line_and_the_option_that_settles_it() {
 #[test]
 fn broken_tables_are_errors_that_name_the_place() {
     assert_says(&show(""), &["empty"]);
+    assert_says(&show("a,b\nx,1\ny,2.5\nTotal,3.5\n"), &["a total", "`comment`"]);
+    assert!(show("a,b\nx,1\ny,2.5\nTotal,7\n").ends_with("\"Total\" 7"));
     assert_says(&show("a,b\n"), &["no rows"]);
     assert_says(&show("a,a\n1,2\n"), &["line 1", "two columns are named `a`"]);
     assert_says(&show("a,b,c\n1,2,3\n4,5\n6,7,8\n"), &["line 3", "2 cells", "3 columns"]);

@@ -42,6 +42,11 @@ fn json_lines_take_keys_in_any_order_and_missing_ones_as_no_value() {
 }
 
 #[test]
+fn pythons_nan_is_no_value_outside_strings() {
+    assert_eq!(show(r#"{"a": NaN, "b": "\" NaN", "c": NaN}"#), "a b c\n- \"\\\" NaN\" -");
+}
+
+#[test]
 fn bad_json_lines_name_the_line() {
     assert_says(&show("{\"a\": 1}\n{\"a\": 2\n"), &["line 2", "one JSON object"]);
     assert_says(&show("{\"a\": 1}\n{\"a\": {\"b\": 2}}\n"), &["line 2", "`a`", "an object"]);

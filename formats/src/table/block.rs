@@ -210,6 +210,15 @@ impl Merger {
         block.cells
     }
 
+    /// The string that a merged cell stands for, if any.
+    pub fn label(&self, column: usize, cell: f64) -> Option<&str> {
+        match &self.columns[column] {
+            (Kind::Category, all) if !cell.is_nan() => Some(&all.categories[cell as usize]),
+            (Kind::Text, all) => all.texts.get(cell),
+            _ => None,
+        }
+    }
+
     pub fn finish(self) -> Vec<Labels> {
         let labels = self.columns.into_iter().map(|(_, Dictionary { categories, mut texts })| {
             for name in &categories {
@@ -221,10 +230,11 @@ impl Merger {
     }
 }
 
-/// One spelling for a category: accents composed, and `1.0`, as pandas writes 1 beside gaps, as `1`.
+/// One spelling for a category: accents composed, spaces plain, and `1.0`, as pandas writes 1 beside gaps, as `1`.
 fn canonical(name: &str) -> Cow<'_, str> {
     match name.strip_suffix(".0") {
         Some(whole) if whole.parse::<i64>().is_ok() => whole.into(),
+        _ if name.contains('\u{a0}') => compose_accents(name).replace('\u{a0}', " ").into(),
         _ => compose_accents(name),
     }
 }

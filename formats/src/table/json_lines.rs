@@ -55,8 +55,9 @@ impl JsonLines {
         Ok(file)
     }
 
-    fn chunks(&self) -> Result<Chunks<'_>> {
-        Chunks::open(&self.path, self.encoding.as_deref(), CHUNK_BYTES)
+    fn chunks(&self) -> Result<impl Iterator<Item = Result<Chunk>> + Send> {
+        Ok(Chunks::open(&self.path, self.encoding.as_deref(), CHUNK_BYTES)?
+            .map(|chunk| chunk.map(blank_out_nans)))
     }
 
     fn objects<'a>(&self, chunk: &'a Chunk) -> Result<impl Iterator<Item = Result<(u64, Object<'a>)>>> {
@@ -97,6 +98,26 @@ impl JsonLines {
         }
         Ok(ControlFlow::Continue(()))
     }
+}
+
+/// Python writes a missing number as `NaN`, which is not JSON. It becomes an empty string of the same length.
+fn blank_out_nans(mut chunk: Chunk) -> Chunk {
+    let bytes = &mut chunk.bytes;
+    let (mut at, mut in_string) =
+        (if memchr::memmem::find(bytes, b"NaN").is_some() { 0 } else { bytes.len() }, false);
+    while at < bytes.len() {
+        match bytes[at..] {
+            [b'\\', ..] => at += 1,
+            [b'"', ..] => in_string = !in_string,
+            [b'N', b'a', b'N', ..] if !in_string => {
+                bytes[at..at + 3].copy_from_slice(b" \"\"");
+                at += 2;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    chunk
 }
 
 fn cell(json: &str) -> Cell<'_> {

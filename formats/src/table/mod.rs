@@ -12,6 +12,7 @@ mod number;
 mod parquet;
 mod profile;
 mod rows;
+mod totals;
 
 pub use block::Labels;
 
@@ -20,6 +21,7 @@ use block::{Converter, Merger};
 use profile::Profile;
 use rows::Rows;
 use std::path::{Path, PathBuf};
+use totals::Totals;
 
 /// Stands between the items of a JSON list that is read as [`Kind::Text`].
 pub const LIST_SEPARATOR: &str = "\u{1f}";
@@ -137,16 +139,23 @@ impl Table {
         let mut merger = Merger::new(columns.iter().map(|(_, kind)| *kind));
         let mut rows = Vec::new();
         for file in &self.files {
-            let mut count = 0;
+            let (mut count, mut totals) = (0, Totals::new(columns.len()));
             let mut refusal = None;
             let read = file.rows.read(&file.converter(columns, &self.options)?, &mut |block| {
                 count += block.rows();
-                refusal = sink(&merger.merge(block)).err();
+                let cells = merger.merge(block);
+                totals.add(&cells);
+                refusal = sink(&cells).err();
                 if refusal.is_some() { Err(Error::new(&file.path, "reading was stopped")) } else { Ok(()) }
             });
             refusal.map_or(read.map_err(E::from), Err)?;
             if count == 0 {
                 return Err(Error::new(&file.path, "the table has no rows").into());
+            }
+            if totals.end_the_file(&merger) {
+                let cause =
+                    "the last row is a total of those above it; delete it, or set `comment` to how it starts";
+                return Err(Error::new(&file.path, cause).into());
             }
             rows.push(count);
         }

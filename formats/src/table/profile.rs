@@ -50,6 +50,7 @@ pub(super) struct Profile {
     dates: usize,
     words: usize,
     zero_padded: usize,
+    fractions: usize,
     distinct_numbers: BTreeSet<u64>,
     distinct_words: BTreeSet<String>,
     /// The first unit seen. Numbers in any other count as words.
@@ -122,6 +123,7 @@ impl Profile {
 
     fn add_number(&mut self, value: f64) {
         self.numbers += 1;
+        self.fractions += usize::from(value.fract() != 0.0);
         if self.distinct_numbers.len() < MANY {
             self.distinct_numbers.insert(value.to_bits());
         }
@@ -139,6 +141,7 @@ impl Profile {
         self.dates += other.dates;
         self.words += other.words;
         self.zero_padded += other.zero_padded;
+        self.fractions += other.fractions;
         self.distinct_numbers.extend(&other.distinct_numbers);
         self.distinct_words.extend(other.distinct_words.iter().cloned());
         self.point_or_comma.absorb(&other.point_or_comma);
@@ -155,9 +158,10 @@ impl Profile {
         let strays = !levels
             && (others * 9 <= self.numbers
                 || few_words && (others < self.numbers || self.distinct_numbers.len() > 10));
+        let codes = self.zero_padded > self.fractions;
         if self.dates > self.numbers + self.words {
             Kind::Date
-        } else if self.zero_padded == 0 && (others == 0 || strays) {
+        } else if !codes && (others == 0 || strays) {
             Kind::Number
         } else {
             Kind::Category

@@ -14,6 +14,9 @@ use std::path::Path;
 const DELIMITERS: [u8; 4] = *b",|;\t";
 const SAMPLE_RECORDS: usize = 200;
 
+const NO_HEADER: &str = "this row looks like data, not like the columns' names; name them in `columns`, or set \
+                         `header` to true if it is a header";
+
 pub(super) struct Layout {
     pub dialect: Dialect,
     pub names: Vec<String>,
@@ -44,76 +47,74 @@ impl Record {
 impl Layout {
     pub fn find(path: &Path, head: &Chunk, options: &Options) -> Result<Self> {
         let text = head.text(path)?;
-        let mut top = 0;
-        for _ in 0..options.skip_rows.unwrap_or(0).min(text.len() as u64) {
-            let end = text[top..].find(['\n', '\r']).map_or(text.len(), |end| top + end);
-            top = text.len().min(end + 1 + usize::from(text[end..].starts_with("\r\n")));
-        }
-        let sampled = |delimiter| {
-            let dialect = Dialect {
-                delimiter,
-                quotes: options.quotes != Some(false),
-                comment: options.comment.clone(),
-            };
-            (sample(text, top, &dialect), dialect)
-        };
-        let (records, dialect) = sampled(options.delimiter.unwrap_or_else(|| {
-            let evenness =
-                |delimiter| Some(usual_width(&sampled(delimiter).0)).filter(|&(_, width)| width > 1);
-            let scored =
-                DELIMITERS.into_iter().filter_map(|delimiter| Some((evenness(delimiter)?.0, delimiter)));
-            scored.max_by_key(|&(rows, _)| rows).map_or(b',', |(_, delimiter)| delimiter)
-        }));
+        let top = skip_lines(text, options.skip_rows.unwrap_or(0));
+        let dialect = find_dialect(text, top, options);
+        let records = sample(text, top, &dialect);
         if records.is_empty() {
             let cause = if text[top..].contains('"') { super::OPEN_QUOTE } else { "the file has no rows" };
             return Err(Error::new(path, cause));
         }
-
         let title_lines = if options.skip_rows.is_some() { 0 } else { count_titles(&records, options) };
         let (first, rest) = (&records[title_lines], &records[title_lines + 1..]);
         let fault = |cause: String| Error::at_line(path, head.line_at(first.start), cause);
         let has_header = match (options.header, &options.columns) {
             (Some(header), _) => header,
             (None, Some(names)) => names.iter().zip(&first.cells).all(|(name, cell)| same_name(name, cell)),
-            (None, None) if resembles_data(first, rest, options) => {
-                return Err(fault(
-                    "this row looks like data, not like the columns' names; name them in `columns`, \
-                     or set `header` to true if it is a header"
-                        .into(),
-                ));
-            }
+            (None, None) if resembles_data(first, rest, options) => return Err(fault(NO_HEADER.into())),
             (None, None) => true,
         };
-        let width = rest.iter().map(Record::extent).fold(first.extent(), usize::max).min(first.cells.len());
-        let names = match &options.columns {
-            Some(names) if !(width..=first.cells.len()).contains(&names.len()) => {
-                return Err(fault(format!(
-                    "`columns` has {} names, and this row has {width} cells",
-                    names.len()
-                )));
-            }
-            Some(names) => names.clone(),
-            None => (0..width)
-                .map(|index| match &first.cells[index] {
-                    name if has_header && !name.is_empty() => name.clone(),
-                    _ if has_header => format!("unnamed_{}", index + 1),
-                    _ => format!("column_{}", index + 1),
-                })
-                .collect(),
-        };
-        let mut seen = BTreeSet::new();
-        if let Some(name) = names.iter().find(|name| !seen.insert(*name)) {
-            return Err(fault(format!(
-                "two columns are named `{name}`; rename one, or set `columns` and `header`"
-            )));
+        let names = name_columns(first, rest, has_header, options).map_err(fault)?;
+        let start = if has_header { first.end } else { first.start };
+        Ok(Self { dialect, names, has_header, title_lines, start })
+    }
+}
+
+/// The byte after the first `count` lines.
+fn skip_lines(text: &str, count: u64) -> usize {
+    (0..count.min(text.len() as u64)).fold(0, |start, _| {
+        let end = text[start..].find(['\n', '\r']).map_or(text.len(), |end| start + end);
+        text.len().min(end + 1 + usize::from(text[end..].starts_with("\r\n")))
+    })
+}
+
+/// The separator is the one that gives a cell for each of `columns`, or else the most rows of one width.
+fn find_dialect(text: &str, top: usize, options: &Options) -> Dialect {
+    let with = |delimiter| Dialect {
+        delimiter,
+        quotes: options.quotes != Some(false),
+        comment: options.comment.clone(),
+    };
+    let score = |delimiter| {
+        let (rows, width) = usual_width(&sample(text, top, &with(delimiter)));
+        let as_named = options.columns.as_ref().is_some_and(|names| names.len() == width);
+        (width > 1).then_some(((as_named, rows), delimiter))
+    };
+    let best = || DELIMITERS.into_iter().filter_map(score).max_by_key(|&(score, _)| score);
+    with(options.delimiter.unwrap_or_else(|| best().map_or(b',', |(_, delimiter)| delimiter)))
+}
+
+fn name_columns(
+    first: &Record,
+    rest: &[Record],
+    has_header: bool,
+    options: &Options,
+) -> std::result::Result<Vec<String>, String> {
+    let width = rest.iter().map(Record::extent).fold(first.extent(), usize::max).min(first.cells.len());
+    let name = |index: usize| match &first.cells[index] {
+        _ if !has_header => format!("column_{}", index + 1),
+        name if name.is_empty() => format!("unnamed_{}", index + 1),
+        name => name.clone(),
+    };
+    let names = options.columns.clone().unwrap_or_else(|| (0..width).map(name).collect());
+    if !(width..=first.cells.len()).contains(&names.len()) {
+        return Err(format!("`columns` has {} names, and this row has {width} cells", names.len()));
+    }
+    let mut seen = BTreeSet::new();
+    match names.iter().find(|name| !seen.insert(*name)) {
+        Some(name) => {
+            Err(format!("two columns are named `{name}`; rename one, or set `columns` and `header`"))
         }
-        Ok(Self {
-            dialect,
-            names,
-            has_header,
-            title_lines,
-            start: if has_header { first.end } else { first.start },
-        })
+        None => Ok(names),
     }
 }
 
@@ -142,14 +143,14 @@ fn usual_width(records: &[Record]) -> (usize, usize) {
 fn count_titles(records: &[Record], options: &Options) -> usize {
     let width = records.iter().map(Record::extent).max().unwrap_or(0).min(usual_width(records).1);
     let has_header = options.header.unwrap_or(options.columns.is_none());
-    let is_title = |record: &Record| match has_header {
-        // A header may leave its first cell empty, above row numbers.
-        true => {
-            record.filled() * 2 <= width && record.filled() + usize::from(record.cells[0].is_empty()) < width
-                || record.extent() + 1 < width && record.filled() <= 2
+    let is_title = |record: &Record| {
+        if !has_header {
+            // A sparse row of data must not be lost, so only a line without any separator is a title.
+            return record.cells.len() == 1 && width > 2;
         }
-        // A sparse row of data must not be lost, so only a line without any separator is a title.
-        false => record.cells.len() == 1 && width > 2,
+        // A header may leave its first cell empty, above row numbers.
+        let named = record.filled() + usize::from(record.cells[0].is_empty());
+        record.filled() * 2 <= width && named < width
     };
     records.iter().position(|record| !is_title(record)).unwrap_or(0)
 }

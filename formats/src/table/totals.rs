@@ -1,0 +1,43 @@
+//! Notices the row of totals that spreadsheets put below a table. As an example it would be a huge outlier.
+
+use super::block::Merger;
+
+/// Watches the rows of one file.
+pub(super) struct Totals {
+    /// The sum of each column, with the last row.
+    sums: Vec<f64>,
+    last: Vec<f64>,
+}
+
+impl Totals {
+    pub fn new(columns: usize) -> Self {
+        Self { sums: vec![0.0; columns], last: Vec::new() }
+    }
+
+    pub fn add(&mut self, cells: &[f64]) {
+        let rows = cells.chunks(self.sums.len().max(1));
+        for row in rows.clone() {
+            self.sums
+                .iter_mut()
+                .zip(row)
+                .for_each(|(sum, cell)| *sum += if cell.is_nan() { 0.0 } else { *cell });
+        }
+        if let Some(last) = rows.last() {
+            self.last = last.into();
+        }
+    }
+
+    /// Whether the last row calls itself a total, and one of its numbers adds up those above it.
+    pub fn end_the_file(&self, merger: &Merger) -> bool {
+        let (mut adds_up, mut says_so) = (false, false);
+        for (column, (&cell, sum)) in self.last.iter().zip(&self.sums).enumerate() {
+            match merger.label(column, cell).map(str::to_lowercase) {
+                Some(label) => {
+                    says_so |= label.len() < 16 && (label.contains("total") || label.starts_with("sum"))
+                }
+                None => adds_up |= (sum - 2.0 * cell).abs() < 1e-4 * cell.abs(),
+            }
+        }
+        adds_up && says_so
+    }
+}
