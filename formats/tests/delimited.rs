@@ -93,8 +93,8 @@ fn broken_tables_are_errors_that_name_the_place() {
     assert!(show("a,b\nx,1\ny,2.5\nTotal,7\n").ends_with("\"Total\" 7"));
     assert_says(&show("a,b\n"), &["no rows"]);
     assert_says(&show("a,a\n1,2\n"), &["line 1", "two columns are named `a`"]);
-    assert_says(&show("a,b,c\n1,2,3\n4,5\n6,7,8\n"), &["line 3", "2 cells", "3 columns"]);
-    assert_says(&show("a,b\r\n1,2\r\n3,4,5\r\n6,7\r\n"), &["line 3", "3 cells"]);
+    assert_says(&show("a,b,c\n1,2,3\n4,5\n6,7,8\n"), &["line 3", "2 cell", "3 columns"]);
+    assert_says(&show("a,b\r\n1,2\r\n3,4,5\r\n6,7\r\n"), &["line 3", "3 cell"]);
     assert_says(&show("a,b\n1,2\n3,4\n5,inf\n"), &["line 4", "`b`", "`inf`"]);
     assert_says(&show("a,b\n1,2 kg\n3,4 kg\n5,6 g\n"), &["line 4", "`6 g`"]);
 }

@@ -1,7 +1,7 @@
 //! Cells to numbers. Each thread fills a block of its own, and blocks are merged in file order.
 
 use super::number::NumberFormat;
-use super::rows::Cell;
+use super::rows::{Cell, Row};
 use super::{Kind, Options, date};
 use crate::compose_accents;
 use indexmap::IndexSet;
@@ -108,7 +108,7 @@ impl<'a> Converter<'a> {
     }
 
     /// Whether `row` is like a row of this table: it converts, and has a number if the table has any.
-    pub fn accepts(&self, row: &[Cell]) -> bool {
+    pub fn accepts(&self, row: &impl Row) -> bool {
         let mut block = self.block();
         let is_number =
             |(column, cell): (&(_, _, Parser), &f64)| matches!(column.2, Parser::Number(_)) && !cell.is_nan();
@@ -124,38 +124,50 @@ impl<'a> Converter<'a> {
         self.columns.iter().any(|(_, _, parser)| matches!(parser, Parser::Number(_)))
     }
 
-    pub fn push(&self, block: &mut Block, row: &[Cell]) -> Result<(), String> {
+    pub fn push(&self, block: &mut Block, row: &(impl Row + ?Sized)) -> Result<(), String> {
         for ((name, position, parser), dictionary) in self.columns.iter().zip(&mut block.dictionaries) {
-            let value = match (&row[*position], parser) {
-                (Cell::Raw(text), _) => self.convert(text, parser, dictionary),
-                (Cell::Number(value), Parser::Number(_))
-                    if value.is_finite() && self.options.missing.is_none() =>
-                {
-                    Ok(*value)
+            let plain = match parser {
+                // A marker of the user's may itself be a number, such as -999.
+                Parser::Number(format) if self.options.missing.is_none() => {
+                    row.plain_number(*position, format.decimal as u8)
                 }
-                (Cell::Date(value), Parser::Date { .. }) => Ok(*value),
-                (Cell::List(items), Parser::Text) => Ok(dictionary.texts.push(items) as f64),
-                (Cell::List(_), _) => {
-                    Err("it holds lists, which only a \"multi_label\" target can; `drop` the column".into())
-                }
-                (Cell::Unsupported(what), _) => {
-                    Err(format!("it holds {what}, which cannot be read; `drop` the column"))
-                }
-                (other, _) => self.convert(&other.text(), parser, dictionary),
+                _ => None,
             };
-            block.cells.push(value.map_err(|cause| format!("column `{name}`: {cause}"))?);
+            block.cells.push(match plain {
+                Some(value) => value,
+                None => self
+                    .convert(&row.cell(*position), parser, dictionary)
+                    .map_err(|cause| format!("column `{name}`: {cause}"))?,
+            });
         }
         block.rows += 1;
         Ok(())
     }
 
     #[inline]
-    fn convert(&self, text: &str, parser: &Parser, dictionary: &mut Dictionary) -> Result<f64, String> {
+    fn convert(&self, cell: &Cell, parser: &Parser, dictionary: &mut Dictionary) -> Result<f64, String> {
+        match (cell, parser) {
+            (Cell::Raw(text), _) => self.convert_text(text, parser, dictionary),
+            (Cell::Number(value), Parser::Number(_)) if value.is_finite() => {
+                Ok(if is_missing(&cell.text(), Kind::Number, self.options) { f64::NAN } else { *value })
+            }
+            (Cell::Date(value), Parser::Date { .. }) => Ok(*value),
+            (Cell::List(items), Parser::Text) => Ok(dictionary.texts.push(items) as f64),
+            (Cell::List(_), _) => {
+                Err("it holds lists, which only a \"multi_label\" target can; `drop` the column".into())
+            }
+            (Cell::Unsupported(what), _) => {
+                Err(format!("it holds {what}, which cannot be read; `drop` the column"))
+            }
+            _ => self.convert_text(&cell.text(), parser, dictionary),
+        }
+    }
+
+    fn convert_text(&self, text: &str, parser: &Parser, dictionary: &mut Dictionary) -> Result<f64, String> {
         let tidy = matches!(text.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~']);
         let text = if tidy { text } else { text.trim() };
         let missing = |kind| is_missing(text, kind, self.options);
         let (value, what) = match parser {
-            // A marker of the user's may itself be a number, such as -999.
             Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => {
                 return Ok(f64::NAN);
             }

@@ -12,6 +12,7 @@ mod number;
 mod parquet;
 mod profile;
 mod rows;
+mod short_number;
 mod totals;
 
 pub use block::Labels;

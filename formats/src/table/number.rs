@@ -2,9 +2,10 @@
 
 /// The character before a fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub(super) enum Decimal {
-    Point,
-    Comma,
+    Point = b'.',
+    Comma = b',',
 }
 
 /// How the numbers of one column are written.
@@ -81,10 +82,7 @@ impl<'a> Written<'a> {
     }
 
     pub fn value(&self, decimal: Decimal) -> Option<f64> {
-        let (mark, grouping) = match decimal {
-            Decimal::Point => (b'.', ','),
-            Decimal::Comma => (b',', '.'),
-        };
+        let (mark, grouping) = (decimal as u8, if decimal == Decimal::Point { ',' } else { '.' });
         let fraction_at = self.digits.bytes().position(|b| b == mark || b == b'e' || b == b'E');
         let (whole, fraction) = self.digits.split_at(fraction_at.unwrap_or(self.digits.len()));
 

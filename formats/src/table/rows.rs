@@ -40,6 +40,27 @@ impl Cell<'_> {
     }
 }
 
+/// The cells of one row, by their position in the file.
+pub(super) trait Row {
+    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>>;
+
+    /// A shortcut to a cell that is plainly a finite number with this decimal mark. It may always decline.
+    fn plain_number(&self, position: usize, mark: u8) -> Option<f64>;
+}
+
+impl Row for [Cell<'_>] {
+    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>> {
+        Cow::Borrowed(&self[position])
+    }
+
+    fn plain_number(&self, position: usize, _mark: u8) -> Option<f64> {
+        match self[position] {
+            Cell::Number(value) if value.is_finite() => Some(value),
+            _ => None,
+        }
+    }
+}
+
 /// Sees a row's line (or, where there are no lines, its number) and its cells.
 pub(super) type Visit<'a> = dyn FnMut(u64, &[Cell]) -> ControlFlow<()> + 'a;
 

@@ -4,7 +4,7 @@ use super::records::{Dialect, Found, Records};
 use crate::source::Chunk;
 use crate::table::block::is_missing;
 use crate::table::number::{Decimal, Written};
-use crate::table::rows::Cell;
+use crate::table::rows::Row;
 use crate::table::{Kind, Options, same_name};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -119,13 +119,11 @@ fn name_columns(
 }
 
 fn sample(text: &str, top: usize, dialect: &Dialect) -> Vec<Record> {
-    let (mut records, mut cells, mut sample) = (Records::new(text, dialect), Vec::new(), Vec::new());
-    records.end = top;
-    while sample.len() < SAMPLE_RECORDS
-        && matches!(records.next(&mut cells), Found::Record | Found::RecordOfLines)
-    {
-        let cells = cells.iter().map(|cell: &Cell| cell.text().trim().to_owned()).collect();
-        sample.push(Record { start: records.start, end: records.end, cells });
+    let (mut record, mut sample) = (Records::new(text, top, dialect), Vec::new());
+    while sample.len() < SAMPLE_RECORDS && matches!(record.advance(), Found::Record | Found::RecordOfLines) {
+        let cells =
+            (0..record.width()).map(|position| record.cell(position).text().trim().to_owned()).collect();
+        sample.push(Record { start: record.span.start, end: record.span.end, cells });
     }
     sample
 }

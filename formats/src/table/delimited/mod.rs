@@ -2,14 +2,15 @@
 
 mod layout;
 mod records;
+mod separators;
 
 use super::Options;
 use super::block::{Block, Converter};
-use super::rows::{Cell, Emit, Rows, Visit};
+use super::rows::{Emit, Row, Rows, Visit};
 use crate::source::{Chunk, Chunks, MAX_ROW_BYTES, count_lines};
 use crate::{Error, Result, map_in_order};
 use layout::Layout;
-use records::{Dialect, Found, Records, is_blank};
+use records::{Dialect, Found, Records};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -47,52 +48,46 @@ impl Delimited {
         }))
     }
 
-    /// Shows `visit` each whole record of a chunk, with its text if it has several lines. Breaks if `visit`
-    /// does, and otherwise gives back the last record if its quote is still open.
+    /// Shows `visit` each whole record of a chunk. Breaks if `visit` does, and otherwise gives back the last
+    /// record if its quote is still open.
     fn walk(
         &self,
         chunk: &Chunk,
-        mut visit: impl FnMut(usize, &[Cell], Option<&str>) -> std::result::Result<ControlFlow<()>, String>,
+        mut visit: impl FnMut(&Records, Found) -> std::result::Result<ControlFlow<()>, String>,
     ) -> Result<ControlFlow<(), Option<Chunk>>> {
-        let text = chunk.text(&self.path)?;
-        let (mut records, mut cells) = (Records::new(text, &self.layout.dialect), Vec::new());
+        let (mut record, width) =
+            (Records::new(chunk.text(&self.path)?, 0, &self.layout.dialect), self.layout.names.len());
         loop {
-            let found = records.next(&mut cells);
-            let fault = |cause: String| self.fault(chunk.line_at(records.start), cause);
-            let lines = match found {
+            let visited = match record.advance() {
                 Found::End => return Ok(ControlFlow::Continue(None)),
-                Found::OpenQuote if text.len() - records.start <= MAX_ROW_BYTES => {
-                    return Ok(ControlFlow::Continue(Some(chunk.tail(records.start))));
+                Found::OpenQuote if chunk.bytes.len() - record.span.start <= MAX_ROW_BYTES => {
+                    return Ok(ControlFlow::Continue(Some(chunk.tail(record.span.start))));
                 }
-                Found::OpenQuote | Found::StrayQuote => return Err(fault(OPEN_QUOTE.into())),
-                Found::RecordOfLines => Some(&text[records.start..records.end]),
-                Found::Record => None,
+                Found::OpenQuote | Found::StrayQuote => Err(OPEN_QUOTE.into()),
+                found if record.fits(width) => visit(&record, found),
+                _ => Err(format!(
+                    "this row has {} cell(s), and the table has {width} columns; quote cells that hold the \
+                     separator, and skip lines that are not data with `comment` or `skip_rows`",
+                    record.width()
+                )),
             };
-            if !self.fits(&cells) {
-                let (found, expected) = (cells.len(), self.layout.names.len());
-                return Err(fault(format!(
-                    "this row has {found} cells, and the table has {expected} columns; quote cells that hold the \
-                     separator, and skip lines that are not data with `comment` or `skip_rows`"
-                )));
-            }
-            if visit(records.start, &cells, lines).map_err(fault)?.is_break() {
+            if visited.map_err(|cause| self.fault(chunk.line_at(record.span.start), cause))?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
     }
 
-    fn fits(&self, cells: &[Cell]) -> bool {
-        cells.get(self.layout.names.len()..).is_some_and(|extra| extra.iter().all(is_blank))
-    }
-
     /// Converts a chunk's whole records, and gives back the last one if its quote is still open.
     fn convert(&self, chunk: &Chunk, converter: &Converter) -> Result<(Block, Option<Chunk>)> {
         let mut block = converter.block();
-        let open = self.walk(chunk, |_, cells, lines| {
-            if lines.is_some_and(|lines| self.options.quotes.is_none() && self.are_rows(lines, converter)) {
+        let open = self.walk(chunk, |record, found| {
+            if found == Found::RecordOfLines
+                && self.options.quotes.is_none()
+                && self.are_rows(record.text(), converter)
+            {
                 return Err(QUOTE_OVER_ROWS.into());
             }
-            converter.push(&mut block, cells).map(ControlFlow::Continue)
+            converter.push(&mut block, record).map(ControlFlow::Continue)
         })?;
         Ok((block, open.continue_value().flatten()))
     }
@@ -100,9 +95,9 @@ impl Delimited {
     /// Whether each line of a record would be a good row if its quotes were ordinary characters.
     fn are_rows(&self, lines: &str, converter: &Converter) -> bool {
         let literal = Dialect { quotes: false, ..self.layout.dialect.clone() };
-        let (mut records, mut cells, mut rows) = (Records::new(lines, &literal), Vec::new(), 0);
-        while records.next(&mut cells) == Found::Record {
-            if !self.fits(&cells) || !converter.accepts(&cells) {
+        let (mut record, mut rows) = (Records::new(lines, 0, &literal), 0);
+        while record.advance() == Found::Record {
+            if !record.fits(self.layout.names.len()) || !converter.accepts(&record) {
                 return false;
             }
             rows += 1;
@@ -145,10 +140,13 @@ impl Rows for Delimited {
         for chunk in self.chunks()? {
             let chunk = chunk?.after(open.take());
             let (mut line, mut counted) = (chunk.first_line, 0);
-            let walked = self.walk(&chunk, |start, cells, _| {
-                line += count_lines(&chunk.bytes[counted..start]);
-                counted = start;
-                Ok(visit(line, cells))
+            let walked = self.walk(&chunk, |record, _| {
+                line += count_lines(&chunk.bytes[counted..record.span.start]);
+                counted = record.span.start;
+                Ok(visit(
+                    line,
+                    &Vec::from_iter((0..record.width()).map(|position| record.cell(position).into_owned())),
+                ))
             });
             match walked? {
                 ControlFlow::Break(()) => return Ok(()),

@@ -3,9 +3,12 @@
 //! CSV libraries accept any quote, so one that is never closed takes the following rows with it. This
 //! splitter reports that instead, and allows spaces around a quoted cell.
 
-use crate::table::rows::Cell;
-use memchr::{memchr, memchr2, memchr3};
+use super::separators::Separators;
+use crate::table::rows::{Cell, Row};
+use crate::table::short_number;
+use memchr::{memchr, memchr2};
 use std::borrow::Cow;
+use std::ops::Range;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dialect {
@@ -14,7 +17,7 @@ pub(super) struct Dialect {
     pub comment: Option<String>,
 }
 
-/// What [`Records::next`] came to.
+/// What [`Records::advance`] came to.
 #[derive(Debug, PartialEq)]
 pub(super) enum Found {
     Record,
@@ -27,53 +30,69 @@ pub(super) enum Found {
     End,
 }
 
+/// A cursor over the records of a text.
 pub(super) struct Records<'a> {
     text: &'a str,
     dialect: &'a Dialect,
-    /// Where the last record starts.
-    pub start: usize,
-    /// Where the next one starts.
-    pub end: usize,
+    separators: Separators<'a>,
+    /// The bytes of the current record.
+    pub span: Range<usize>,
+    /// Those of its cells, inside any quotes.
+    cells: Vec<Range<usize>>,
 }
 
 impl<'a> Records<'a> {
-    pub fn new(text: &'a str, dialect: &'a Dialect) -> Self {
-        Self { text, dialect, start: 0, end: 0 }
+    /// Stands before the record at the byte `start`.
+    pub fn new(text: &'a str, start: usize, dialect: &'a Dialect) -> Self {
+        let separators = Separators::new(text.as_bytes(), dialect.delimiter);
+        Self { text, dialect, separators, span: start..start, cells: Vec::new() }
     }
 
-    /// Puts the cells of the next record that is neither blank nor a comment in `cells`.
-    pub fn next(&mut self, cells: &mut Vec<Cell<'a>>) -> Found {
-        while self.end < self.text.len() {
-            self.start = self.end;
-            cells.clear();
-            let rest = &self.text[self.start..];
+    /// Moves to the next record that is neither blank nor a comment.
+    pub fn advance(&mut self) -> Found {
+        while self.span.end < self.text.len() {
+            self.span.start = self.span.end;
+            let rest = &self.text[self.span.start..];
             if self.dialect.comment.as_ref().is_some_and(|mark| rest.starts_with(mark)) {
-                self.end += memchr2(b'\n', b'\r', rest.as_bytes()).map_or(rest.len(), |end| end + 1);
+                self.span.end += memchr2(b'\n', b'\r', rest.as_bytes()).map_or(rest.len(), |end| end + 1);
                 continue;
             }
-            match self.split(cells) {
-                Found::Record if cells.iter().all(is_blank) => {}
+            match self.split() {
+                Found::Record if self.fits(0) => {}
                 found => return found,
             }
         }
         Found::End
     }
 
-    fn split(&mut self, cells: &mut Vec<Cell<'a>>) -> Found {
+    /// The number of cells in the record.
+    pub fn width(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Whether the record has this many cells, and only blank ones after them.
+    pub fn fits(&self, width: usize) -> bool {
+        let is_blank = |cell: &Range<usize>| self.text[cell.clone()].trim_start().is_empty();
+        self.cells.get(width..).is_some_and(|extra| extra.iter().all(is_blank))
+    }
+
+    pub fn text(&self) -> &'a str {
+        &self.text[self.span.clone()]
+    }
+
+    fn split(&mut self) -> Found {
         let (bytes, delimiter) = (self.text.as_bytes(), self.dialect.delimiter);
-        let mut found = Found::Record;
-        let mut at = self.start;
+        let (mut at, mut found) = (self.span.start, Found::Record);
+        self.cells.clear();
         loop {
             at = self.skip_spaces(at);
             let mut quoted = None;
-            if self.dialect.quotes && bytes.get(at) == Some(&b'"') {
-                let Some((cell, close)) = self.quoted(at + 1) else {
-                    return Found::OpenQuote;
-                };
+            if bytes.get(at) == Some(&b'"') && self.dialect.quotes {
+                let Some(close) = self.closing_quote(at + 1) else { return Found::OpenQuote };
                 let end = if delimiter == b' ' { close + 1 } else { self.skip_spaces(close + 1) };
                 let has_lines = memchr2(b'\n', b'\r', &bytes[at..close]).is_some();
                 if bytes.get(end).is_none_or(|&next| next == delimiter || next == b'\n' || next == b'\r') {
-                    quoted = Some((cell, end));
+                    quoted = Some((at + 1..close, end));
                     found = if has_lines { Found::RecordOfLines } else { found };
                 } else if has_lines {
                     return Found::StrayQuote;
@@ -81,12 +100,12 @@ impl<'a> Records<'a> {
             }
             // Quotes that do not enclose the whole cell, as in `"Jaws" review`, are part of it.
             let (cell, end) = quoted.unwrap_or_else(|| {
-                let end = memchr3(delimiter, b'\n', b'\r', &bytes[at..]).map_or(bytes.len(), |end| at + end);
-                (self.text[at..end].into(), end)
+                let end = self.separators.next(at);
+                (at..end, end)
             });
-            cells.push(Cell::Raw(cell));
+            self.cells.push(cell);
             if bytes.get(end) != Some(&delimiter) {
-                self.end = bytes.len().min(end + 1 + usize::from(bytes[end..].starts_with(b"\r\n")));
+                self.span.end = bytes.len().min(end + 1 + usize::from(bytes[end..].starts_with(b"\r\n")));
                 return found;
             }
             at = end + 1;
@@ -101,20 +120,28 @@ impl<'a> Records<'a> {
         at
     }
 
-    /// The text from `start` to the closing quote, and that quote's position.
-    fn quoted(&self, start: usize) -> Option<(Cow<'a, str>, usize)> {
+    /// The first quote from `start` that is not doubled.
+    fn closing_quote(&self, start: usize) -> Option<usize> {
         let bytes = self.text.as_bytes();
         let mut close = start + memchr(b'"', &bytes[start..])?;
-        let mut escaped = false;
         while bytes.get(close + 1) == Some(&b'"') {
-            escaped = true;
             close += 2 + memchr(b'"', &bytes[close + 2..])?;
         }
-        let cell = &self.text[start..close];
-        Some((if escaped { cell.replace("\"\"", "\"").into() } else { cell.into() }, close))
+        Some(close)
     }
 }
 
-pub(super) fn is_blank(cell: &Cell) -> bool {
-    matches!(cell, Cell::Raw(text) if text.trim_start().is_empty())
+impl Row for Records<'_> {
+    #[inline]
+    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>> {
+        let span = self.cells[position].clone();
+        let (is_quoted, text) = (self.text[..span.start].ends_with('"'), &self.text[span]);
+        let escaped = is_quoted && text.contains('"');
+        Cow::Owned(Cell::Raw(if escaped { text.replace("\"\"", "\"").into() } else { text.into() }))
+    }
+
+    #[inline]
+    fn plain_number(&self, position: usize, mark: u8) -> Option<f64> {
+        short_number::parse(self.text.as_bytes(), self.cells[position].clone(), mark)
+    }
 }

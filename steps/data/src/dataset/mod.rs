@@ -1,5 +1,6 @@
 //! The stored dataset: typed columns in one memory-mapped file, and splits as lists of rows.
 
+mod eager_file;
 pub(crate) mod schema;
 mod split;
 mod summary;

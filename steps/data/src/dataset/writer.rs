@@ -1,4 +1,5 @@
 use super::Dataset;
+use super::eager_file::EagerFile;
 use super::schema::{
     COLUMNS_FILE, Cells, Column, FORMAT, Lists, Role, SCHEMA_FILE, SPLITS_FILE, Schema, Span, Storage, Task,
 };
@@ -7,8 +8,7 @@ use engine_core::{Error, Result, ResultExt};
 use memmap2::MmapMut;
 use ndarray::{ArrayView, ArrayView1, ArrayView3, ArrayView4, ArrayViewD, Dimension};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Columns start on cache lines.
@@ -26,15 +26,15 @@ pub struct DatasetWriter {
 }
 
 enum Sink {
-    Folder(PathBuf, BufWriter<File>),
+    Folder(PathBuf, EagerFile),
     Memory(Vec<u8>),
 }
 
 impl DatasetWriter {
     /// Starts a dataset in a folder that exists, such as a step's output.
     pub fn create(folder: &Path) -> Result<Self> {
-        let file = File::create(folder.join(COLUMNS_FILE)).context(cannot_write(folder))?;
-        Ok(Self::new(Sink::Folder(folder.into(), BufWriter::with_capacity(1 << 16, file))))
+        let file = EagerFile::create(&folder.join(COLUMNS_FILE)).context(cannot_write(folder))?;
+        Ok(Self::new(Sink::Folder(folder.into(), file)))
     }
 
     /// Starts a dataset that is not stored.
@@ -181,9 +181,9 @@ impl DatasetWriter {
         }
         self.begin()?;
         let columns = match self.sink {
-            Sink::Folder(folder, mut file) => {
+            Sink::Folder(folder, file) => {
                 let schema = serde_json::to_string_pretty(&self.schema)? + "\n";
-                file.flush()
+                file.finish()
                     .and_then(|()| fs::write(folder.join(SCHEMA_FILE), schema))
                     .and_then(|()| {
                         fs::write(folder.join(SPLITS_FILE), bytemuck::cast_slice(&self.split_rows))
@@ -239,7 +239,7 @@ impl DatasetWriter {
         let bytes = bytemuck::cast_slice(values);
         match &mut self.sink {
             Sink::Folder(folder, file) => {
-                file.write_all(bytes).map_err(|error| Error::from(error).context(cannot_write(folder)))?
+                file.write(bytes).map_err(|error| Error::from(error).context(cannot_write(folder)))?
             }
             Sink::Memory(all) => all.extend_from_slice(bytes),
         }
