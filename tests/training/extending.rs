@@ -1,4 +1,4 @@
-//! Callbacks, metrics and streams from outside the engine.
+//! Callbacks, metrics, operations and streams from outside the engine.
 
 use std::ops::Range;
 
@@ -6,6 +6,8 @@ use engine_core::{Config, Result};
 use engine_data::{BatchShape, Dataloader, Loader, Preprocessing, Purpose, Split, TargetKind};
 use engine_train::callback::{Callback, Hooks, Outline, Report, Run};
 use engine_train::metric::{Direction, Metric, Predictions, Tally, Totals};
+use engine_train::model::{Model, Ports};
+use engine_train::nn::{self, Graph, Linear, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -140,12 +142,41 @@ impl Loader for Stream {
     }
 }
 
+/// A linear model behind an operation whose gradient is wrong.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Faulty {}
+
+impl Config for Faulty {
+    const NAME: &str = "faulty";
+    const VERSION: Option<u32> = Some(1);
+}
+
+impl Model for Faulty {
+    fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<nn::Value> {
+        let logits = graph.linear("fit", ports.inputs[0].values, Linear::new(ports.target.outputs()))?;
+        Ok(graph.scope("odd", |graph| Ok(graph.apply_alike(Faulty {}, &[logits])))?)
+    }
+}
+
+impl Operation for Faulty {
+    fn name(&self) -> &'static str {
+        "copy"
+    }
+    fn run(&self, call: nn::Call) {
+        call.outputs[0].copy_from_slice(call.inputs[0]);
+    }
+    fn gradient(&self, graph: &mut Graph, node: &nn::Backward) -> nn::Result<nn::Gradients> {
+        Ok(vec![Some(graph.scale(node.upstream, f32::NAN))])
+    }
+}
+
 fn run(sandbox: &Sandbox, changes: Value) -> Ending {
     let mut registry = registry();
     registry
         .part::<dyn Callback, Diary>(|part| part)
         .part::<dyn Metric, FirstClass>(|part| part)
         .part::<dyn Dataloader, Endless>(|part| part);
+    registry.part::<dyn Model, Faulty>(|part| part);
     run_with(registry, sandbox, json!({"data": table("kind"), "model": train(changes)}))
 }
 
@@ -199,4 +230,13 @@ fn an_endless_stream_trains_by_steps_and_has_no_epochs() {
     assert_eq!((longer.updates_run, validations(longer.folder()).len()), (40, 1));
     assert!(column(longer.folder(), "accuracy")[90..].iter().sum::<f64>() > 9.0);
     assert!(run(&sandbox, settings(Value::Null)).error.unwrap().contains("has no epochs"));
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_is_traced_to_its_layer() {
+    for clip in [None, Some(1)] {
+        let error = run(&with_table(), json!({"model": "faulty", "clip_grad_norm": clip})).error.unwrap();
+        let words = ["the gradient of update 1 is not finite", "in the backward pass of `odd`"];
+        assert!(words.iter().all(|words| error.contains(words)), "{error}");
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine_core::Result;
 use engine_data::BatchShape;
 use engine_nn::kernels::replicas::Device;
-use engine_nn::{Arena, Graph, Memo, Mode, Plan, Value};
+use engine_nn::{Arena, Executed, Graph, Memo, Mode, Plan, Value};
 
 use super::{Executor, Job};
 use crate::metric::Targets;
@@ -165,7 +165,10 @@ impl Executor for CpuExecutor<'_> {
         let plan = &program.plan;
         program.fill(arena, job);
         match job.watcher {
-            Some(watcher) => plan.run_watched(team, arena, (job.weights, gradient), job.shard, watcher),
+            Some((watcher, shard)) => {
+                let see = |executed: Executed| watcher.see(shard, executed);
+                plan.run_watched(team, arena, (job.weights, gradient), job.shard, see);
+            }
             None => plan.run(team, arena, job.weights, gradient, job.shard),
         }
 

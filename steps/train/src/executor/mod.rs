@@ -32,8 +32,10 @@ pub trait Executor: Send + Sync {
     fn run(&self, device: &mut Device<Arena>, job: &Job, gradient: &mut [f32], sums: &mut Sums);
 }
 
-/// Is told of each operation that a shard runs.
-pub type Watcher<'a> = &'a (dyn Fn(Executed) + Sync);
+/// Is told of each operation that a shard has run.
+pub trait Watcher: Sync {
+    fn see(&self, shard: usize, executed: Executed);
+}
 
 /// Some rows of one batch, with all that is needed to compute them.
 pub struct Job<'a> {
@@ -48,7 +50,8 @@ pub struct Job<'a> {
     /// In training, what the sum of each loss is multiplied by before it is differentiated.
     pub factors: &'a [f32],
     pub shard: Shard,
-    pub watcher: Option<Watcher<'a>>,
+    /// Who is to be told of each operation, and the shard's number.
+    pub watcher: Option<(&'a dyn Watcher, usize)>,
 }
 
 impl Job<'_> {

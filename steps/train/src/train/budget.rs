@@ -1,16 +1,38 @@
 //! The memory that a run needs, and the replicas that there is room for.
 
-use engine_core::{Error, Result};
+use engine_core::{Context, Error, Result};
 use engine_nn::kernels::replicas::Replicas;
 use engine_nn::{Arena, sharding};
 use indicatif::HumanBytes;
 
 use super::groups::Groups;
 use super::hooks::Attached;
-use super::preparation::Phase;
+use super::preparation::{Phase, Preparation};
 use super::recipe::{Recipe, Select};
+use crate::machine::Machine;
 
 const NUMBER: usize = size_of::<f32>();
+/// Room for what a frozen backbone makes of some 100,000 images.
+const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
+
+/// As many replicas as the cores and the memory allow. Some of what is left goes to the executors.
+pub fn first_machine(context: &Context, run: &mut Preparation) -> Result<Machine> {
+    let Preparation { budget, phases, length, .. } = run;
+    // One replica may take more than the step's share, as long as the machine has it.
+    let memory = context.memory().max(budget.total(1)).min(context.memory_limit());
+    let cores = context.cores();
+    let Some(replicas) = budget.replicas(cores, memory) else { return Err(budget.refusal(phases, memory)?) };
+    if replicas < budget.wanted_replicas(cores) {
+        context.notice(format!("there is memory for only {replicas} shard(s) at once, with the same result"));
+    }
+    if length.per_epoch.is_some_and(|per_epoch| length.updates > per_epoch) {
+        let spare = ((memory - budget.total(replicas)) / 2).min(MOST_REMEMBERED_BYTES) as usize;
+        let all: Vec<_> = phases.iter_mut().flat_map(|phase| &mut phase.differentiators).collect();
+        let each = spare / all.len();
+        all.into_iter().for_each(|differentiator| differentiator.executor.remember_up_to(each));
+    }
+    Machine::new(replicas, cores)
+}
 
 /// Sizes in bytes.
 #[derive(Clone, Copy)]
@@ -69,20 +91,28 @@ impl Budget {
         self.state.saturating_add(gradients * self.gradient).saturating_add(arenas) as u64
     }
 
+    /// The machine for a step that has been given more cores.
+    pub fn larger_machine(&self, context: &Context, current: &Machine) -> Result<Machine> {
+        let (cores, held) = (context.cores(), current.replica_count());
+        // What is free leaves out what this run holds already.
+        let memory = context.memory().saturating_add(self.total(held)).min(context.memory_limit());
+        Machine::new(self.replicas(cores, memory).unwrap_or(held), cores)
+    }
+
     /// The replicas that `cores` cores would have, given enough memory.
-    pub fn wanted_replicas(&self, cores: usize) -> usize {
+    fn wanted_replicas(&self, cores: usize) -> usize {
         self.wanted_replicas
             .unwrap_or_else(|| sharding::default_replicas(self.shards, cores))
             .min(self.shards)
     }
 
     /// As many of the wanted replicas as fit in `memory`. Fewer give the same bytes.
-    pub fn replicas(&self, cores: usize, memory: u64) -> Option<usize> {
+    fn replicas(&self, cores: usize, memory: u64) -> Option<usize> {
         (1..=self.wanted_replicas(cores)).rev().find(|&replicas| self.total(replicas) <= memory)
     }
 
     /// Says how much a run that does not fit would need, and what would make it fit.
-    pub fn refusal(&self, phases: &mut [Phase], memory: u64) -> Result<Error> {
+    fn refusal(&self, phases: &mut [Phase], memory: u64) -> Result<Error> {
         let error = Error::new(format!(
             "training needs {} of memory, and there is {}",
             HumanBytes(self.total(1)),

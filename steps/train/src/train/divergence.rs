@@ -6,18 +6,18 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use engine_core::{Context, Error, Result};
-use engine_nn::{Executed, Parameters};
+use engine_nn::{Executed, Parameter, Parameters};
 
 use super::gradient::{Differentiator, Request};
 use super::state::TrainState;
-use super::update::Updater;
+use crate::executor::Watcher;
 use crate::machine::Machine;
 
-/// The error of an update whose loss or gradient is not finite.
+/// The error of an update whose loss or gradient is not finite. The update is repeated to find the cause.
 pub fn of_update(
     context: &Context,
     state: &TrainState,
-    (differentiator, updater): (&mut Differentiator, &Updater),
+    differentiator: &mut Differentiator,
     machine: &mut Machine,
     request: &Request,
 ) -> Result<Error> {
@@ -26,14 +26,11 @@ pub fn of_update(
         true => format!("the gradient of update {update} is not finite"),
         false => format!("the loss of update {update} is {}", name(loss)),
     };
-    // The update can be repeated only if the weights have not moved. The backward pass runs from last to first.
-    if !loss.is_finite() || updater.measures_first {
-        problem.extend(first_culprit(differentiator, machine, &state.weights, request)?);
-    } else if let Some(&index) =
-        differentiator.updated.iter().rfind(|&&index| !updater.gradient_norm(index).is_finite())
-    {
-        problem += &format!(", first at `{}`", updater.groups.parameters[index].name);
-    }
+    let culprits = Culprits::default();
+    // Frozen layers must run again too.
+    differentiator.executor.remember_up_to(0);
+    differentiator.run(machine, &state.weights, request, Some(&culprits))?;
+    problem.extend(culprits.0.into_inner().expect("nothing panics under this lock").into_values().next());
     remember(context, state, &problem)
 }
 
@@ -44,16 +41,11 @@ pub fn check_weights(
     parameters: &Parameters,
     weights: &[f32],
 ) -> Result<()> {
+    // A fold, unlike `all`, is vectorised.
     let is_finite = |numbers: &[f32]| numbers.iter().fold(true, |finite, number| finite & number.is_finite());
-    let Some(parameter) = parameters.iter().find(|parameter| !is_finite(&weights[parameter.range.clone()]))
-    else {
-        return Ok(());
-    };
-    Err(remember(
-        context,
-        state,
-        &format!("`{}` is not finite after update {}", parameter.name, state.ledger.updates),
-    )?)
+    let ruined = parameters.iter().find(|parameter| !is_finite(&weights[parameter.range.clone()]));
+    let Some(Parameter { name, .. }) = ruined else { return Ok(()) };
+    Err(remember(context, state, &format!("`{name}` is not finite after update {}", state.ledger.updates))?)
 }
 
 fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Error> {
@@ -65,27 +57,20 @@ fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Erro
     Ok(Error::new(format!("training diverged: {problem}")).hint(hint).remembered())
 }
 
-/// Repeats the update, and names the first operation whose output is not finite, in the first
-/// shard that has one.
-fn first_culprit(
-    differentiator: &mut Differentiator,
-    machine: &mut Machine,
-    weights: &[f32],
-    request: &Request,
-) -> Result<Option<String>> {
-    let culprits = Mutex::new(BTreeMap::new());
-    let watch = |shard: usize, Executed { operation, layer, backward, output, .. }: Executed| {
+/// For each shard, words about the first operation whose output was not finite.
+#[derive(Default)]
+struct Culprits(Mutex<BTreeMap<usize, String>>);
+
+impl Watcher for Culprits {
+    fn see(&self, shard: usize, Executed { operation, layer, backward, output, .. }: Executed) {
         let Some(&number) = output.iter().find(|number| !number.is_finite()) else { return };
         let place = if layer.is_empty() { String::new() } else { format!(" of `{layer}`") };
-        let pass = if backward { "backward" } else { "forward" };
+        let (pass, kind) = (if backward { "backward" } else { "forward" }, name(number));
         let culprit = format!(
-            "; `{operation}` in the {pass} pass{place} was the first operation whose output was {}",
-            name(number)
+            "; `{operation}` in the {pass} pass{place} was the first operation whose output was {kind}"
         );
-        culprits.lock().expect("nothing panics under this lock").entry(shard).or_insert(culprit);
-    };
-    differentiator.run(machine, weights, request, Some(&watch))?;
-    Ok(culprits.into_inner().expect("nothing panics under this lock").into_values().next())
+        self.0.lock().expect("nothing panics under this lock").entry(shard).or_insert(culprit);
+    }
 }
 
 fn name(number: f32) -> &'static str {

@@ -6,18 +6,15 @@ use std::ops::Range;
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::kernels::replicas::Chunks;
-use engine_nn::{Executed, Graph, Key, Mode, Role, Shard, sharding};
+use engine_nn::{Graph, Key, Mode, Role, Shard, sharding};
 use smallvec::SmallVec;
 
 use super::setup::{Setup, Source};
-use crate::executor::{CpuExecutor, Executor, Job};
+use crate::executor::{CpuExecutor, Executor, Job, Watcher};
 use crate::inference::largest_shape;
 use crate::labels::Labels;
 use crate::machine::Machine;
-use crate::task::{Sums, Task};
-
-/// Is told of each operation, and of the shard that ran it.
-pub type ShardWatcher<'a> = &'a (dyn Fn(usize, Executed) + Sync);
+use crate::task::{Sums, Task, Term};
 
 /// Differentiates one dataset's batches, with one set of parameters frozen.
 pub struct Differentiator<'a> {
@@ -69,13 +66,11 @@ impl<'a> Differentiator<'a> {
         let mode = Mode { frozen: frozen.clone(), precision: setup.recipe.precision, ..Mode::training() };
         let largest = largest_shape(loader);
         let graph = network.forward(source.head, largest, mode.clone())?.graph;
+        // Most batches of text are shorter than the longest.
+        let typical = || network.forward(source.head, loader.shape(0), mode.clone());
         let shards = match setup.recipe.shards.given() {
             Some(given) => sharding::usable_shards(&graph, given.get(), largest.rows),
-            // Most batches of text are shorter than the longest.
-            None => sharding::default_shards(
-                &network.forward(source.head, loader.shape(0), mode.clone())?.graph,
-                largest.rows,
-            ),
+            None => sharding::default_shards(&typical()?.graph, largest.rows),
         };
 
         let mut executor = CpuExecutor::new(network, task, mode, loader.mixes());
@@ -83,12 +78,10 @@ impl<'a> Differentiator<'a> {
         executor.prepare(shard_shape)?;
         let updated = executor.updated(shard_shape).to_vec();
         if !updated.iter().any(|&index| network.parameters[index].role == Role::Learned) {
-            return Err(Error::new("no parameter is left to train").at(if frozen.is_empty() {
-                "model"
-            } else {
-                "freeze"
-            }));
+            let field = if frozen.is_empty() { "model" } else { "freeze" };
+            return Err(Error::new("no parameter is left to train").at(field));
         }
+        let chunks = Chunks::new(updated.iter().map(|&at| (at, network.parameters[at].range.clone())));
         Ok(Self {
             task,
             loader,
@@ -97,9 +90,7 @@ impl<'a> Differentiator<'a> {
             graph,
             largest,
             shards,
-            chunks: Chunks::new(
-                updated.iter().map(|&index| (index, network.parameters[index].range.clone())),
-            ),
+            chunks,
             updated,
             flat_len: network.parameters.flat_len(),
             batches: Vec::new(),
@@ -134,52 +125,31 @@ impl<'a> Differentiator<'a> {
         machine: &mut Machine,
         weights: &[f32],
         request: &Request,
-        watcher: Option<ShardWatcher>,
+        watcher: Option<&dyn Watcher>,
     ) -> Result<()> {
         let examples = self.load(request.batches.clone())?;
         let scale = self.loss_weight * request.loss_scale;
-        let factors = self
-            .task
-            .losses()
-            .iter()
-            .enumerate()
-            .map(|(index, term)| (scale * term.loss.weight() * self.sums.reciprocal(index)) as f32);
-        let factors: SmallVec<[f32; 4]> = factors.collect();
+        let Self { task, loader, executor, batches, shard_sums, chunks, sums, .. } = self;
+        let factor = |(index, term): (usize, &Term)| scale * term.loss.weight() * sums.reciprocal(index);
+        let factors = task.losses().iter().enumerate().map(|term| factor(term) as f32);
+        let factors: &[f32] = &factors.collect::<SmallVec<[_; 4]>>();
 
-        let Self { task, loader, executor, batches, shard_sums, chunks, .. } = self;
+        let compute = |device: &mut _, number, batch: usize, gradient: &mut [f32], sums: &mut _| {
+            let Batch { number: batch, rows, length, shards, offset, ref labels } = batches[batch];
+            // A short batch may have fewer shards than the others of its update.
+            if number >= shards {
+                return gradient.fill(0.0);
+            }
+            let rows = sharding::rows(rows, shards, number);
+            let share = rows.len() as f32 / examples as f32;
+            let shard = Shard { noise: request.noise, first_example: offset + rows.start, share };
+            let watcher = watcher.map(|watcher| (watcher, number));
+            let job = Job { weights, loader: *loader, batch, rows, length, labels, factors, shard, watcher };
+            executor.run(device, &job, gradient, sums);
+        };
         shard_sums.resize_with(batches.iter().map(|batch| batch.shards).max().unwrap_or(1), Sums::default);
         shard_sums.iter_mut().for_each(|sums| task.reset(sums));
-        machine.replicas.differentiate(
-            (chunks, self.flat_len),
-            batches.len(),
-            shard_sums,
-            |device, shard, batch, gradient, sums| {
-                let Batch { number, rows, length, shards, offset, ref labels } = batches[batch];
-                if shard >= shards {
-                    return gradient.fill(0.0);
-                }
-                let rows = sharding::rows(rows, shards, shard);
-                let place = Shard {
-                    noise: request.noise,
-                    first_example: offset + rows.start,
-                    share: rows.len() as f32 / examples as f32,
-                };
-                let watch = watcher.map(|watcher| move |executed: Executed| watcher(shard, executed));
-                let watcher = watch.as_ref().map(|watch| watch as _);
-                let job = Job {
-                    weights,
-                    loader: *loader,
-                    batch: number,
-                    rows,
-                    length,
-                    labels,
-                    factors: &factors,
-                    shard: place,
-                    watcher,
-                };
-                executor.run(device, &job, gradient, sums);
-            },
-        );
+        machine.replicas.differentiate((chunks, self.flat_len), batches.len(), shard_sums, compute);
         self.shard_sums.iter().for_each(|sums| self.sums.absorb(sums));
         Ok(())
     }

@@ -8,7 +8,6 @@ use engine_core::{Result, ResultExt};
 use serde_json::{Value, json};
 
 use super::gradient::Differentiator;
-use super::loss_scale::Scaling;
 use super::setup::{Setup, Tasks};
 use crate::callback::Report;
 
@@ -41,13 +40,14 @@ enum Format {
 }
 
 /// The numbers of one update that its sums do not hold.
-pub(super) struct Record<'a> {
+pub(super) struct Record {
     pub source: usize,
     pub learning_rate: f64,
     pub grad_norm: f64,
     /// The loss scale that it used.
     pub loss_scale: f64,
-    pub scaling: &'a Scaling,
+    /// The overflows so far.
+    pub overflows: u64,
 }
 
 impl History {
@@ -124,7 +124,7 @@ impl History {
         let (start, task, sums) = (self.numbers.len(), computed.task, &computed.sums);
         self.numbers.extend([computed.loss(), record.learning_rate, record.grad_norm]);
         if self.has_loss_scale {
-            self.numbers.extend([record.loss_scale, record.scaling.overflows as f64]);
+            self.numbers.extend([record.loss_scale, record.overflows as f64]);
         }
         self.numbers.extend((self.places.len() > 1).then_some(record.source as f64));
         self.numbers.resize(start + self.columns.len(), f64::NAN);

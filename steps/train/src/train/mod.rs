@@ -5,6 +5,8 @@ mod check;
 mod checkpoints;
 mod describe;
 mod divergence;
+mod entries;
+mod first_weights;
 mod freeze;
 mod gradient;
 mod groups;

@@ -10,7 +10,7 @@ use super::gradient::Differentiator;
 use super::groups::Groups;
 use super::hooks::{self, Attached};
 use super::mixture::Mixture;
-use super::recipe::Recipe;
+use super::recipe::{Recipe, Select};
 use super::setup::{Setup, Tasks};
 use super::update::Updater;
 use super::validation::Validator;
@@ -29,7 +29,7 @@ pub struct Preparation<'a> {
     pub validator: Validator<'a>,
     /// The updates between validations, if there are any before the closing one.
     pub validate_every: Option<u64>,
-    /// What makes a validation the best, if there is validation.
+    /// What makes a validation the best, if its weights are to be the result.
     pub goal: Option<Goal>,
     pub callbacks: Vec<Attached<'a>>,
     pub budget: Budget,
@@ -88,6 +88,7 @@ impl<'a> Preparation<'a> {
         };
         let goal =
             (!validator.is_empty()).then(|| outline.goal(None, None)).transpose().at("val_metric_name")?;
+        let goal = goal.filter(|_| recipe.select == Some(Select::Best));
         let callbacks = hooks::attach(recipe, &outline)?;
         let budget = Budget::new(recipe, &updater.groups, &callbacks, &mut phases, validator.memory()?)?;
         Ok(Self {

@@ -10,6 +10,8 @@ use engine_core::{Context, Result, ResultExt};
 use engine_nn::Executed;
 use serde_json::{Value, json};
 
+use crate::executor::Watcher;
+
 /// Trace viewers get slow beyond this. The table counts all calls.
 const MOST_EVENTS: usize = 100_000;
 
@@ -36,16 +38,16 @@ struct Call {
     duration: Duration,
 }
 
+impl Watcher for Profile {
+    fn see(&self, shard: usize, Executed { operation, layer, backward, start, duration, .. }: Executed) {
+        let stage = if backward { "backward" } else { "forward" };
+        self.add(Call { stage, operation, layer: layer.to_owned(), shard, start, duration });
+    }
+}
+
 impl Profile {
     pub fn new(path: PathBuf) -> Self {
         Self { path, start: Instant::now(), records: Mutex::default() }
-    }
-
-    /// Records an operation of the model.
-    pub fn record(&self, shard: usize, executed: Executed) {
-        let Executed { operation, layer, start, duration, .. } = executed;
-        let stage = if executed.backward { "backward" } else { "forward" };
-        self.add(Call { stage, operation, layer: layer.to_owned(), shard, start, duration });
     }
 
     /// Does `work`, and records it as `operation` if there is a profile.

@@ -59,7 +59,7 @@ fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<Stri
             ));
         }
     }
-    let best = ledger.best.filter(|_| state.best_weights.is_some()).map(|best| best.update);
+    let best = ledger.best.map(|best| best.update);
     metrics.extend(best.map(|update| ("best_step".to_owned(), update.into())));
     let validation =
         state.history.validations().iter().rfind(|(update, _)| *update == best.unwrap_or(ledger.updates));

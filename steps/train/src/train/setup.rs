@@ -4,8 +4,9 @@ use engine_core::{Error, Part, Registry, Result, ResultExt};
 use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Split};
 use engine_nn::Key;
 
+use super::entries::Entry;
 use super::init::Init;
-use super::recipe::{Entry, Recipe};
+use super::recipe::Recipe;
 use crate::metric::{self, Metric};
 use crate::model::StartingWeights;
 use crate::scoring::scoring_loader;

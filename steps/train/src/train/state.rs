@@ -9,6 +9,7 @@ use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::gradient::Differentiator;
 use super::history::History;
 use super::hooks::Role;
 use super::loss_scale::Scaling;
@@ -43,6 +44,16 @@ pub struct Ledger {
     pub scaling: Scaling,
     pub controls: Controls,
     pub best: Option<Best>,
+}
+
+impl Ledger {
+    /// Counts an update of the dataset at position `source`.
+    pub fn count(&mut self, source: usize, computed: &Differentiator) {
+        self.updates += 1;
+        self.taken[source] += 1;
+        self.examples += computed.sums.examples;
+        self.tokens += computed.tokens();
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -95,6 +106,16 @@ impl TrainState {
     /// The weights that are validated and kept.
     pub fn kept_weights(&self) -> &[f32] {
         self.averaged.as_ref().unwrap_or(&self.weights)
+    }
+
+    /// Keeps the weights that have just been validated, if `cost` is the lowest so far.
+    pub fn keep_if_best(&mut self, cost: f64, machine: &mut Machine) {
+        if self.ledger.best.is_none_or(|best| cost < best.cost) {
+            let mut copy = self.best_weights.take().unwrap_or_else(|| Buffer::zeros(self.weights.len()));
+            machine.copy(&mut copy, self.kept_weights());
+            self.best_weights = Some(copy);
+            self.ledger.best = Some(Best { update: self.ledger.updates, cost });
+        }
     }
 
     /// Copies the state, on all threads, into numbers whose bytes [`restore`](Self::restore) reads.

@@ -2,7 +2,6 @@
 
 use engine_core::{Context, Error, Result};
 use engine_nn::Key;
-use engine_nn::kernels::Buffer;
 
 use super::checkpoints::Checkpoints;
 use super::gradient::Request;
@@ -10,18 +9,16 @@ use super::history::Record;
 use super::hooks::{Attached, Role};
 use super::preparation::Preparation;
 use super::profile::Profile;
-use super::recipe::Select;
 use super::reuse::Trunk;
-use super::state::{Best, TrainState};
-use super::{divergence, init, result};
+use super::state::TrainState;
+use super::{budget, divergence, first_weights, result};
 use crate::callback::log::Log;
 use crate::callback::watchdog::Watchdog;
 use crate::callback::{Hooks, Run};
+use crate::executor::Watcher;
 use crate::inference::Event;
 use crate::machine::Machine;
-
-/// Room for what a frozen backbone makes of some 100,000 images.
-const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
+use crate::task::Task;
 
 pub struct Trainer<'a> {
     context: &'a Context,
@@ -38,12 +35,12 @@ impl<'a> Trainer<'a> {
     pub fn new(context: &'a Context, mut parts: Preparation<'a>, watchdog: Watchdog) -> Result<Self> {
         let (setup, length) = (parts.setup, parts.length);
         let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
-        let machine = machine(context, &mut parts)?;
+        let machine = budget::first_machine(context, &mut parts)?;
         let mut state = TrainState::blank(&parts);
         let trunk = Trunk::open(context, recipe, parts.curve.clone(), length)?;
         let mut checkpoints = Checkpoints::new(context, recipe, parameters, length.per_epoch, trunk)?;
         if !checkpoints.resume(&mut state)? {
-            init::initialise(context, setup, &parts.updater.groups, &mut state)?;
+            first_weights::fill(context, setup, &parts.updater.groups, &mut state)?;
         }
         let log = Log::new(context, length.updates, recipe.log_every.get(), &recipe.val_metric_name);
         parts.callbacks.extend([Attached::watching(log), Attached::watching(watchdog)]);
@@ -106,32 +103,18 @@ impl<'a> Trainer<'a> {
     }
 
     fn update(&mut self) -> Result<()> {
-        if self.context.cores() != self.machine.cores() {
-            // What is free now leaves out what this run holds already, so its replicas fit in any case.
-            let (cores, held) = (self.context.cores(), self.machine.replica_count());
-            let memory = self.context.memory().saturating_add(self.parts.budget.total(held));
-            self.machine = Machine::new(self.parts.budget.replicas(cores, memory).unwrap_or(held), cores)?;
+        let Self { context, parts, state, machine, profile, .. } = self;
+        if context.cores() != machine.cores() {
+            *machine = parts.budget.larger_machine(context, machine)?;
         }
-        let Self { parts, state, machine, profile, .. } = self;
-        let (recipe, update, loss_scale) =
-            (parts.setup.recipe, state.ledger.updates, state.ledger.scaling.scale);
+        let (recipe, update) = (parts.setup.recipe, state.ledger.updates);
         let (source, batches) = parts.mixture.next(&state.ledger.taken);
-        let phase = parts
-            .phases
-            .iter_mut()
-            .rfind(|phase| phase.start <= update)
-            .expect("the first phase starts at 0");
-        let differentiator = &mut phase.differentiators[source];
+        let phase = parts.phases.partition_point(|phase| phase.start <= update) - 1;
+        let differentiator = &mut parts.phases[phase].differentiators[source];
+        let loss_scale = state.ledger.scaling.scale;
         let request = Request { batches, noise: self.noise.at(update), loss_scale };
-        let watcher = profile
-            .as_ref()
-            .map(|profile| |shard, executed: engine_nn::Executed| profile.record(shard, executed));
-        differentiator.run(
-            machine,
-            &state.weights,
-            &request,
-            watcher.as_ref().map(|watcher| watcher as _),
-        )?;
+        let watcher = profile.as_ref().map(|profile| profile as &dyn Watcher);
+        differentiator.run(machine, &state.weights, &request, watcher)?;
 
         let factor = (parts.curve.factor)(update) * state.ledger.controls.rate_scale;
         let loss_is_finite = (differentiator.loss() as f32).is_finite();
@@ -139,56 +122,35 @@ impl<'a> Trainer<'a> {
         let grad_norm =
             if loss_is_finite { Profile::time(profile.as_ref(), "optimizer", apply) } else { f64::NAN };
 
-        let ledger = &mut state.ledger;
-        recipe
-            .loss_scale
-            .iter()
-            .for_each(|settings| settings.advance(&mut ledger.scaling, !grad_norm.is_finite()));
-        ledger.updates += 1;
-        ledger.taken[source] += 1;
-        ledger.examples += differentiator.sums.examples;
-        ledger.tokens += differentiator.tokens();
-        let learning_rate = recipe.optimizer.learning_rate() * factor;
-        state.history.push(
-            differentiator,
-            Record { source, learning_rate, grad_norm, loss_scale, scaling: &ledger.scaling },
-        );
+        let TrainState { ledger, history, .. } = state;
+        ledger.count(source, differentiator);
+        if let Some(settings) = &recipe.loss_scale {
+            settings.advance(&mut ledger.scaling, !grad_norm.is_finite());
+        }
+        let (learning_rate, overflows) =
+            (recipe.optimizer.learning_rate() * factor, ledger.scaling.overflows);
+        history.push(differentiator, Record { source, learning_rate, grad_norm, loss_scale, overflows });
         if loss_is_finite && (grad_norm.is_finite() || recipe.loss_scale.is_some()) {
             return Ok(());
         }
-        Err(divergence::of_update(self.context, state, (differentiator, &parts.updater), machine, &request)?)
+        Err(divergence::of_update(context, state, differentiator, machine, &request)?)
     }
 
     fn validate(&mut self) -> Result<()> {
         self.call(|hooks, run| hooks.before_validation(run))?;
-        let Self {
-            parts: Preparation { validator, callbacks, goal, setup, .. },
-            state,
-            machine,
-            profile,
-            ..
-        } = self;
-        let report = Profile::time(profile.as_ref(), "validation", || {
-            validator.run(machine, state.kept_weights(), |set, task, event| {
-                callbacks.iter_mut().for_each(|Attached { hooks, .. }| match event {
-                    Event::Started(batch) => hooks.before_validation_batch(set, batch),
-                    Event::Finished(batch, sums, ()) => {
-                        hooks.after_validation_batch(set, batch, task.loss(sums))
-                    }
-                });
-            })
-        })?;
-        let (update, cost) = (state.ledger.updates, goal.as_ref().and_then(|goal| goal.cost(&report)));
-        if let Some(cost) = cost.filter(|&cost| state.ledger.best.is_none_or(|best| cost < best.cost)) {
-            state.ledger.best = Some(Best { update, cost });
-            if setup.recipe.select == Some(Select::Best) {
-                let mut best =
-                    state.best_weights.take().unwrap_or_else(|| Buffer::zeros(state.weights.len()));
-                machine.copy(&mut best, state.kept_weights());
-                state.best_weights = Some(best);
-            }
+        let Self { parts, state, machine, profile, .. } = self;
+        let tell = |set: &str, task: &Task, event: Event| {
+            parts.callbacks.iter_mut().for_each(|Attached { hooks, .. }| match event {
+                Event::Started(batch) => hooks.before_validation_batch(set, batch),
+                Event::Finished(batch, sums, ()) => hooks.after_validation_batch(set, batch, task.loss(sums)),
+            });
+        };
+        let score = || parts.validator.run(machine, state.kept_weights(), tell);
+        let report = Profile::time(profile.as_ref(), "validation", score)?;
+        if let Some(cost) = parts.goal.as_ref().and_then(|goal| goal.cost(&report)) {
+            state.keep_if_best(cost, machine);
         }
-        state.history.validations.push((update, report.clone()));
+        state.history.validations.push((state.ledger.updates, report.clone()));
         self.call(|hooks, run| hooks.after_validation(run, &report))
     }
 
@@ -219,26 +181,4 @@ impl<'a> Trainer<'a> {
         }
         Ok(())
     }
-}
-
-/// As many replicas as the cores and the memory allow.
-fn machine(context: &Context, parts: &mut Preparation) -> Result<Machine> {
-    // One replica may take more than the step's share, as long as the machine has it.
-    let memory = context.memory().max(parts.budget.total(1)).min(context.memory_limit());
-    let cores = context.cores();
-    let Some(replicas) = parts.budget.replicas(cores, memory) else {
-        return Err(parts.budget.refusal(&mut parts.phases, memory)?);
-    };
-    if replicas < parts.budget.wanted_replicas(cores) {
-        context
-            .notice(format!("there is memory for only {replicas} shard(s) at once; the result is the same"));
-    }
-    if parts.length.per_epoch.is_some_and(|per_epoch| parts.length.updates > per_epoch) {
-        let spare =
-            (memory.saturating_sub(parts.budget.total(replicas)) / 2).min(MOST_REMEMBERED_BYTES) as usize;
-        let all: Vec<_> = parts.phases.iter_mut().flat_map(|phase| &mut phase.differentiators).collect();
-        let each = spare / all.len();
-        all.into_iter().for_each(|differentiator| differentiator.executor.remember_up_to(each));
-    }
-    Machine::new(replicas, cores)
 }

@@ -2,7 +2,7 @@
 
 use engine_nn::Role;
 use engine_nn::kernels::reduce::sum_of_squares;
-use engine_nn::kernels::replicas::Chunk;
+use engine_nn::kernels::replicas::{Chunk, Chunks};
 use engine_nn::kernels::rule;
 use smallvec::SmallVec;
 
@@ -18,7 +18,7 @@ pub struct Updater<'a> {
     clip_norm: Option<f64>,
     clip_value: Option<f32>,
     /// Whether the gradient's norm must be known before any weight moves, which takes a sweep of its own.
-    pub measures_first: bool,
+    measures_first: bool,
     needs_norms: bool,
     /// For each parameter, this update's learning rate and corrections.
     steps: Vec<(f32, [f32; 2])>,
@@ -53,8 +53,8 @@ impl<'a> Updater<'a> {
 
     /// Applies the gradient that `source` has just computed, with the learning rates times `factor`.
     ///
-    /// Returns its norm before clipping. If that is not finite and it [measures first](Self::measures_first),
-    /// nothing has moved.
+    /// Returns its norm before clipping. If that is not finite, the weights still are, and under a loss
+    /// scale nothing has moved.
     pub fn apply(
         &mut self,
         machine: &mut Machine,
@@ -67,12 +67,8 @@ impl<'a> Updater<'a> {
         let mut scale = 1.0 / self.loss_scale;
         if self.measures_first {
             let Self { groups, squares, .. } = self;
-            machine.replicas.sweep(
-                &source.chunks,
-                &mut [],
-                |chunk| [measure(groups, &chunk), 0.0],
-                |index, [sum, _]| squares[index] += f64::from(sum),
-            );
+            let add = |index: usize, [sum, _]: [f32; 2]| squares[index] += f64::from(sum);
+            machine.replicas.sweep(&source.chunks, &mut [], |chunk| [measure(groups, &chunk), 0.0], add);
             let norm = self.norm(source);
             if !norm.is_finite() {
                 return norm;
@@ -80,29 +76,40 @@ impl<'a> Updater<'a> {
             scale *= self.clip_norm.map_or(1.0, |limit| (limit / (norm + 1e-6)).min(1.0));
         }
         self.count(source, &mut state.ledger.counts, factor);
+        let arrays = [&mut state.weights].into_iter().chain(&mut state.moments);
+        let mut arrays: SmallVec<[&mut [f32]; 4]> = arrays.map(|array| &mut array[..]).collect();
+        self.move_weights(machine, &source.chunks, &mut arrays, scale as f32);
+        self.norm(source)
+    }
 
+    fn move_weights(
+        &mut self,
+        machine: &mut Machine,
+        chunks: &Chunks,
+        arrays: &mut [&mut [f32]],
+        scale: f32,
+    ) {
         let Self { groups, steps, squares, totals, .. } = self;
-        let (measures_first, clip_value) = (self.measures_first, self.clip_value);
-        let mut arrays: SmallVec<[&mut [f32]; 4]> =
-            [&mut state.weights].into_iter().chain(&mut state.moments).map(|array| &mut array[..]).collect();
+        let (is_measured, clip_value) = (self.measures_first, self.clip_value);
         let update = |chunk: Chunk| {
-            if let Role::Statistic { momentum } = groups.parameters[chunk.parameter].role {
-                rule::apply(
-                    chunk.instruction_set,
-                    &MoveTowards { share: momentum },
-                    [&mut *chunk.arrays[0]],
-                    chunk.gradient,
-                );
+            if let Role::Statistic { momentum: share } = groups.parameters[chunk.parameter].role {
+                let Chunk { instruction_set, arrays, gradient, .. } = chunk;
+                rule::apply(instruction_set, &MoveTowards { share }, [&mut *arrays[0]], gradient);
                 return [0.0; 2];
             }
-            let (optimizer, sum) = (
-                groups.optimizer(chunk.parameter),
-                if measures_first { 0.0 } else { measure(groups, &chunk) },
-            );
-            let sums = optimizer.update(clip(piece(groups, steps, chunk, scale as f32), clip_value));
-            if measures_first { sums } else { [sum, 0.0] }
+            let optimizer = groups.optimizer(chunk.parameter);
+            let update = |chunk| optimizer.update(clip(piece(groups, steps, chunk, scale), clip_value));
+            if is_measured {
+                return update(chunk);
+            }
+            let sum = measure(groups, &chunk);
+            // Weights that stay finite let the update be repeated, to find what went wrong.
+            if sum.is_finite() {
+                update(chunk);
+            }
+            [sum, 0.0]
         };
-        machine.replicas.sweep(&source.chunks, &mut arrays, update, |index, sums| match measures_first {
+        machine.replicas.sweep(chunks, arrays, update, |index, sums| match is_measured {
             true => totals[index] = [0, 1].map(|which| totals[index][which] + f64::from(sums[which])),
             false => squares[index] += f64::from(sums[0]),
         });
@@ -111,13 +118,12 @@ impl<'a> Updater<'a> {
             let finish = |chunk: Chunk| {
                 let (index, optimizer) = (chunk.parameter, groups.optimizer(chunk.parameter));
                 if optimizer.needs_norms() && groups.parameters[index].role == Role::Learned {
-                    optimizer.finish(piece(groups, steps, chunk, scale as f32), totals[index]);
+                    optimizer.finish(piece(groups, steps, chunk, scale), totals[index]);
                 }
                 [0.0; 2]
             };
-            machine.replicas.sweep(&source.chunks, &mut arrays, finish, |_, _| ());
+            machine.replicas.sweep(chunks, arrays, finish, |_, _| ());
         }
-        self.norm(source)
     }
 
     fn norm(&self, source: &Differentiator) -> f64 {
