@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::fixtures::{prose, steps, tensors, train, with, write_image};
+use super::fixtures::{prose, small, steps, tensors, train, with, write_image};
+use super::pretrained::{checkpoint, pretrained};
 use crate::sandbox::Sandbox;
 
 /// A table whose `score` is the sum of what a number, a word and a photo each tell.
@@ -75,6 +76,11 @@ fn wrong_wiring_and_shapes_are_pointed_at() {
         (json!(["liner"]), 2, &["did you mean `linear`"][..]),
         (json!([{"type": "linear", "widht": 3}]), 2, &["did you mean `width`"]),
         (json!([{"type": "linear", "name": "all"}]), 2, &["named `all` too"]),
+        (
+            json!([{"type": "repeat", "times": 2, "layers": [{"type": "dropout", "rate": 2}]}]),
+            2,
+            &["below 1"],
+        ),
         (json!([linear("al")]), 1, &["did you mean `all`", "\"from\": \"al\""]),
         (json!([linear("words")]), 1, &["no later layer reads `looks`"]),
         (json!([linear("note")]), 1, &["is given text", "`embedding`"]),
@@ -100,4 +106,36 @@ fn a_declared_language_model_generates() {
     steps["text"] = json!({"type": "generate", "model": {"ref": "model"}, "prompt": "good", "tokens": 12, "temperature": 0});
     let call = sandbox.pipeline(steps).run(&[]).succeeds();
     assert_eq!(call.text("text", "generated.txt"), "good film . a very good film . a very good film .");
+}
+
+#[test]
+fn each_task_may_have_a_branch_of_its_own() {
+    let sandbox = Sandbox::new();
+    let data = listings(&sandbox);
+    let branches = json!([{"type": "linear", "name": "plain"}, {"type": "linear", "from": "all", "width": 3}, {"type": "linear", "name": "deep"}]);
+    let model = with(graph(branches), json!({"outputs": {"low": "plain", "high": "deep"}}));
+    let mut steps =
+        steps(&data, model, json!({"dataset": {"low": {"ref": "data"}, "high": {"ref": "other"}}}));
+    steps["other"] = with(data, json!({"target": "double", "drop": ["score"]}));
+    let tensors = tensors(&sandbox.pipeline(steps).run(&[]).succeeds().result("model"));
+    let in_heads: Vec<_> =
+        tensors.keys().filter(|name| name.starts_with("heads.") && name.ends_with("bias")).collect();
+    assert_eq!(in_heads, ["heads.high.deep.bias", "heads.low.plain.bias"]);
+    assert!(tensors.contains_key("6.weight"));
+}
+
+#[test]
+fn an_encoder_may_be_pretrained() {
+    let sandbox = Sandbox::new();
+    let before = checkpoint(&sandbox, &prose(&sandbox), small("gpt", json!({})));
+    let data = with(listings(&sandbox), json!({"images": {}, "drop": ["photo", "double"]}));
+    let encoder = json!({"type": "encoder", "name": "words", "from": "note", "model": pretrained(json!({})), "width": 4});
+    let model = json!({"type": "graph", "layers": [encoder, {"type": "concat", "from": ["words", "features"]}, "linear"]});
+    let call =
+        train(&sandbox, &data, model, json!({"freeze": [{"parameters": "words.transformer"}]})).succeeds();
+    let after = tensors(&call.result("model"));
+    assert!(before.iter().all(|(name, values)| after[&format!("words.{name}")] == *values));
+
+    std::fs::remove_dir_all(sandbox.path("checkpoint")).unwrap();
+    assert_eq!(sandbox.engine(&["predict", "model", "listings.csv"]).succeeds().stdout.lines().count(), 65);
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::checkpoints::logits_of;
-use super::fixtures::{assert_close, images, prose, small, steps, tensors, train};
+use super::fixtures::{assert_close, images, lines, prose, small, steps, tensors, train};
 use super::pretrained::{checkpoint, pretrained};
 use crate::sandbox::Sandbox;
 
@@ -65,4 +65,26 @@ fn merged_adapters_compute_what_they_did_apart() {
         assert_close("the logits", &merged, &apart, 1e-5);
         assert!(base.iter().zip(apart).any(|(base, apart)| (base - apart).abs() > 1e-2));
     }
+}
+
+#[test]
+fn a_regression_leaves_in_the_units_of_its_data() {
+    let sandbox = Sandbox::new();
+    sandbox.write("prices.csv", "review,price\ngood film,1000.5\nbad film,1300\ngood,1100\nbad,900\n");
+    let data = json!({"type": "data::table", "path": "prices.csv", "text": ["review"], "target": "price"});
+    let price = |model| {
+        lines(&sandbox.engine(&["predict", model, "prices.csv", "--jsonl"]).stdout)[2]["price"]
+            .as_f64()
+            .unwrap() as f32
+    };
+    let export = |family| {
+        train(&sandbox, &data, small(family, json!({})), json!({})).succeeds();
+        let library = sandbox.engine(&["export", "model", family, "--json"]).json()["library"].clone();
+        assert_close(family, &[price(family)], &[price("model")], 1e-3);
+        library
+    };
+    assert_eq!(export("bert"), "transformers");
+    assert_close("the raw output", &logits_of(&sandbox.path("bert"), &[2]), &[price("model")], 1e-3);
+    // Its head has no bias to take the mean.
+    assert_eq!(export("gpt"), Value::Null);
 }

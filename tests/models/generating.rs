@@ -90,3 +90,20 @@ fn what_cannot_be_generated_is_said() {
             .fails(1, &[words]);
     }
 }
+
+#[test]
+fn each_head_continues_its_own_text() {
+    let sandbox = Sandbox::new();
+    let fields =
+        json!({"dataset": {"praise": {"ref": "data"}, "blame": {"ref": "other"}}, "train_steps": 150});
+    let mut steps = steps(&prose(&sandbox), small("llama", json!({"tie_embeddings": false})), fields);
+    sandbox.write("other.txt", "a very bad film . ".repeat(120));
+    steps["other"] = with(steps["data"].clone(), json!({"path": "other.txt"}));
+    steps["text"] =
+        json!({"type": "generate", "model": {"ref": "model"}, "prompt": "a", "tokens": 3, "temperature": 0});
+    sandbox.pipeline(steps).run(&[]).fails(1, &["several heads"]);
+    let text = |head| {
+        sandbox.run(&["-o", &format!("steps.text.head={head}")]).succeeds().text("text", "generated.txt")
+    };
+    assert_eq!([text("praise"), text("blame")], ["a very good film", "a very bad film"]);
+}

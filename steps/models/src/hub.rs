@@ -75,13 +75,17 @@ impl Hub {
 
     fn request<T>(&self, path: &str, send: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
         let header = self.authorization.as_deref().map(|value| ("Authorization", value));
-        send(&Request { url: &format!("{}/{path}", self.endpoint), headers: header.as_slice() })
+        let answer = send(&Request { url: &format!("{}/{path}", self.endpoint), headers: header.as_slice() });
+        // The hub does not tell a private model from one that does not exist.
+        let is_refusal = |error: &Error| error.message().contains("answered 40");
+        answer.map_err(|error| match is_refusal(&error) {
+            true => error.hint("check the name; a private or gated model needs HF_TOKEN"),
+            false => error,
+        })
     }
 
     fn ask<T: DeserializeOwned>(&self, downloader: &Downloader, question: &str) -> Result<T> {
-        let answer = self.request(&format!("api/models/{question}"), |request| downloader.get(request));
-        let answer = answer
-            .map_err(|error| error.hint("check the name and the network; a private model needs HF_TOKEN"))?;
+        let answer = self.request(&format!("api/models/{question}"), |request| downloader.get(request))?;
         serde_json::from_slice(&answer).context("the hub's answer makes no sense")
     }
 

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
-use crate::parts::{Adapted, Adapters};
+use crate::parts::{Adapted, Adapters, BertModel, GptModel, LlamaModel, ResNetModel, VitModel};
 
 /// A ResNet from timm, or a GPT-2, Llama, BERT or ViT from transformers, with its tokenizer or image
 /// statistics. It gets a new head unless the data's labels are its own.
@@ -24,7 +24,15 @@ pub struct Pretrained {
 
 impl Config for Pretrained {
     const NAME: &str = "pretrained";
-    const VERSION: Option<u32> = Some(1);
+    /// A pipeline does not name the part that a checkpoint becomes, so the versions of all count here.
+    const VERSION: Option<u32> = Some(
+        1 + raises::<ResNetModel>()
+            + raises::<GptModel>()
+            + raises::<LlamaModel>()
+            + raises::<BertModel>()
+            + raises::<VitModel>()
+            + raises::<Adapted>(),
+    );
 
     fn validate(&self) -> Result<()> {
         self.lora.as_ref().map_or(Ok(()), Adapters::validate).at("lora")?;
@@ -32,9 +40,14 @@ impl Config for Pretrained {
     }
 }
 
+const fn raises<P: Config>() -> u32 {
+    P::VERSION.expect("built-in parts have versions") - 1
+}
+
 impl Model for Pretrained {
     fn build(&self, _: &mut Graph, _: &Ports) -> Result<Value> {
-        Err(Error::new("a `pretrained` model cannot be a part of another model"))
+        Err(Error::new("a `pretrained` model cannot stand here")
+            .hint("it can be the whole model, or that of an `encoder` among a `graph`'s own layers"))
     }
 
     fn origin(&self, registry: &Registry) -> Result<Option<Origin>> {

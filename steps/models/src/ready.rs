@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use engine_core::{Error, Registry, Result};
+use engine_core::{Error, Registry, Result, ResultExt};
 use engine_data::{Preprocessing, Pretrained};
 use engine_nn::kernels::Buffer;
-use engine_train::{Head, Network, TrainedModel};
+use engine_train::{Head, Network, TrainedModel, weights};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
 use crate::generate::is_decoder;
@@ -23,13 +23,13 @@ pub struct ReadyModel {
 impl ReadyModel {
     /// Opens a trained model, or a checkpoint of timm or transformers. `head` is needed if there are several.
     pub fn open(folder: &Path, head: Option<&str>, registry: &Registry) -> Result<Self> {
-        let (network, weights) =
-            if folder.join(CONFIG).exists() && !folder.join(TrainedModel::DESCRIPTION).exists() {
-                untrained(folder, registry).map_err(|error| error.context("cannot use the checkpoint"))?
-            } else {
-                let TrainedModel { network, weights, .. } = TrainedModel::open(folder, registry)?;
-                (network, weights)
-            };
+        let is_checkpoint = folder.join(CONFIG).exists() && !folder.join(TrainedModel::DESCRIPTION).exists();
+        let (network, weights) = if is_checkpoint {
+            untrained(folder, registry).context("cannot use the checkpoint")?
+        } else {
+            let TrainedModel { network, weights, .. } = TrainedModel::open(folder, registry)?;
+            (network, weights)
+        };
         Ok(Self { head: network.find_head(head)?, network, weights })
     }
 
@@ -46,20 +46,18 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
         let error = Error::new("it has no head that chooses a class or a token");
         error.hint("train it first, as the `path` of a `pretrained` model")
     };
-    if !checkpoint.description.chooses_one
-        || labels.as_ref().map_or(!is_decoder(&model), |labels| labels.len() < 2)
-    {
+    let description = &checkpoint.description;
+    let has_choices = labels.as_ref().map_or(is_decoder(&model), |labels| labels.len() > 1);
+    if !(has_choices && description.chooses_one) {
         return Err(headless());
     }
-    let description = &checkpoint.description;
     let dictated = Pretrained { image_size: description.image_size, ..description.preprocessing.clone() };
     let network = Network::new(model, vec![(None, Preprocessing::of_checkpoint(&dictated, labels)?)])?;
     let mut weights = Buffer::zeros(network.parameters.flat_len());
-    for parameter in network.parameters.iter() {
-        parameter.import(
-            &mut weights,
-            &checkpoint.values(&network.heads[0].signature, parameter)?.ok_or_else(headless)?,
-        );
-    }
+    weights::fill(&network.parameters, &mut weights, |parameter, place| {
+        let values = checkpoint.values(&network.heads[0].signature, parameter)?;
+        parameter.import(place, &values.ok_or_else(headless)?);
+        Ok(())
+    })?;
     Ok((network, weights))
 }

@@ -21,7 +21,7 @@ pub const TOKENIZER: &str = "tokenizer.json";
 pub const IMAGE_PROCESSOR: &str = "preprocessor_config.json";
 
 /// The layers that give a number for each label.
-const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
+pub const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
 /// A part of BERT that some of its checkpoints leave out.
 const POOLER: &str = "bert.pooler.";
 
@@ -96,12 +96,14 @@ impl Checkpoint {
         self.tensors.values(parameter).map(Some)
     }
 
-    /// The head's rows in the order of the target's labels, if those are the checkpoint's.
+    /// The head's rows in the order of the target's labels, if those are the checkpoint's. A regression
+    /// learns on a scale that is fitted to its data, which no earlier head has.
     fn head_values(&self, target: &TargetKind, parameter: &Parameter) -> Result<Option<Vec<f32>>> {
         let (ours, theirs) = (target.labels(), self.labels().unwrap_or_default());
         let rows: Option<Vec<usize>> =
             ours.iter().map(|label| theirs.iter().position(|it| it == label)).collect();
-        let Some(rows) = rows.filter(|_| ours.len() == theirs.len()) else { return Ok(None) };
+        let is_reusable = ours.len() == theirs.len() && !matches!(target, TargetKind::Values { .. });
+        let Some(rows) = rows.filter(|_| is_reusable) else { return Ok(None) };
         let values = self.tensors.values(parameter)?;
         let width = values.len() / rows.len();
         Ok(Some(rows.into_iter().flat_map(|row| &values[row * width..][..width]).copied().collect()))

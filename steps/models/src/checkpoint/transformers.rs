@@ -87,7 +87,9 @@ fn read_setting(ours: &str, value: Value) -> Result<Value> {
                 None | Some("default") => Value::Null,
                 Some("llama3") => fields.into(),
                 Some(other) => {
-                    return Err(Error::new(format!("`{other}` scaling of rotary positions is not supported")));
+                    return Err(Error::new(format!(
+                        "`{other}` scaling of rotary positions is not supported"
+                    )));
                 }
             }
         }
@@ -141,7 +143,8 @@ pub fn write(architecture: &Value, head: &Head) -> Option<Vec<(&'static str, Val
     let family = FAMILIES.iter().find(|family| architecture["type"] == family.part)?;
     let target = &head.signature.target;
     let language_model = family.language_model.filter(|_| matches!(target, TargetKind::NextToken { .. }));
-    let mut config = json!({"model_type": family.model_type, "architectures": [language_model.unwrap_or(family.classifier)]});
+    let class = language_model.unwrap_or(family.classifier);
+    let mut config = json!({"model_type": family.model_type, "architectures": [class]});
     for &[ours, theirs, _] in family.fields {
         config[theirs] = write_setting(ours, architecture[ours].clone());
     }
@@ -184,7 +187,12 @@ pub(super) fn statistics_of(head: &Head, channels: usize) -> ImageStatistics {
 }
 
 fn image_processor([height, width]: [usize; 2], ImageStatistics { mean, std }: ImageStatistics) -> Value {
-    json!({"image_processor_type": "ViTImageProcessor", "size": {"height": height, "width": width}, "image_mean": mean, "image_std": std})
+    json!({
+        "image_processor_type": "ViTImageProcessor",
+        "size": {"height": height, "width": width},
+        "image_mean": mean,
+        "image_std": std,
+    })
 }
 
 fn tokenizer_config(tokenizer: &Tokenizer, architecture: &Value, [padding, end]: [Option<u32>; 2]) -> Value {

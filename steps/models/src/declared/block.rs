@@ -16,12 +16,12 @@ use super::site::{Signal, Site};
 /// Counting each repetition.
 const MOST_LAYERS: usize = 10_000;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(super) struct Block(Vec<Node>);
 
 /// A layer with its place.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Node {
     #[serde(flatten)]
     wiring: Wiring,
@@ -30,7 +30,7 @@ struct Node {
 }
 
 /// A layer's `type` and own fields stand beside these.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Wiring {
     /// The name by which other layers read it, and which its parameters start with. By default its position.
     name: Option<String>,
@@ -102,9 +102,9 @@ impl Block {
             .ok_or_else(|| Error::unknown("layer", name, self.names_before(self.0.len())))
     }
 
-    /// Whether any layer reads the input `name`, which is one of `inputs`.
-    pub fn reads(&self, name: &str, inputs: usize) -> bool {
-        inputs == 1 || self.0.iter().flat_map(Node::sources).any(|source| source == name)
+    /// Whether any layer has `name` in its `from`.
+    pub fn reads(&self, name: &str) -> bool {
+        self.0.iter().flat_map(Node::sources).any(|source| source == name)
     }
 
     /// The innermost layer that holds the last of `parameters` on the way to `output`.
@@ -114,6 +114,12 @@ impl Block {
         let is_on_the_way = |name: &&str| name.split('.').next().is_some_and(|layer| names.contains(layer));
         let last = parameters.iter().map(|parameter| parameter.name.as_str()).rfind(is_on_the_way)?;
         Some(last.rsplit_once('.')?.0.to_owned())
+    }
+
+    /// Each layer with its name.
+    pub fn layers_mut(&mut self) -> impl Iterator<Item = (String, &mut Part<dyn Layer>)> {
+        let names: Vec<_> = (0..self.0.len()).map(|position| self.name(position)).collect();
+        names.into_iter().zip(self.0.iter_mut().map(|node| &mut node.layer))
     }
 
     pub fn deterministic(&self) -> bool {
@@ -214,6 +220,7 @@ impl Node {
     }
 }
 
-fn at(position: usize, error: Error) -> Error {
+/// Points an error at the layer in this position.
+pub(super) fn at(position: usize, error: Error) -> Error {
     error.at(position).at("layers")
 }

@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layer, Site};
 
+const ONE: NonZeroUsize = NonZeroUsize::MIN;
+const TWO: NonZeroUsize = ONE.saturating_add(1);
+const THREE: NonZeroUsize = ONE.saturating_add(2);
+
 layers!("conv" => Conv, "pool" => Pool, "upsample" => Upsample, "flatten" => Flatten);
 
 /// A convolution with a square window.
@@ -18,13 +22,13 @@ struct Conv {
     /// The channels of its output. By default there is one for each of the target's classes.
     channels: Option<NonZeroUsize>,
     /// The side of the window.
-    kernel: usize,
+    kernel: NonZeroUsize,
     /// How far the window moves.
-    stride: usize,
+    stride: NonZeroUsize,
     /// The zeros added on each side. By default just so many that only the stride changes the size.
     padding: Option<usize>,
     /// The number of groups that the channels are divided into.
-    groups: usize,
+    groups: NonZeroUsize,
     /// Whether it has a bias.
     bias: bool,
     /// Whether it is the transpose, which enlarges by the stride.
@@ -33,16 +37,24 @@ struct Conv {
 
 impl Default for Conv {
     fn default() -> Self {
-        Self { channels: None, kernel: 3, stride: 1, padding: None, groups: 1, bias: true, transposed: false }
+        Self {
+            channels: None,
+            kernel: THREE,
+            stride: ONE,
+            padding: None,
+            groups: ONE,
+            bias: true,
+            transposed: false,
+        }
     }
 }
 
 impl Layer for Conv {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        let Self { kernel, stride, groups, bias, .. } = *self;
+        let [kernel, stride, groups] = [self.kernel, self.stride, self.groups].map(NonZeroUsize::get);
         let padding = self.padding.unwrap_or(kernel.saturating_sub(stride).div_ceil(2));
         let layer = Convolution::new(site.width_or_target(self.channels), kernel);
-        let layer = layer.stride(stride).padding(padding).groups(groups).bias(bias);
+        let layer = layer.stride(stride).padding(padding).groups(groups).bias(self.bias);
         let convolve = if self.transposed { Graph::transposed_convolution } else { Graph::convolution };
         Ok(convolve(graph, "", site.input()?, layer)?)
     }
@@ -53,9 +65,9 @@ impl Layer for Conv {
 #[serde(default)]
 struct Pool {
     /// The side of the window.
-    size: usize,
+    size: NonZeroUsize,
     /// How far the window moves. By default it is `size`.
-    stride: Option<usize>,
+    stride: Option<NonZeroUsize>,
     /// The border added on each side.
     padding: usize,
     /// Whether it takes the mean.
@@ -64,14 +76,17 @@ struct Pool {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { size: 2, stride: None, padding: 0, average: false }
+        Self { size: TWO, stride: None, padding: 0, average: false }
     }
 }
 
 impl Layer for Pool {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        let pooling =
-            Pooling { size: self.size, stride: self.stride.unwrap_or(self.size), padding: self.padding };
+        let pooling = Pooling {
+            size: self.size.get(),
+            stride: self.stride.unwrap_or(self.size).get(),
+            padding: self.padding,
+        };
         let pool = if self.average { Graph::average_pool } else { Graph::max_pool };
         Ok(pool(graph, site.input()?, pooling)?)
     }
@@ -82,14 +97,14 @@ impl Layer for Pool {
 #[serde(default)]
 struct Upsample {
     /// What the height and the width are multiplied by.
-    factor: usize,
+    factor: NonZeroUsize,
     /// How the new pixels are found.
     interpolation: Interpolation,
 }
 
 impl Default for Upsample {
     fn default() -> Self {
-        Self { factor: 2, interpolation: Interpolation::Nearest }
+        Self { factor: TWO, interpolation: Interpolation::Nearest }
     }
 }
 
@@ -99,7 +114,7 @@ impl Layer for Upsample {
         let [_, height, width, _] = graph.image_axes(x)?;
         Ok(graph.resize(
             x,
-            [height, width].map(|side| side.saturating_mul(self.factor)),
+            [height, width].map(|side| side.saturating_mul(self.factor.get())),
             self.interpolation,
         )?)
     }

@@ -8,6 +8,7 @@ mod dense;
 mod images;
 mod joins;
 mod nested;
+mod origin;
 mod pointwise;
 mod text;
 
@@ -15,7 +16,7 @@ use std::cell::Cell;
 
 use engine_core::{Config, Error, Family, OneOrMany, OneOrMap, Registry, Result, ResultExt};
 use engine_nn::{Graph, Parameters, Value};
-use engine_train::model::{Model, Ports};
+use engine_train::model::{Model, Origin, Ports};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,7 @@ impl Family for dyn Layer {
 }
 
 /// A model of named layers. Each reads the one before it, or the layers and inputs that its `from` names.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Declared {
     /// The layers, each after those that it reads.
     layers: Block,
@@ -75,12 +76,10 @@ impl Declared {
         match (&self.outputs, task) {
             (None, _) => Ok(vec![self.layers.last()]),
             (Some(OneOrMap::One(names)), _) => self.positions_of(names),
-            (Some(OneOrMap::Map(tasks)), Some(task)) => self.positions_of(
-                tasks
-                    .get(task)
-                    .ok_or_else(|| Error::new(format!("there is none for `{task}`")))
-                    .at("outputs")?,
-            ),
+            (Some(OneOrMap::Map(tasks)), Some(task)) => {
+                let missing = || Error::new(format!("there is none for the task `{task}`")).at("outputs");
+                self.positions_of(tasks.get(task).ok_or_else(missing)?)
+            }
             (Some(OneOrMap::Map(_)), None) => Err(Error::new("the model has only one task")
                 .hint("name a layer, or list several")
                 .at("outputs")),
@@ -96,16 +95,19 @@ impl Model for Declared {
         // Only now, as a misspelt `from` is the better thing to report.
         self.layers.require_all_read(&self.all_outputs()?)?;
         // A task may well use only some of the inputs.
-        if let Some(unread) =
-            inputs.iter().find(|(name, _)| ports.head.is_none() && !self.layers.reads(name, inputs.len()))
-        {
-            let error = Error::new(format!("no layer reads the input `{}`", unread.0)).at("layers");
+        let is_unread = |name: &&str| ports.head.is_none() && inputs.len() > 1 && !self.layers.reads(name);
+        if let Some(unread) = inputs.iter().map(|(name, _)| *name).find(is_unread) {
+            let error = Error::new(format!("no layer reads the input `{unread}`")).at("layers");
             return Err(error.hint("name it in a `from`, or `drop` its columns in the dataset"));
         }
         match outputs[..] {
             [only] => Ok(only.values),
             _ => joins::Concat {}.build(graph, &Site { inputs: outputs, ..site }).at("outputs"),
         }
+    }
+
+    fn origin(&self, registry: &Registry) -> Result<Option<Origin>> {
+        origin::of_encoders(self.clone(), registry)
     }
 
     fn head(&self, parameters: &Parameters) -> Vec<String> {

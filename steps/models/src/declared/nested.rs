@@ -14,7 +14,7 @@ use super::{Layer, Site};
 
 const MOST_OUTPUTS: usize = 1 << 16;
 
-layers!("repeat" => Repeat, "encoder" => Encoder);
+layers!("repeat" => Repeat where Repeat::check, "encoder" => Encoder where Encoder::check);
 
 /// A block of layers several times in a row, each time with weights of its own.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -25,9 +25,14 @@ struct Repeat {
     layers: Block,
 }
 
+impl Repeat {
+    fn check(&self) -> Result<()> {
+        self.layers.validate()
+    }
+}
+
 impl Layer for Repeat {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        self.layers.validate()?;
         let (mut signal, output) = (site.only()?, [self.layers.last()]);
         for time in 0..self.times.get() {
             let once = |graph: &mut Graph| Ok(self.layers.build(graph, site, &[("input", signal)], &output));
@@ -42,21 +47,30 @@ impl Layer for Repeat {
     }
 }
 
-/// A whole model, such as a `resnet` or a `bert`, which turns its input into one row an example.
+/// A whole model, such as a `resnet` or a `pretrained` one, which turns its input into one row an example.
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Encoder {
+pub(super) struct Encoder {
     /// The model.
-    model: Part<dyn Model>,
+    pub model: Part<dyn Model>,
     /// The length of a row. By default it is the target's.
-    width: Option<NonZeroUsize>,
+    pub width: Option<NonZeroUsize>,
+}
+
+impl Encoder {
+    fn check(&self) -> Result<()> {
+        let Some(width) = self.width.filter(|width| width.get() > MOST_OUTPUTS) else { return Ok(()) };
+        Err(Error::new(format!("must be at most {MOST_OUTPUTS}, not {width}")).at("width"))
+    }
+
+    /// Rows of this many numbers, none of which is a label.
+    pub fn target(outputs: usize) -> TargetKind {
+        TargetKind::Values { names: vec![String::new(); outputs] }
+    }
 }
 
 impl Layer for Encoder {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
         let (input, outputs) = (site.only()?, site.width_or_target(self.width));
-        if outputs > MOST_OUTPUTS {
-            return Err(Error::new(format!("must be at most {MOST_OUTPUTS}, not {outputs}")).at("width"));
-        }
         let kind = match (input.tokens, &graph.shape(input.values)[..]) {
             (Some(tokens), _) => tokens,
             (_, &[_, width]) => InputKind::Features { width },
@@ -66,8 +80,7 @@ impl Layer for Encoder {
             }
         };
         let inputs = vec![Port { name: "from", kind, values: input.values, lengths: input.lengths }];
-        let target = TargetKind::Values { names: vec![String::new(); outputs] };
-        self.model.build(graph, &Ports { inputs, target: &target, head: None }).at("model")
+        self.model.build(graph, &Ports { inputs, target: &Self::target(outputs), head: None }).at("model")
     }
 
     fn deterministic(&self) -> bool {

@@ -21,7 +21,7 @@ macro_rules! activations {
                 }
             }
         )+
-        layers!("dropout" => Dropout, $($name => $activation),+);
+        layers!("dropout" => Dropout where Dropout::check, $($name => $activation),+);
     };
 }
 
@@ -37,9 +37,14 @@ struct Dropout {
     rate: f64,
 }
 
+impl Dropout {
+    fn check(&self) -> Result<()> {
+        engine_train::range::fraction_below_one("rate", self.rate)
+    }
+}
+
 impl Layer for Dropout {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        engine_train::range::fraction_below_one("rate", self.rate)?;
         Ok(graph.dropout(site.input()?, self.rate as f32)?)
     }
 }

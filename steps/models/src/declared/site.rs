@@ -7,12 +7,15 @@ use engine_data::{InputKind, TargetKind};
 use engine_nn::Value;
 use engine_train::model::Port;
 
-/// Defines `register` for layers, each with its `type`.
+/// Defines `register` for layers, each with its `type` and perhaps a function that checks its settings.
 macro_rules! layers {
-    ($($name:literal => $layer:ty),+ $(,)?) => {
+    ($($name:literal => $layer:ty $(where $check:expr)?),+ $(,)?) => {
         $(impl engine_core::Config for $layer {
             const NAME: &str = $name;
             const VERSION: Option<u32> = Some(1);
+            $(fn validate(&self) -> engine_core::Result<()> {
+                $check(self)
+            })?
         })+
 
         pub(super) fn register(registry: &mut engine_core::Registry) {

@@ -12,7 +12,7 @@ use super::{Layer, Site};
 
 const INIT: Init = Init::Normal(0.02);
 
-layers!("embedding" => Embedding, "attention" => Attention, "mean" => Mean);
+layers!("embedding" => Embedding, "attention" => Attention where Attention::check, "mean" => Mean);
 
 /// Turns each token into a learned row of numbers.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -36,11 +36,7 @@ impl Layer for Embedding {
             return Ok(x);
         }
         let positions = graph.parameter("positions", &[max_length, width], INIT)?;
-        // All of a table's texts are padded alike, so a batch may be longer than this column ever is.
-        let positions = match graph.width(input.values).checked_sub(max_length) {
-            Some(more @ 1..) => graph.pad(positions, 0, [0, more])?,
-            _ => graph.slice(positions, 0, 0..graph.width(input.values))?,
-        };
+        let positions = graph.slice(positions, 0, 0..graph.width(input.values))?;
         Ok(graph.add(x, positions)?)
     }
 }
@@ -55,9 +51,14 @@ struct Attention {
     dropout: f64,
 }
 
+impl Attention {
+    fn check(&self) -> Result<()> {
+        engine_train::range::fraction_below_one("dropout", self.dropout)
+    }
+}
+
 impl Layer for Attention {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        engine_train::range::fraction_below_one("dropout", self.dropout)?;
         let (x, heads) = (site.input()?, self.heads.get());
         let [.., width] = graph.token_axes(x)?;
         graph.require(width.is_multiple_of(heads), || {

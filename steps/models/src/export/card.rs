@@ -101,7 +101,7 @@ fn signature(head: &Head) -> [String; 3] {
     let outputs = match &head.signature.target {
         TargetKind::Classes { .. } => format!("one of {labels}"),
         TargetKind::MultiLabel { .. } => format!("any of {labels}"),
-        TargetKind::Values { .. } => format!("{labels}, scaled as model.json says"),
+        TargetKind::Values { .. } => labels,
         TargetKind::Pixels { .. } => format!("for each pixel, one of {labels}"),
         TargetKind::NextToken { vocabulary } => format!("the next of {vocabulary} tokens"),
     };

@@ -66,12 +66,17 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
     if architecture.downcast::<GptModel>().is_some_and(|gpt| !gpt.0.bias) {
         tensors.add_gpt_biases();
     }
+    let foreign = match &model.network.heads[..] {
+        [head] => configs(architecture, head)?,
+        _ => None,
+    };
+    // Other libraries know nothing of a regression's scaling, so they get a head that undoes it.
+    let scaling = description.pointer_mut("/preprocessing/target/scaling");
+    let has_units =
+        foreign.is_some() && scaling.map_or(Ok(true), |scaling| tensors.absorb_scaling(scaling))?;
+    let (library, configs) = foreign.filter(|_| has_units).unzip();
     tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
 
-    let (library, configs) = match &model.network.heads[..] {
-        [head] => configs(architecture, head)?.unzip(),
-        _ => (None, None),
-    };
     let has_tokenizer = source.join(TOKENIZER).exists();
     if has_tokenizer {
         fs::write(folder.join(TOKENIZER), fs::read(source.join(TOKENIZER))?)?;

@@ -7,7 +7,10 @@ use engine_core::Result;
 use engine_nn::{Lora, Parameters, Storage};
 use engine_train::TrainedModel;
 use ndarray::{ArrayView2, ArrayViewMut2};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+use crate::checkpoint::HEADS;
 use crate::parts::Adapters;
 
 /// Each tensor's shape and values, by name.
@@ -43,6 +46,29 @@ impl Tensors {
                 if weight.storage == Storage::TransposedMatrix { (down.t(), up.t()) } else { (up, down) };
             add_product(merged, scale, left, right.as_standard_layout().view());
         }
+    }
+
+    /// Makes the head give a regression's own units, and `scaling` do nothing. False if it has no bias for that.
+    pub fn absorb_scaling(&mut self, scaling: &mut Value) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Column {
+            mean: f64,
+            std: f64,
+        }
+        let Some(head) = HEADS.iter().find(|head| self.0.contains_key(&format!("{head}bias"))) else {
+            return Ok(false);
+        };
+        let columns = Vec::<Column>::deserialize(&*scaling)?;
+        for (end, shift) in [("weight", 0.0), ("bias", 1.0)] {
+            let (_, values) =
+                self.0.get_mut(&format!("{head}{end}")).expect("a layer with a bias has a weight");
+            let width = values.len() / columns.len();
+            for (row, Column { mean, std }) in values.chunks_mut(width).zip(&columns) {
+                row.iter_mut().for_each(|value| *value = (f64::from(*value) * std + shift * mean) as f32);
+            }
+        }
+        *scaling = vec![json!({"mean": 0.0, "std": 1.0}); columns.len()].into();
+        Ok(true)
     }
 
     /// Gives a `gpt` without biases the zeros that transformers, whose GPT-2 always has them, asks for.

@@ -86,7 +86,7 @@ impl Step for Predict {
             top: self.top,
             masks: Some(&masks),
             cores: context.cores(),
-            memory: context.memory(),
+            memory: context.memory_limit(),
         };
         let file =
             File::create(context.output().join("predictions").with_extension(self.format.extension()))?;
