@@ -44,6 +44,14 @@ fn folds_of_a_remix_hold_each_row_out_once() {
 }
 
 #[test]
+fn folds_of_a_remix_follow_the_tables_time() {
+    let sandbox = Sandbox::new();
+    remix(&sandbox, json!({"folds": 3, "fold": 1})).succeeds();
+    let dataset = open(sandbox.run(&["-o", "steps.a.time=x"]));
+    assert_eq!(["train", "validation"].map(|split| numbers(&dataset, split, "x")), [&[1., 2.][..], &[3.]]);
+}
+
+#[test]
 fn combined_datasets_are_joined_by_column_name() {
     let sandbox = Sandbox::new();
     let dataset = open(after_tables(

@@ -137,6 +137,10 @@ impl Dataset {
         tokenizer.clone().with_file(|| Ok(String::from_utf8(self.slice(tokenizer_file).into())?))
     }
 
+    pub(crate) fn time(&self) -> Option<&str> {
+        self.0.schema.time.as_deref()
+    }
+
     pub(crate) fn reading(&self) -> Option<&crate::steps::Reading> {
         self.0.schema.reading.as_ref()
     }

@@ -43,6 +43,8 @@ pub(crate) struct Schema {
     pub task: Option<Task>,
     /// How the table that it came from was read, for new input in the same form.
     pub reading: Option<Reading>,
+    /// The column that splits must follow, so that later ones keep the future out of `train` too.
+    pub time: Option<String>,
     pub columns: Vec<Column>,
     /// Ranges of the row numbers in `splits.bin`.
     pub splits: BTreeMap<String, Range<usize>>,

@@ -58,6 +58,10 @@ impl DatasetWriter {
         self.append(&dataset.0.columns)
     }
 
+    pub(crate) fn set_time(&mut self, column: Option<&str>) {
+        self.schema.time = column.map(Into::into);
+    }
+
     pub(crate) fn set_reading(&mut self, reading: Option<crate::steps::Reading>) {
         self.schema.reading = reading;
     }

@@ -85,6 +85,7 @@ impl Combine {
         if let Some(task) = first.task() {
             writer.target(task, &Vec::from_iter(first.columns_in(Role::Target)))?;
         }
+        writer.set_time(first.time());
         writer.set_reading(first.reading().cloned());
         for (name, mut rows) in splits {
             if self.shuffle {

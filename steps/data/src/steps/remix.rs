@@ -129,7 +129,16 @@ impl Remix {
         let classes: Option<Vec<u32>> =
             categories(Role::Target).map(|cells| cells.into_iter().map(|cell| cell as u32).collect());
         let groups = categories(Role::Note);
-        let keep = groups.as_deref().map(Keep::Groups).or(classes.as_deref().map(Keep::Classes));
+        let times = dataset
+            .time()
+            .map(|name| dataset.all_rows().numbers(name))
+            .transpose()?
+            .map(|times| times.to_vec());
+        let keep = times
+            .as_deref()
+            .map(Keep::Times)
+            .or(groups.as_deref().map(Keep::Groups))
+            .or(classes.as_deref().map(Keep::Classes));
         self.splitting.write(writer, parts, keep.unwrap_or(Keep::Nothing))
     }
 }

@@ -119,10 +119,6 @@ impl Splitting {
         }
     }
 
-    pub fn divides(&self) -> bool {
-        !self.splits.0.is_empty() || self.folds.is_some()
-    }
-
     fn names(&self, given: Vec<String>) -> Result<Vec<String>> {
         let mut names = self.splits.names(given)?;
         if self.folds.is_some() {

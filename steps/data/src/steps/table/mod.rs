@@ -73,14 +73,8 @@ impl Config for TableStep {
         self.targeting.validate()?;
         self.splitting.validate()?;
         self.reading.validate()?;
-        match (&self.group, &self.time) {
-            (Some(_), Some(_)) => {
-                return Err(Error::new("rows are split by `group` or by `time`, not both").at("time"));
-            }
-            (None, Some(_)) if !self.splitting.divides() => {
-                return Err(Error::new("there are no `splits` or `folds` to order").at("time"));
-            }
-            _ => {}
+        if self.group.is_some() && self.time.is_some() {
+            return Err(Error::new("rows are split by `group` or by `time`, not both").at("time"));
         }
         self.reading.columns.as_ref().map_or(Ok(()), |names| self.resolve(names).map(drop))
     }
@@ -202,6 +196,7 @@ impl TableStep {
             }
         }
         let outcome = self.targeting.write(writer, &written, &named.targets)?;
+        writer.set_time(self.time.as_ref().and(named.divider.as_deref()));
         writer.set_reading(Some(self.reading.clone()));
 
         let mut parts = consecutive(splits.iter().zip(written.rows.iter().copied()));
