@@ -82,7 +82,10 @@ impl<'a> Validator<'a> {
             let (task, mut union) = (runner.task, Sums::default());
             task.reset(&mut union);
             for Set { name: set, loader } in sets {
-                let sums = runner.score(machine, weights, *loader, |event| Ok(tell(set, task, event)))?;
+                let sums = runner.score(machine, weights, *loader, |event| {
+                    tell(set, task, event);
+                    Ok(())
+                })?;
                 if self.has_several_sets {
                     apart.extend(
                         task.report(&sums).into_iter().map(|(name, value)| (format!("{set}/{name}"), value)),
