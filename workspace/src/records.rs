@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::durable::{self, Durability};
-use crate::{Area, Digest, Result, Run, Workspace, check_name};
+use crate::{Area, Digest, LazyJson, Result, Run, Workspace, check_name};
 
 /// Beyond this, making the links would take longer than a cached run.
 const MOST_LINKS: usize = 1000;
@@ -107,7 +107,7 @@ impl RunSummary {
 }
 
 /// One step of a run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct StepRecord {
     /// Its name in the pipeline, with its point if it is part of a sweep.
     pub name: String,
@@ -132,7 +132,7 @@ pub struct StepRecord {
     /// Whether it promises the same bytes each time.
     pub deterministic: bool,
     /// Everything that its ID counts.
-    pub config: Value,
+    pub config: LazyJson,
     /// The user's `step_metadata`.
     pub metadata: Value,
 }

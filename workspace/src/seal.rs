@@ -1,7 +1,7 @@
 //! Turning a step's output folder into a result: hashed, read-only, synced, and renamed into place.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -13,11 +13,14 @@ use crate::{
     memo, parallel,
 };
 
+/// A disk commits many waiting files as fast as one.
+const SYNCS_AT_ONCE: usize = 32;
+
 impl Run {
     /// Stores the output of `staging` as a result, unless the same one is there.
     pub fn commit(&self, staging: &Staging) -> Result<Stored> {
         let (home, files) = (staging.home(), staging.output());
-        let mut folders = make_own(&files)?;
+        let folders = make_own(&files)?;
         let listing = Listing::of(&files, None)?;
         let digests = memo::read_digests(&listing.files.iter().collect::<Vec<_>>())?;
         let manifest = Manifest::new(&listing, &digests);
@@ -29,16 +32,22 @@ impl Run {
         }
 
         let manifest_path = home.join(MANIFEST);
-        let mut manifest_file = File::create_new(&manifest_path).or_cannot("write", &manifest_path)?;
-        manifest_file.write_all(&manifest.to_bytes()).or_cannot("write", &manifest_path)?;
-        // The disk commits many waiting files as fast as one.
-        let pairs: Vec<_> = listing.files.iter().zip(&digests).collect();
-        parallel::map(&pairs, (pairs.len() / 4).min(32), |(file, digest)| {
-            self.freeze(file, **digest, staging)
-        })?;
-        manifest_file.sync_all().or_cannot("write", &manifest_path)?;
-        folders.push(home.clone());
-        folders.iter().try_for_each(|folder| sync_folder(folder).or_cannot("write", folder))?;
+        fs::write(&manifest_path, manifest.to_bytes()).or_cannot("write", &manifest_path)?;
+        let mut new = Vec::new();
+        for (file, digest) in listing.files.iter().zip(&digests) {
+            let object = self.object_path(file, *digest);
+            if !link_to_twin(&object, *digest, file, staging) {
+                freeze(&file.path).or_cannot("store", &file.path)?;
+                new.push((&file.path, object));
+            }
+        }
+        let unsynced: Vec<_> =
+            new.iter().map(|(path, _)| *path).chain(&folders).chain([&manifest_path, &home]).collect();
+        parallel::map(&unsynced, SYNCS_AT_ONCE, |path| sync(path).or_cannot("write", path))?;
+        for (path, object) in new.iter().filter(|_| cfg!(unix)) {
+            // Sharing only saves space, and some file systems have no hard links.
+            let _ = durable::remove(object).map(|()| fs::hard_link(path, object));
+        }
         memo::remember(&Listing::of(&files, None)?, &digests, &home.join(STAMPS));
 
         if fs::rename(&home, &place).is_err() {
@@ -51,35 +60,36 @@ impl Run {
         Ok(Stored { digest, path: place.join(FILES), manifest })
     }
 
-    /// Makes a file read-only and durable, or swaps it for a link to its stored twin.
-    fn freeze(&self, file: &Found, digest: Digest, staging: &Staging) -> Result<()> {
-        let object = format!("{digest}{}", if file.executable { "x" } else { "" });
-        let object = self.workspace().root().join("objects").join(object);
-        if cfg!(unix) && Digest::of_file(&object).is_ok_and(|found| found == digest) {
-            let link = staging.path().join(file.stamp.to_string());
-            if fs::hard_link(&object, &link).and_then(|()| fs::rename(&link, &file.path)).is_ok() {
-                return Ok(());
-            }
-        }
-        let freeze = || {
-            let handle = File::options().read(true).write(cfg!(windows)).open(&file.path)?;
-            // With a time in the past, even a write in the same tick of the clock changes the stamp.
-            handle.set_modified(SystemTime::now() - Duration::from_secs(5))?;
-            // Windows refuses to delete a read-only file.
-            if cfg!(unix) {
-                let mut permissions = handle.metadata()?.permissions();
-                permissions.set_readonly(true);
-                handle.set_permissions(permissions)?;
-            }
-            handle.sync_all()
-        };
-        freeze().or_cannot("store", &file.path)?;
-        if cfg!(unix) {
-            // Sharing only saves space, and some file systems have no hard links.
-            let _ = durable::remove(&object).map(|()| fs::hard_link(&file.path, &object));
-        }
-        Ok(())
+    fn object_path(&self, file: &Found, digest: Digest) -> PathBuf {
+        let name = format!("{digest}{}", if file.executable { "x" } else { "" });
+        self.workspace().root().join("objects").join(name)
     }
+}
+
+/// Swaps a file for a link to `object`, if that is there and sound.
+fn link_to_twin(object: &Path, digest: Digest, file: &Found, staging: &Staging) -> bool {
+    let link = staging.path().join(file.stamp.to_string());
+    Digest::of_file(object).is_ok_and(|found| found == digest)
+        && fs::hard_link(object, &link).and_then(|()| fs::rename(&link, &file.path)).is_ok()
+}
+
+fn freeze(path: &Path) -> io::Result<()> {
+    let file = open_to_change(path)?;
+    // With a time in the past, even a write in the same tick of the clock changes the stamp.
+    file.set_modified(SystemTime::now() - Duration::from_secs(5))?;
+    let mut permissions = file.metadata()?.permissions();
+    // Windows refuses to delete a read-only file.
+    permissions.set_readonly(cfg!(unix));
+    file.set_permissions(permissions)
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    if path.is_dir() { sync_folder(path) } else { open_to_change(path)?.sync_all() }
+}
+
+/// Windows syncs a file, or sets its time, only through a handle that may write.
+fn open_to_change(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(cfg!(windows)).open(path)
 }
 
 /// Replaces links by copies, so that nothing outside can change the result. Returns all folders.

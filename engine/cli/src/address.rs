@@ -70,6 +70,19 @@ impl Found {
         &self.record.steps[self.index]
     }
 
+    /// Every step that this one stands on, nearest first.
+    pub fn lineage(&self) -> Vec<&StepRecord> {
+        let mut needed: BTreeSet<&String> = self.step().needs.iter().collect();
+        let mut lineage = Vec::new();
+        for step in self.record.steps.iter().rev() {
+            if needed.contains(&step.name) {
+                needed.extend(&step.needs);
+                lineage.push(step);
+            }
+        }
+        lineage
+    }
+
     /// The folder of its result, once that is checked.
     pub fn path(&self, workspace: &Workspace) -> Result<PathBuf> {
         let StepRecord { name, status, result, .. } = self.step();

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::io::Write;
 
+use engine_formats::spreadsheet;
 use tabwriter::TabWriter;
 
 /// Rows of text under a header, shown in aligned columns.
@@ -20,14 +21,7 @@ impl Table {
 
     /// As CSV in which a spreadsheet takes no text for a formula.
     pub fn to_csv(&self) -> String {
-        let defused = |cell: &String| {
-            let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-            if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !is_number {
-                format!("'{cell}")
-            } else {
-                cell.clone()
-            }
-        };
+        let defused = |cell: &String| spreadsheet::as_text(cell).into_owned();
         let mut writer = csv::Writer::from_writer(Vec::new());
         self.0
             .iter()

@@ -133,8 +133,8 @@ impl Progress {
         let text = self.text(position, elapsed, message());
         match &self.bar {
             Some(bar) => {
-                bar.set_position(position);
                 bar.set_message(text);
+                bar.set_position(position);
             }
             None => self.console.line(format_args!("{}: {text}", self.label)),
         }
@@ -157,7 +157,7 @@ impl Progress {
             .ok()
             .filter(|_| self.total > 0)
             .map(|left| format!("ETA {:#}", indicatif::HumanDuration(left)));
-        let pieces = [Some(done), Some(message).filter(|message| !message.is_empty()), Some(speed), eta];
+        let pieces = [Some(done), eta, Some(message).filter(|message| !message.is_empty()), Some(speed)];
         pieces.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }

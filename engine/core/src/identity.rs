@@ -41,8 +41,13 @@ pub fn outside_id<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Resu
 
 /// Everything about `value` that counts in `view`, in a form that is equal for equal meanings.
 pub(crate) fn tree(value: &impl Serialize, view: View) -> Result<Value> {
+    tree_with(view, || Ok(serde_json::to_value(value)?))
+}
+
+/// [`tree`], for a value that `serialize` makes.
+pub(crate) fn tree_with(view: View, serialize: impl FnOnce() -> Result<Value>) -> Result<Value> {
     let outer = VIEW.replace(view);
-    let tree = serde_json::to_value(value);
+    let tree = serialize();
     VIEW.set(outer);
     let mut tree = tree?;
     normalize(&mut tree);

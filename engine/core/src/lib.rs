@@ -47,7 +47,7 @@ mod console;
 mod context;
 mod error;
 mod identity;
-mod machine;
+pub mod machine;
 mod metrics;
 mod plan;
 mod registry;

@@ -5,12 +5,13 @@ use sysinfo::System;
 
 use crate::{Error, Result};
 
-pub(crate) fn cores() -> usize {
+/// The cores that it may run on.
+pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// The bytes that are free, or `ENGINE_MEMORY` if that is less. A system that does not tell sets no limit.
-pub(crate) fn available_memory() -> u64 {
+pub fn available_memory() -> u64 {
     let free = System::new().map_or(u64::MAX, |mut system| {
         system.refresh_memory();
         system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))

@@ -44,7 +44,7 @@ impl Registry {
 
     /// Reads a value that holds [parts](crate::Part), such as the description stored with a model.
     pub fn parse<T: DeserializeOwned>(&self, value: &Value) -> Result<T> {
-        config::parse_root(self, value).map(|(parsed, _)| parsed)
+        config::parse_root(self, &Arc::new(value.clone()), config::parse).map(|(parsed, _)| parsed)
     }
 
     /// The names registered in a family, sorted.

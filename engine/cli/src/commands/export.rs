@@ -67,12 +67,8 @@ fn history(found: &Found, workspace: &Workspace) -> History {
         }
         Health::Damaged(_) => None,
     });
-    let mut lineage = vec![model];
-    for step in record.steps.iter().rev() {
-        lineage.extend(lineage.iter().any(|later| later.needs.contains(&step.name)).then_some(step));
-    }
     History {
-        steps: lineage.into_iter().rev().map(facts).collect(),
+        steps: found.lineage().into_iter().rev().chain([model]).map(facts).collect(),
         metrics: metrics.collect(),
         git_commit: record.run.git_commit.clone(),
     }

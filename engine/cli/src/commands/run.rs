@@ -2,6 +2,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use engine_core::{Engine, Error, Plan, Report, RunOptions, Source};
 use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
@@ -44,6 +45,7 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+        let started = Instant::now();
         self.name.as_deref().map(check_name).transpose()?;
         let (source, plan) = self.pipeline.plan(engine)?;
         plan.check_names(&self.force)?;
@@ -68,10 +70,11 @@ impl Run {
             profile: self.profile,
             ..RunOptions::default()
         };
-        let Report { run, steps } = run(engine, &source, plan, &options)?;
+        // Freeing a large plan takes a tenth of a cached run, and the process ends next.
+        let Report { run, steps, .. } = &*Box::leak(Box::new(run(engine, &source, plan, &options)?));
         let workspace = &engine.workspace;
-        let json = || json!({"run": run.label(), "steps": steps::all_json(workspace, &steps)});
-        output.print(json, || closing_table(workspace, &run, &steps));
+        let json = || json!({"run": run.label(), "steps": steps::all_json(workspace, steps)});
+        output.print(json, || closing_table(workspace, run, steps, started.elapsed()));
         let is_done = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
         Ok(match (is_done, options.interrupt.load(Relaxed)) {
             (true, _) => ExitCode::SUCCESS,
@@ -107,13 +110,13 @@ fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
 }
 
 /// The steps with their status, time and metrics, and a line about the whole run.
-fn closing_table(workspace: &Workspace, run: &RunSummary, steps: &[StepRecord]) -> String {
+fn closing_table(workspace: &Workspace, run: &RunSummary, steps: &[StepRecord], elapsed: Duration) -> String {
     let tells = |step: &&StepRecord| {
         steps.len() <= LONG_TABLE || step.error.is_some() || steps::metrics(workspace, step).is_some()
     };
     let mut shown = steps.iter().filter(tells).peekable();
     let table =
         if shown.peek().is_some() { steps::table(workspace, shown).to_string() } else { String::new() };
-    let time = output::duration(run.seconds().unwrap_or_default());
+    let time = output::duration(elapsed.as_secs_f64());
     format!("{table}run {}: {} in {time}", run.label(), output::counts(&run.counts))
 }

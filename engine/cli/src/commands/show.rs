@@ -1,13 +1,11 @@
-use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, read_metrics};
-use engine_workspace::StepRecord;
 use serde_json::{Value, json};
 
-use crate::address::{self, Found};
+use crate::address;
 use crate::failure::Outcome;
 use crate::output::{self, Output};
 use crate::table::Table;
@@ -26,7 +24,7 @@ pub(crate) struct Show {
 impl Show {
     pub fn execute(self, Engine { workspace, .. }: &Engine, output: Output) -> Outcome {
         let found = address::find(workspace, &self.result)?;
-        let (run, step, lineage) = (&found.record.run, found.step(), lineage(&found));
+        let (run, step, lineage) = (&found.record.run, found.step(), found.lineage());
         let path = found.path(workspace);
         let metrics = path.as_ref().ok().and_then(|path| read_metrics(path));
         let manifest =
@@ -86,19 +84,6 @@ impl Show {
         });
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Every step that this one stands on, nearest first.
-fn lineage(found: &Found) -> Vec<&StepRecord> {
-    let mut needed: BTreeSet<&String> = found.step().needs.iter().collect();
-    let mut lineage = Vec::new();
-    for step in found.record.steps.iter().rev() {
-        if needed.contains(&step.name) {
-            needed.extend(&step.needs);
-            lineage.push(step);
-        }
-    }
-    lineage
 }
 
 fn section(text: &mut String, title: &str, limit: usize, mut rows: impl Iterator<Item = [String; 2]>) {

@@ -117,7 +117,7 @@ impl Link {
     pub fn declare(target: Target, written: &Value, kind: &'static str, usage: Use) -> Arc<Self> {
         let link = Arc::new(Link {
             // A word may be only a part of what its field holds.
-field: if usage == Use::FileIfAny { scope::field() } else { scope::field_of(written) },
+            field: if usage == Use::FileIfAny { scope::field() } else { scope::field_of(written) },
             written: written.clone(),
             key: if matches!(target, Target::Detached) { written.clone().into() } else { OnceLock::new() },
             target,

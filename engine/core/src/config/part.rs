@@ -83,13 +83,23 @@ impl<F: Family + ?Sized> Part<F> {
     }
 
     fn read(value: &Value) -> Result<Self> {
+        Self::read_without(value, &[])
+    }
+
+    /// Reads a part from an object in which the `foreign` fields are someone else's.
+    pub(crate) fn read_without(value: &Value, foreign: &[&str]) -> Result<Self> {
         let registry = scope::with(|scope| scope.registry.clone());
         let registry = registry.ok_or_else(|| Error::new("parts can only be read with `Registry::parse`"))?;
         let names = || registry.names::<F>().collect::<Vec<_>>().join("`, `");
-        let mut fields = value.as_object().cloned().unwrap_or_default();
-        let written = if value.is_object() { fields.shift_remove("type") } else { Some(value.clone()) };
+        let own = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| *name != "type" && !foreign.contains(&name.as_str()));
+        let fields: Map<_, _> = own.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let written = if value.is_object() { value.get("type") } else { Some(value) };
         let at_type = |error: Error| if value.is_object() { error.at("type") } else { error };
-        let name = match (&written, F::DEFAULT_TYPE) {
+        let name = match (written, F::DEFAULT_TYPE) {
             (Some(Value::String(name)), _) => name,
             (None, Some(name)) => name,
             (Some(other), _) => {
@@ -107,7 +117,7 @@ impl<F: Family + ?Sized> Part<F> {
         Ok(Part { field: scope::field(), ..part_type.read(Value::Object(fields))? })
     }
 
-    fn written(&self, view: View) -> Result<Value> {
+    pub(crate) fn written(&self, view: View) -> Result<Value> {
         if view != View::Plain && self.is_watch_only() {
             return Ok(identity::WATCH_ONLY.into());
         }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::link::Link;
@@ -19,7 +18,7 @@ pub(super) struct Scope {
     /// The links that stand for values, which nothing else keeps alive.
     pub awaited: Vec<Arc<Link>>,
     /// The whole config.
-    pub root: Value,
+    pub root: Arc<Value>,
     /// An error on its way through serde, which carries only text.
     pub in_transit: Option<Error>,
 }
@@ -33,21 +32,22 @@ pub(super) fn with<T>(action: impl FnOnce(&mut Scope) -> T) -> Option<T> {
     SCOPE.with_borrow_mut(|scope| scope.as_mut().map(action))
 }
 
-/// Parses a whole config, and returns it with every link in it.
-pub(crate) fn parse_root<T: DeserializeOwned>(
+/// Lets `read` parse a whole config, and returns what it made with every link in it.
+pub(crate) fn parse_root<T>(
     registry: &Registry,
-    value: &Value,
+    root: &Arc<Value>,
+    read: impl FnOnce(&Value) -> Result<T>,
 ) -> Result<(T, Vec<Arc<Link>>)> {
     let scope = Scope {
         registry: registry.clone(),
         field: Vec::new(),
         links: Vec::new(),
         awaited: Vec::new(),
-        root: value.clone(),
+        root: root.clone(),
         in_transit: None,
     };
     let outer = SCOPE.replace(Some(scope));
-    let parsed = super::parse(value);
+    let parsed = read(root);
     let scope = SCOPE.replace(outer).expect("the scope was set above");
     Ok((parsed?, scope.links.iter().filter_map(Weak::upgrade).collect()))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use engine_workspace::Digest;
 use serde::Deserialize;
@@ -28,7 +29,7 @@ pub(crate) struct Setting {
 /// A step's config at one point of its own sweep.
 #[derive(Clone)]
 pub(crate) struct Variant {
-    pub written: Value,
+    pub written: Arc<Value>,
     pub settings: Vec<Setting>,
 }
 
@@ -44,7 +45,7 @@ impl Variant {
     /// Every point of a step. Without a sweep there is one.
     pub fn all(mut written: Value) -> Result<Vec<Self>> {
         let Some(sweep) = written.as_object_mut().and_then(|fields| fields.shift_remove("sweep")) else {
-            return Ok(vec![Variant { written, settings: Vec::new() }]);
+            return Ok(vec![Variant { written: written.into(), settings: Vec::new() }]);
         };
         let is_long_form = sweep.get("grid").is_some_and(Value::is_object);
         let grid = if is_long_form {
@@ -78,7 +79,7 @@ impl Variant {
                 settings.push(Setting { axis: axis.clone(), value, field, origin: (place(axis), index) });
             }
             normalize(&mut written);
-            Ok(Variant { written, settings })
+            Ok(Variant { written: written.into(), settings })
         };
         grid.points().at("sweep")?.into_iter().map(variant).collect()
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use engine_workspace::{Digest, Snapshot, Status, StepRecord};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::grid::Variant;
 use super::options::Instance;
@@ -27,7 +28,7 @@ pub(crate) struct Node {
     pub needs: Vec<usize>,
     pub id: String,
     /// Everything that the ID counts.
-    pub counted: Value,
+    pub counted: Box<RawValue>,
 }
 
 pub(crate) enum Binding {
@@ -74,7 +75,7 @@ impl Node {
             bindings,
             needs,
             id: String::new(),
-            counted: Value::Null,
+            counted: Box::default(),
         }
     }
 
@@ -99,11 +100,14 @@ impl Node {
 
     /// Sets the ID, once every link knows what it counts as.
     pub(super) fn identify(&mut self) -> Result<()> {
-        self.counted = self.instance.counted(View::Id)?;
+        self.counted = to_raw_value(&self.instance.counted(View::Id)?)?;
         let version =
             self.instance.step.version().map_or("dev".to_owned(), |version| format!("{version:03}"));
-        self.id =
-            format!("{}-{version}-{:.32}", self.instance.step.type_name(), identity::digest(&self.counted));
+        self.id = format!(
+            "{}-{version}-{:.32}",
+            self.instance.step.type_name(),
+            Digest::of(self.counted.get().as_bytes())
+        );
         Ok(())
     }
 
@@ -122,7 +126,7 @@ impl Node {
             counters: step.counters().iter().map(|name| (name.to_string(), 0)).collect(),
             needs: self.needs.iter().map(|need| nodes[*need].name.clone()).collect(),
             deterministic: step.deterministic(),
-            config: self.counted.clone(),
+            config: self.counted.clone().into(),
             metadata: self.instance.options.step_metadata.clone(),
         }
     }
@@ -131,7 +135,7 @@ impl Node {
 impl Instance {
     /// Everything that counts in the ID or the key.
     pub fn counted(&self, view: View) -> Result<Value> {
-        let mut counted = identity::tree(&self.step, view)?;
+        let mut counted = identity::tree_with(view, || self.step.written(view))?;
         if !counted.is_object() {
             return Err(Error::new("a step cannot be `WATCH_ONLY`; make it uncacheable instead"));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::config::{Link, by_shape, parse, parse_root};
 use crate::step::AnyStep;
@@ -67,30 +67,22 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn parse(registry: &Registry, written: &Value) -> Result<Self> {
-        let (Parsed(step, options), links) = parse_root(registry, written).map_err(suggest_option)?;
+    pub fn parse(registry: &Registry, written: &Arc<Value>) -> Result<Self> {
+        let read = |value: &Value| {
+            if !value.is_object() {
+                return Err(Error::new(format!(
+                    "expected a step, as an object with a `type`, found {value}"
+                )));
+            }
+            let options = KEYS.into_iter().filter_map(|key| Some((key, value.get(key)?.clone())));
+            Ok((Part::read_without(value, &KEYS)?, parse(&options.collect())?))
+        };
+        let ((step, options), links) = parse_root(registry, written, read).map_err(suggest_option)?;
         Ok(Instance { step, options, links })
     }
 
     pub fn cacheable(&self) -> bool {
         self.step.cacheable() && self.options.cache_results != Some(false)
-    }
-}
-
-struct Parsed(Part<dyn AnyStep>, Options);
-
-impl<'de> Deserialize<'de> for Parsed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        by_shape(deserializer, |value| {
-            let Value::Object(fields) = value else {
-                return Err(Error::new(format!(
-                    "expected a step, as an object with a `type`, found {value}"
-                )));
-            };
-            let (options, own): (Map<_, _>, Map<_, _>) =
-                fields.clone().into_iter().partition(|(name, _)| KEYS.contains(&name.as_str()));
-            Ok(Parsed(parse(&own.into())?, parse(&options.into())?))
-        })
     }
 }
 

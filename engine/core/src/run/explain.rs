@@ -28,7 +28,7 @@ impl<'a> History<'a> {
     pub fn changes(&mut self, node: &Node, with_references: bool) -> Result<Vec<String>> {
         let Some(last) = self.last(&node.name)? else { return Ok(vec!["new step".to_owned()]) };
         let mut changes = Vec::new();
-        compare("", &last.config, &node.counted, with_references, &mut changes);
+        compare("", &last.config, &serde_json::from_str(node.counted.get())?, with_references, &mut changes);
         Ok(changes)
     }
 
@@ -36,9 +36,9 @@ impl<'a> History<'a> {
     pub fn why_missing(&mut self, node: &Node, key: Digest) -> Result<Vec<String>> {
         let mut reasons = self.changes(node, true)?;
         if let Some(last) = self.last(&node.name)?.filter(|_| reasons.is_empty()) {
-            reasons.push(match (last.status, &last.error) {
-                (_, Some(error)) => format!("it failed last time: {error}"),
-                (Status::Skipped, _) => "it was skipped last time".to_owned(),
+            reasons.push(match &last.error {
+                Some(error) => format!("it failed last time: {error}"),
+                _ if last.status == Status::Pending => "its last run has not finished".to_owned(),
                 _ if last.key == Some(key) => "its result was removed".to_owned(),
                 _ => "a step that it needs gave other bytes".to_owned(),
             });
@@ -62,7 +62,8 @@ impl<'a> History<'a> {
         while !self.steps.contains_key(name) {
             let Some(id) = unread.pop() else { break };
             let Ok(Some(run)) = workspace.run(&id) else { continue };
-            for step in workspace.steps(&run).unwrap_or_default() {
+            let steps = workspace.steps(&run).unwrap_or_default();
+            for step in steps.into_iter().filter(|step| step.status != Status::Skipped) {
                 self.steps.entry(step.name.clone()).or_insert(step);
             }
         }

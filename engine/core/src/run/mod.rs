@@ -45,6 +45,8 @@ pub struct Report {
     pub run: RunSummary,
     /// Each step, after those that it needs.
     pub steps: Vec<StepRecord>,
+    /// Kept so that a process that is about to exit need not spend time on freeing them.
+    _nodes: Vec<Node>,
 }
 
 impl Plan {
@@ -54,7 +56,7 @@ impl Plan {
     pub fn run(self, options: &RunOptions, on_failure: &mut dyn FnMut(&Error)) -> Result<Report> {
         let forced = select(&self.nodes, &options.force)?;
         let pipeline = self.invocation.folder.join(&self.invocation.pipeline);
-        std::thread::scope(|scope| {
+        let (run, steps) = std::thread::scope(|scope| -> Result<_> {
             let run = self.engine.workspace.begin(self.invocation.clone(), options.name.as_deref())?;
             let commit = scope.spawn(|| git_commit(pipeline.parent()?));
             let mut endings = scheduler::run(&self, &run, options, &forced, on_failure);
@@ -62,8 +64,9 @@ impl Plan {
                 endings[index].take().expect("every step ends").record(&self.nodes[index], &self.nodes)
             };
             let steps: Vec<StepRecord> = self.wanted.iter().map(record).collect();
-            Ok(Report { run: run.finish(&steps, commit.join().ok().flatten())?, steps })
-        })
+            Ok((run.finish(&steps, commit.join().ok().flatten())?, steps))
+        })?;
+        Ok(Report { run, steps, _nodes: self.nodes })
     }
 }
 

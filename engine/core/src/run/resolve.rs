@@ -54,7 +54,11 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
             };
             if link.usage == Use::Value {
                 let value = values::pick(stored, reference)?;
-                values::put(written.get_or_insert_with(|| node.variant.written.clone()), &link.field, value);
+                values::put(
+                    written.get_or_insert_with(|| Value::clone(&node.variant.written)),
+                    &link.field,
+                    value,
+                );
                 return Ok(());
             }
             reads.push(stored.digest);
@@ -117,7 +121,7 @@ fn gather<'a>(
 /// Parses a config again with its values in place, and carries over what its other links know.
 fn complete(plan: &Plan, node: &Node, mut written: Value) -> Result<Instance> {
     identity::normalize(&mut written);
-    let instance = Instance::parse(&plan.engine.registry, &written)?;
+    let instance = Instance::parse(&plan.engine.registry, &written.into())?;
     let known: Vec<&Arc<Link>> = node.instance.links.iter().filter(|link| link.usage != Use::Value).collect();
     if !instance.links.iter().map(|link| &link.written).eq(known.iter().map(|link| &link.written)) {
         return Err(Error::new("a value taken from another result cannot be a reference or a path itself"));

@@ -47,12 +47,12 @@ impl Source {
     }
 
     /// How the pipeline was called.
-    pub fn invocation(&self) -> &Invocation {
+    pub(crate) fn invocation(&self) -> &Invocation {
         &self.invocation
     }
 
     /// The pipeline's file.
-    pub fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.invocation.folder.join(&self.invocation.pipeline)
     }
 

@@ -5,7 +5,6 @@ mod process;
 mod scratch;
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
 use engine_workspace::OrCannot;
@@ -97,10 +96,10 @@ impl Step for ShellStep {
         let temporary = context.scratch()?.join("tmp");
         std::fs::create_dir(&temporary).or_cannot("create", &temporary)?;
 
-        let mut command = Command::new(&arguments[0]);
+        let mut command = process::command(&arguments[0], self.env.get("PATH"));
         command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
         let inherited = INHERITED.into_iter().chain(self.inherit_env.iter().map(String::as_str));
-command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1")]);
         command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
         command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));

@@ -1,6 +1,8 @@
 //! A child process whose output is logged, and which ends with everything that it started.
 
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
@@ -18,10 +20,26 @@ enum Event {
     Exited(io::Result<ExitStatus>),
 }
 
+/// A command for `program`, which is looked for in `path` or else in our own `PATH`.
+///
+/// Left to look for it under a cleared environment, the standard library forks, and that takes longer the
+/// larger the pipeline is.
+pub(super) fn command(program: &OsStr, path: Option<&String>) -> Command {
+    let is_bare = Path::new(program).file_name() == Some(program);
+    let folders = path.map(Into::into).or_else(|| std::env::var_os("PATH")).filter(|_| is_bare);
+    let found = folders.and_then(|folders| which::which_in_global(program, Some(folders)).ok()?.next());
+    let mut command =
+        Command::new(found.filter(|found| found.is_absolute()).as_deref().map_or(program, Path::as_os_str));
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, program);
+    command.stdin(Stdio::null());
+    command
+}
+
 /// Runs `command` to its end. It is an error unless the program succeeds.
 pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Result<()> {
     let (output, writer) = io::pipe()?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    command.stdout(writer.try_clone()?).stderr(writer);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let mut child = spawn(command).map_err(|error| match error.kind() {
