@@ -1,6 +1,7 @@
 //! The `engine` binary, end to end. It is one test binary, so that it links once.
 
 mod acceptance;
+mod experiments;
 mod mistakes;
 mod sandbox;
 mod training;

@@ -35,11 +35,14 @@ fn a_script_can_be_the_program() {
 #[test]
 fn the_environment_is_minimal_and_params_are_canonical() {
     let sandbox = Sandbox::new();
-    let script = r#"echo "${SECRET-unset} $TOKEN $GIVEN $ENGINE_PARAMS" > out; cat "$ENGINE_INPUT_MY_DATA" >> out"#;
-    let fields =
-        json!({"inherit_env": ["TOKEN"], "env": {"GIVEN": "$(a b)"}, "params": {"z": 1.0, "a": [0.5]}, "inputs": {"my-data": "d.txt"}});
+    let script =
+        r#"echo "${SECRET-unset} $TOKEN $GIVEN $ENGINE_PARAMS" > out; cat "$ENGINE_INPUT_MY_DATA" >> out"#;
+    let fields = json!({"inherit_env": ["TOKEN"], "env": {"GIVEN": "$(a b)"}, "params": {"z": 1.0, "a": [0.5]}, "inputs": {"my-data": "d.txt"}});
     sandbox.write("d.txt", "data").pipeline(json!({"job": sh(script, fields)}));
-    let call = Call::of(sandbox.command(&["run", "pipeline.json", "--json"]).envs([("SECRET", "1"), ("TOKEN", "2")])).succeeds();
+    let call = Call::of(
+        sandbox.command(&["run", "pipeline.json", "--json"]).envs([("SECRET", "1"), ("TOKEN", "2")]),
+    )
+    .succeeds();
     assert_eq!(call.text("job", "out"), "unset 2 $(a b) {\"a\":[0.5],\"z\":1}\ndata");
     assert_eq!(sandbox.run(&["-o", r#"steps.job.params={"a": [0.5]}"#]).statuses(), "job:ran");
 }
