@@ -97,3 +97,13 @@ fn verify_rerun_compares_bytes_and_changes_nothing() {
         .engine(&["verify", "--rerun", "dice"])
         .fails(2, &["no longer describe"]);
 }
+
+#[test]
+fn removing_a_forced_run_leaves_no_key_without_its_result() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"dice": random(json!({}))})).run(&[]).succeeds();
+    sandbox.run(&["--force", "dice", "-n", "forced"]).succeeds();
+    sandbox.engine(&["rm", "forced"]).succeeds();
+    sandbox.engine(&["verify"]).succeeds();
+    assert_eq!(sandbox.run(&[]).statuses(), "dice:cached");
+}

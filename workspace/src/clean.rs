@@ -12,7 +12,7 @@ use crate::error::if_present;
 use crate::layout::Item;
 use crate::listing::Inode;
 use crate::run::USES;
-use crate::{Area, Digest, Error, OrCannot, Result, RunSummary, Workspace, durable};
+use crate::{Area, Digest, OrCannot, Result, Workspace, durable};
 
 /// Downloads and scratch folders are made before their run begins, so new ones may not be declared yet.
 const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -104,56 +104,8 @@ impl Workspace {
         })
     }
 
-    /// Removes a run, and whatever only it used.
-    pub fn remove_run(&self, run: &RunSummary) -> Result<Cleaned> {
-        self.exclusively(false, |doomed| {
-            if self.is_live(&run.id) {
-                return Err(Error::Refused(format!("the run `{}` is still going", run.label())));
-            }
-            let mut own = self.uses(&run.id)?;
-            for id in self.run_ids()?.iter().filter(|id| **id != run.id) {
-                for item in self.uses(id)? {
-                    own.remove(&item);
-                }
-            }
-            doomed.extend(run.name.as_ref().map(|name| self.name_path(name)));
-            doomed.extend(own.into_iter().flat_map(|item| self.places(item)));
-            Ok(self.account(Cleaned { runs: vec![run.id.clone()], ..Cleaned::default() }, doomed))
-        })
-    }
-
-    /// Forgets keys, so that their steps run again. Their files go too, unless another key led to the same.
-    ///
-    /// It is refused if a live run uses one, or without `force` if a named run does.
-    pub fn remove_results(&self, keys: &BTreeSet<Digest>, force: bool) -> Result<Cleaned> {
-        self.exclusively(false, |doomed| {
-            let result_of = |key: &Digest| Some((Area::Results, self.outcome(*key).ok()??.result));
-            let mut results: BTreeSet<Item> = keys.iter().filter_map(result_of).collect();
-            let mut users = self.run_ids()?;
-            users.retain(|id| self.is_live(id));
-            users.extend(if force { Vec::new() } else { self.run_names()? });
-            for user in users {
-                let uses = self.uses(&self.named(&user)?.unwrap_or_else(|| user.clone()))?;
-                if keys.iter().any(|key| uses.contains(&(Area::Keys, *key))) {
-                    let cure =
-                        if self.is_live(&user) { "wait until it ends" } else { "add --force to remove it" };
-                    return Err(Error::Refused(format!("the run `{user}` uses this result; {cure}")));
-                }
-                results.retain(|result| !uses.contains(result));
-            }
-            for result in
-                self.entries(Area::Keys)?.iter().filter(|key| !keys.contains(key)).filter_map(result_of)
-            {
-                results.remove(&result);
-            }
-            let items = keys.iter().map(|key| (Area::Keys, *key)).chain(results);
-            doomed.extend(items.flat_map(|item| self.places(item)));
-            Ok(self.account(Cleaned::default(), doomed))
-        })
-    }
-
     /// Lets `choose` doom paths while no run can declare a use. They do not wait for the deleting.
-    fn exclusively(
+    pub(crate) fn exclusively(
         &self,
         dry_run: bool,
         choose: impl FnOnce(&mut Vec<PathBuf>) -> Result<Cleaned>,
@@ -199,16 +151,20 @@ impl Workspace {
         let mut added: Vec<Item> =
             self.uses(id)?.into_iter().filter(|item| kept.items.insert(*item)).collect();
         let keys = added.iter().filter(|(area, _)| *area == Area::Keys);
-        let outcomes: Vec<_> = keys.filter_map(|(_, key)| self.outcome(*key).ok().flatten()).collect();
-        let results = outcomes.iter().map(|outcome| (Area::Results, outcome.result));
-        added.extend(results.filter(|item| kept.items.insert(*item)));
+        let results: Vec<Item> = keys.filter_map(|(_, key)| self.result_of(*key)).collect();
+        added.extend(results.into_iter().filter(|item| kept.items.insert(*item)));
         for path in added.iter().flat_map(|item| self.places(*item)).chain([self.run_path(id)]) {
             kept.bytes += measure(&path, &mut kept.inodes, &|_| false);
         }
         Ok(added)
     }
 
-    fn uses(&self, id: &str) -> Result<BTreeSet<Item>> {
+    pub(crate) fn result_of(&self, key: Digest) -> Option<Item> {
+        Some((Area::Results, self.outcome(key).ok()??.result))
+    }
+
+    /// What a run has declared.
+    pub(crate) fn uses(&self, id: &str) -> Result<BTreeSet<Item>> {
         let path = self.run_path(id).join(USES);
         let text = if_present(fs::read(&path).or_cannot("read", &path))?.unwrap_or_default();
         let item = |line: &str| {
@@ -226,7 +182,7 @@ impl Workspace {
         Ok(items)
     }
 
-    fn places(&self, (used_as, name): Item) -> impl Iterator<Item = PathBuf> {
+    pub(crate) fn places(&self, (used_as, name): Item) -> impl Iterator<Item = PathBuf> {
         Area::ALL
             .into_iter()
             .filter(move |area| area.used_as() == used_as)
@@ -234,7 +190,7 @@ impl Workspace {
     }
 
     /// Dooms the runs of `cleaned`, and fills in its figures.
-    fn account(&self, mut cleaned: Cleaned, doomed: &mut Vec<PathBuf>) -> Cleaned {
+    pub(crate) fn account(&self, mut cleaned: Cleaned, doomed: &mut Vec<PathBuf>) -> Cleaned {
         doomed.splice(..0, cleaned.runs.iter().map(|id| self.run_path(id)));
         let results = self.root().join(Area::Results.name());
         cleaned.results = doomed.iter().filter(|path| path.starts_with(&results) && path.exists()).count();

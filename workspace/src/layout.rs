@@ -10,12 +10,14 @@ use crate::{Digest, Error, OrCannot, Result};
 const FORMAT: u32 = 1;
 
 /// A folder of the workspace whose entries are named by a digest.
+///
+/// Clean-up goes in this order, so that being killed leaves no key without its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Area {
-    /// Results, by the digest of their manifest.
-    Results,
     /// The outcome of each key.
     Keys,
+    /// Results, by the digest of their manifest.
+    Results,
     /// One lock for each key.
     Locks,
     /// What each key's step said when it last ran.
@@ -33,7 +35,7 @@ pub enum Area {
 impl Area {
     pub(crate) const ALL: [Area; 8] = {
         use Area::*;
-        [Results, Keys, Locks, Logs, Checkpoints, States, Downloads, Digests]
+        [Keys, Results, Locks, Logs, Checkpoints, States, Downloads, Digests]
     };
 
     pub(crate) fn name(self) -> &'static str {

@@ -23,6 +23,7 @@ mod manifest;
 mod memo;
 mod parallel;
 mod records;
+mod remove;
 mod results;
 mod run;
 mod seal;

@@ -24,7 +24,13 @@ pub(super) struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// It always returns, because the scheduler waits for it.
     pub fn run(self) -> Ending {
+        without_panic(|| Ok(self.run_and_log()))
+            .unwrap_or_else(|error| Ending::failed(Some(self.resolved.key), error))
+    }
+
+    fn run_and_log(&self) -> Ending {
         let (key, started) = (self.resolved.key, Instant::now());
         self.plan.engine.console.line(format_args!("{}: running", self.node.name));
         self.journal(&Ending::new(Status::Pending, Some(key)));
@@ -88,11 +94,7 @@ impl Attempt<'_> {
     fn compute(&self, context: &Context, staging: &Staging, started: Instant) -> Result<Ending> {
         let (key, instance) = (self.resolved.key, self.resolved.instance(self.node));
         let stamps = self.check_inputs(None)?;
-        let ran = catch_unwind(AssertUnwindSafe(|| instance.step.run(context))).unwrap_or_else(|panic| {
-            let message =
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Error::new(format!("it panicked, which is a bug: {}", message.unwrap_or("no message"))))
-        });
+        let ran = without_panic(|| instance.step.run(context));
         if let Err(error) = self.check_inputs(Some(&stamps)) {
             // What it saved may come from the other content.
             context.checkpoints.retract()?;
@@ -140,4 +142,12 @@ impl Attempt<'_> {
         }
         Ok(stamps)
     }
+}
+
+fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::new(format!("it panicked, which is a bug: {}", message.unwrap_or("no message"))))
+    })
 }

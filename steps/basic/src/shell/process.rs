@@ -42,9 +42,13 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
     command.stdout(writer.try_clone()?).stderr(writer);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut child = spawn(command).map_err(|error| match error.kind() {
-        ErrorKind::NotFound => Error::new(format!("cannot find the program `{program}`, or its interpreter")),
-        _ => Error::from(error).context(format!("cannot start `{program}`")),
+    let is_located = Path::new(command.get_program()).is_absolute();
+    let mut child = spawn(command).map_err(|error| {
+        // A search that passes a folder it may not read ends in "permission denied".
+        if error.kind() == ErrorKind::NotFound || error.kind() == ErrorKind::PermissionDenied && !is_located {
+            return Error::new(format!("cannot find the program `{program}`, or its interpreter"));
+        }
+        Error::from(error).context(format!("cannot start `{program}`"))
     })?;
     let (id, (sender, events)) = (child.id(), mpsc::channel());
     let lines = sender.clone();
