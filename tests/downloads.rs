@@ -154,3 +154,23 @@ fn an_archive_cannot_leave_its_folder_or_fill_the_disk() {
         assert!(!outside.exists());
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_read_only_folder_has_its_pins_kept_in_the_workspace() {
+    use std::os::unix::fs::PermissionsExt;
+    let (sandbox, server) = (Sandbox::new(), Server::start());
+    let steps =
+        json!({"steps": {"job": sh(":", json!({"inputs": {"data": server.serve("hello.txt", "hello")}}))}});
+    let mode =
+        |mode| std::fs::set_permissions(sandbox.path("fixed"), PermissionsExt::from_mode(mode)).unwrap();
+    sandbox.write("fixed/pipeline.json", steps.to_string());
+    mode(0o555);
+    let run = || sandbox.engine(&["run", "fixed/pipeline.json", "--json"]).statuses();
+    let first = run();
+    server.files.lock().unwrap().clear();
+    let second = run();
+    mode(0o755);
+    assert_eq!([first, second], ["job:ran", "job:cached"]);
+    assert!(!sandbox.path("fixed/pipeline.lock").exists());
+}

@@ -87,3 +87,61 @@ fn a_command_that_cannot_work_says_why() {
         assert_eq!(sandbox.engine(&["verify", "--json"]).succeeds().json()["checked"], 0);
     }
 }
+
+#[test]
+fn a_program_cannot_harm_a_large_input() {
+    let sandbox = Sandbox::new();
+    std::fs::File::create(sandbox.path("big.bin")).unwrap().set_len(65 << 20).unwrap();
+    sandbox
+        .pipeline(json!({"job": sh(r#"echo x > "$ENGINE_INPUT_D""#, json!({"inputs": {"d": "big.bin"}}))}))
+        .run(&[])
+        .succeeds();
+    assert_eq!(sandbox.path("big.bin").metadata().unwrap().len(), 65 << 20);
+}
+
+#[cfg(unix)]
+#[test]
+fn the_same_binary_in_another_place_is_another_program() {
+    let sandbox = Sandbox::new();
+    for environment in ["old", "new"] {
+        std::fs::create_dir(sandbox.path(environment)).unwrap();
+        std::os::unix::fs::symlink("/bin/sh", sandbox.path(environment).join("sh")).unwrap();
+        sandbox.pipeline(
+            json!({"job": {"type": "shell_step", "shell_command": format!("{environment}/sh -c :")}}),
+        );
+        assert_eq!(sandbox.run(&[]).statuses(), "job:ran");
+    }
+}
+
+#[test]
+fn a_script_in_a_declared_folder_runs_beside_its_siblings() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("src/job.sh", r#"cat "$(dirname "$0")/word" > "$ENGINE_OUTPUT/out""#)
+        .write("src/word", "found");
+    sandbox.pipeline(
+        json!({"job": {"type": "shell_step", "shell_command": "sh src/job.sh", "inputs": {"code": "src"}}}),
+    );
+    assert_eq!(sandbox.run(&[]).succeeds().text("job", "out"), "found");
+}
+
+#[test]
+fn what_the_id_would_miss_is_refused_before_anything_runs() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("data/x", "1").path("data/x");
+    for argument in [sandbox.path("data").display().to_string(), format!("--in={}", file.display())] {
+        sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": ["echo", argument]}}));
+        sandbox.run(&[]).fails(2, &["would not rerun", "`inputs`"]);
+    }
+    sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": "./absent.sh"}}));
+    sandbox.run(&["--dry-run"]).fails(2, &["cannot find the program `./absent.sh`"]);
+}
+
+#[test]
+fn a_failed_run_leaves_a_name_with_its_results() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"job": sh("echo 1 > out", json!({}))})).run(&["-n", "base"]).succeeds();
+    sandbox.run(&["-n", "base", "-o", "steps.job.shell_command=false now"]).fails(1, &["false"]);
+    sandbox.engine(&["gc", "--older-than", "0s"]).succeeds();
+    sandbox.engine(&["path", "base/job"]).succeeds();
+}

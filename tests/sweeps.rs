@@ -99,3 +99,14 @@ fn folds_are_averaged_with_their_spread() {
     assert_eq!(call.metrics("best"), json!({"accuracy": 6.0, "accuracy_std": 5.291502622129181}));
     assert_eq!(read(&call, "best.json"), json!({"params.width": 2}));
 }
+
+#[test]
+fn overrides_and_slips_are_not_lost_in_a_sweep() {
+    let sandbox = Sandbox::new();
+    let job = |sweep| json!({"job": crate::scripts::sh(":", json!({"params": {"rate": 1, "sizes": [1]}, "sweep": sweep}))});
+    sandbox.pipeline(job(json!({"params.rate": [1, 2]})));
+    assert_eq!(sandbox.run(&["-o", r#"steps.job.params={"rate": 5}"#]).statuses(), "job:ran");
+    sandbox.pipeline(job(json!({"params.sizes": [[1], [2]]})));
+    sandbox.run(&["-o", "steps.job.params.sizes.0=9"]).fails(2, &["the sweep sets all of `params.sizes`"]);
+    sandbox.pipeline(job(json!({"params.ratte": [1, 2]}))).run(&[]).fails(2, &["did you mean `rate`"]);
+}

@@ -157,6 +157,13 @@ impl Run {
     /// Completes the record, and gives the run its name.
     pub fn finish(mut self, steps: &[StepRecord], git_commit: Option<String>) -> Result<RunSummary> {
         steps.iter().for_each(|step| *self.summary.counts.entry(step.status).or_default() += 1);
+        // A name protects results, so a run that fell short does not take it from another.
+        let is_whole = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
+        if !is_whole
+            && self.summary.name.as_ref().is_some_and(|name| self.workspace().name_path(name).exists())
+        {
+            self.summary.name = None;
+        }
         self.summary.git_commit = git_commit;
         self.summary.finished = Some(Timestamp::now());
         let (workspace, summary) = (self.workspace(), &self.summary);

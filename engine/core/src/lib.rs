@@ -62,7 +62,7 @@ pub use context::Context;
 pub use engine_workspace::{Digest, Shelf};
 pub use error::{Error, Result, ResultExt, near_miss};
 pub use identity::outside_id;
-pub use metrics::read_metrics;
+pub use metrics::{parse_result_json, read_metrics};
 pub use plan::{Engine, Plan, extension};
 pub use registry::Registry;
 pub use run::{Forecast, Report, RunOptions, brief};

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -119,7 +119,7 @@ impl SelectBest {
             None => axis.split('.').any(|name| name == "fold"),
         };
         let mut groups: Vec<(Settings, Vec<Result<Metrics, String>>)> = Vec::new();
-        let mut positions = BTreeMap::new();
+        let (mut positions, mut averaged) = (BTreeMap::new(), BTreeMap::<usize, BTreeSet<String>>::new());
         for point in self.from.points() {
             let mut settings = point.settings.clone();
             settings.retain(|axis, _| !is_averaged(axis));
@@ -128,6 +128,13 @@ impl SelectBest {
                 groups.push((settings, Vec::new()));
             }
             groups[position].1.push(metrics_of(point));
+            let over: Vec<_> = point.settings.iter().filter(|(axis, _)| is_averaged(axis)).collect();
+            averaged.entry(position).or_default().insert(serde_json::to_string(&over)?);
+        }
+        if averaged.values().any(|over| Some(over) != averaged.get(&0)) {
+            let error =
+                Error::new("the settings would be averaged over different folds, so they cannot be compared");
+            return Err(error.hint("sweep the averaged field in full, outside the sample").at("from"));
         }
         let all = || groups.iter().flat_map(|(_, points)| points.iter().flatten());
         if let Some(first) = all().next().filter(|_| !all().any(|metrics| metrics.contains_key(&self.metric)))

@@ -58,7 +58,7 @@ impl Run {
         }
         if let Some(earlier) = self.name.as_ref().and_then(|name| engine.workspace.run(name).ok().flatten()) {
             engine.console.line(format_args!(
-                "this run takes the name `{}`; the earlier one stays as {}",
+                "if it succeeds, this run takes the name `{}`; the earlier one stays as {}",
                 earlier.label(),
                 earlier.id
             ));
@@ -104,6 +104,11 @@ pub(super) fn run(
 /// The first signal asks the steps to save and stop. A second Ctrl-C ends the process.
 fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
     signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag.clone())?;
+    // A closed terminal must end our programs too. `nohup` moves stderr off the terminal, and is obeyed.
+    #[cfg(unix)]
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, flag.clone())?;
+    }
     [SIGINT, SIGTERM]
         .into_iter()
         .try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::MOST_STEPS;
 use crate::config::parse;
 use crate::identity::normalize;
-use crate::source::set_field;
+use crate::source::{get_field, set_field};
 use crate::{Error, Result, ResultExt};
 
 /// The value that one point has on one axis.
@@ -63,6 +63,7 @@ impl Variant {
                 .collect::<Vec<_>>()
         };
         for (axis, values) in &grid.grid {
+            check_param(&written, axis).map_err(|error| error.in_name().under(place(axis)))?;
             let mut seen = BTreeSet::new();
             if values.is_empty() {
                 return Err(Error::new(format!("the sweep has no values for `{axis}`")).under(place(axis)));
@@ -125,10 +126,32 @@ impl Grid {
     }
 }
 
+/// `params` takes any name, so only its likeness to one that is there shows a slip.
+fn check_param(written: &Value, axis: &str) -> Result<()> {
+    let field: Vec<&str> = axis.split('.').collect();
+    let [parents @ .., name] = &field[..] else { return Ok(()) };
+    let siblings =
+        get_field(written, parents).and_then(Value::as_object).filter(|_| parents.first() == Some(&"params"));
+    match siblings
+        .filter(|siblings| !siblings.contains_key(*name) && crate::near_miss(name, siblings.keys()).is_some())
+    {
+        Some(siblings) => Err(Error::unknown("parameter", name, siblings.keys())),
+        None => Ok(()),
+    }
+}
+
 /// A value as it appears in the name of a point.
 pub(crate) fn label(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        _ => value.get("ref").and_then(Value::as_str).map_or_else(|| value.to_string(), str::to_owned),
+        _ => match ["run", "ref", "key"].map(|field| value.get(field).map(label)) {
+            [run, Some(step), key] => {
+                [run.map(|run| run + "/"), Some(step), key.map(|key| format!(".{key}"))]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
+            _ => value.to_string(),
+        },
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Remotes<'a> {
 impl<'a> Remotes<'a> {
     pub fn new(engine: &'a Engine, pipeline: &Path) -> Self {
         let downloader = Downloader::new(engine.workspace.clone(), engine.console.clone());
-        Remotes { engine, downloader, pins: Pins::beside(pipeline), fetched: BTreeMap::new() }
+        Remotes { engine, downloader, pins: Pins::of(pipeline, &engine.workspace), fetched: BTreeMap::new() }
     }
 
     /// Checks what needs no network.

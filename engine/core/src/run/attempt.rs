@@ -57,7 +57,10 @@ impl Attempt<'_> {
     fn context(&self, staging: &Staging) -> Result<Context> {
         let (engine, key) = (&self.plan.engine, self.resolved.key);
         let checkpoints = Shelf::new(engine.workspace.path(Area::Checkpoints, key));
-        let log_path = engine.workspace.path(Area::Logs, key);
+        let log_path = match self.is_forced && self.options.compare_only {
+            true => self.run.file_for(&self.node.name, "log"),
+            false => engine.workspace.path(Area::Logs, key),
+        };
         if self.is_forced {
             checkpoints.clear()?;
         }

@@ -18,8 +18,9 @@ pub(super) fn pick(stored: &Stored, reference: &Reference) -> Result<Value> {
     let names = || manifest.files.iter().map(|file| file.name.clone());
     let Some(key) = reference.key_text() else {
         let only = manifest.files.first().filter(|_| manifest.files.len() == 1);
-        let main = manifest.file("metrics.json").or(only).and_then(|file| read(stored, file).ok());
-        return Ok(main.unwrap_or_else(|| names().collect()));
+        let otherwise =
+            || Ok(only.and_then(|file| read(stored, file).ok()).unwrap_or_else(|| names().collect()));
+        return manifest.file("metrics.json").map_or_else(otherwise, |metrics| read(stored, metrics));
     };
     if let Some(file) = manifest.file(&key) {
         return read(stored, file);
@@ -47,7 +48,7 @@ fn read(stored: &Stored, file: &Entry) -> Result<Value> {
     let path = stored.path.join(&file.name);
     let text = std::fs::read_to_string(&path).or_cannot("read", &path)?;
     if file.name.ends_with(".json") {
-        return serde_json::from_str(&text)
+        return crate::parse_result_json(&text)
             .map_err(|error| Error::from(error).context(format!("in `{}`", file.name)));
     }
     Ok(text.trim_end_matches(['\r', '\n']).into())

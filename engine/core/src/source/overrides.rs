@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{json, set_field};
+use super::{get_field, json, set_field};
 use crate::{Error, Result};
 
 /// One field set with `-o`.
@@ -57,7 +57,16 @@ impl Override {
         if let Some(sweep) = root["steps"][&self.field[1]].get_mut("sweep") {
             let axes =
                 if sweep.get("grid").is_some_and(Value::is_object) { &mut sweep["grid"] } else { sweep };
-            axes.as_object_mut().map(|axes| axes.shift_remove(&axis));
+            let Some(axes) = axes.as_object_mut() else { return Ok(()) };
+            let below =
+                |outer: &str, inner: &str| Some(inner.strip_prefix(outer)?.strip_prefix('.')?.to_owned());
+            if let Some(swept) = axes.keys().find(|swept| below(swept, &axis).is_some()) {
+                let error = Error::new(format!("the sweep sets all of `{swept}`"));
+                return Err(wrong(error.hint("set that whole field, or change the sweep")));
+            }
+            let is_given =
+                |rest: String| get_field(&self.value, &rest.split('.').collect::<Vec<_>>()).is_some();
+            axes.retain(|swept, _| *swept != axis && !below(&axis, swept).is_some_and(is_given));
         }
         Ok(())
     }

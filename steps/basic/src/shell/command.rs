@@ -1,19 +1,20 @@
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use engine_core::config::{by_shape, parse};
 use engine_core::{Error, Input, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::scratch::Scratch;
 
 /// A program and its arguments. It is never empty.
-#[derive(Serialize)]
 pub(super) struct CommandLine(Vec<Word>);
 
 struct Word {
@@ -26,11 +27,39 @@ impl CommandLine {
         &self.0[0].text
     }
 
+    /// Refuses a program that will not be there, and arguments whose content the ID would miss.
+    pub fn check(&self, inputs: &BTreeMap<String, Input>) -> Result<()> {
+        let (program, is_found) = (Path::new(self.program()), self.0[0].file().is_some());
+        let relative = program.strip_prefix(".").unwrap_or(program);
+        let is_an_input = inputs.keys().any(|name| relative.to_string_lossy().starts_with(name.as_str()));
+        if program.file_name() != Some(program.as_os_str()) && !is_found && !is_an_input {
+            return Err(Error::new(format!("cannot find the program `{}`", self.program())));
+        }
+        for word in self.0[1..].iter().filter(|word| word.file().is_none()) {
+            let option = word.text.split_once('=').filter(|(name, _)| name.starts_with('-'));
+            let path = Path::new(option.map_or(word.text.as_str(), |(_, value)| value));
+            // A lone `/` is more often a separator or an operator than the root folder.
+            if path.is_absolute() && path.parent().is_some() && (path.is_dir() || path.is_file()) {
+                let error = Error::new(format!("a change in `{}` would not rerun this step", path.display()));
+                return Err(
+                    error.hint("name it in `inputs`; or pass it in `env` if it cannot change the result")
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// The arguments to run, with each file that is named copied into the scratch folder.
-    pub fn arguments(&self, scratch: &mut Scratch) -> Result<Vec<OsString>> {
+    pub fn arguments(
+        &self,
+        scratch: &mut Scratch,
+        inputs: &BTreeMap<String, Input>,
+    ) -> Result<Vec<OsString>> {
         let argument = |(position, word): (usize, &Word)| {
             let Some((name, path)) = word.file() else { return Ok(word.text.clone().into()) };
-            if position > 0 {
+            if let Some(inside) = place_among(inputs, path).filter(|_| position > 0) {
+                return Ok(inside.into());
+            } else if position > 0 {
                 scratch.add_named(&name, &word.input)?;
                 // A name that starts with a dash must not turn into an option.
                 return Ok(if name.starts_with('-') {
@@ -49,6 +78,30 @@ impl CommandLine {
             }
         };
         self.0.iter().enumerate().map(argument).collect()
+    }
+}
+
+/// Where a file lies in the scratch folder if it is in a declared folder, beside the files that it imports.
+fn place_among(inputs: &BTreeMap<String, Input>, file: &Path) -> Option<PathBuf> {
+    inputs.iter().find_map(|(name, input)| {
+        let folder = input.path().ok().filter(|path| path.is_dir() && !input.is_reference())?;
+        Some(Path::new(".").join(name).join(file.strip_prefix(folder).ok()?))
+            .filter(|_| !file.components().any(|part| part.as_os_str() == ".."))
+    })
+}
+
+/// A binary runs where it lies, and its place picks its libraries: two virtual environments share one Python.
+impl Serialize for CommandLine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (program, mut words) = (&self.0[0], serializer.serialize_seq(None)?);
+        match program.file() {
+            Some((_, path)) if !is_script(path) => {
+                words.serialize_element(&BTreeMap::from([(&program.text, &program.input)]))?
+            }
+            _ => words.serialize_element(program)?,
+        }
+        self.0[1..].iter().try_for_each(|word| words.serialize_element(word))?;
+        words.end()
     }
 }
 
@@ -72,7 +125,7 @@ impl Word {
 impl Serialize for Word {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.file() {
-            Some((name, _)) => std::collections::BTreeMap::from([(name, &self.input)]).serialize(serializer),
+            Some((name, _)) => BTreeMap::from([(name, &self.input)]).serialize(serializer),
             None => self.text.serialize(serializer),
         }
     }

@@ -82,6 +82,10 @@ impl Config for ShellStep {
 impl Step for ShellStep {
     type Output = Any;
 
+    fn check(&self) -> Result<()> {
+        self.shell_command.check(&self.inputs).at("shell_command")
+    }
+
     fn deterministic(&self) -> bool {
         self.deterministic
     }
@@ -92,7 +96,7 @@ impl Step for ShellStep {
 
     fn run(&self, context: &Context) -> Result<()> {
         let mut scratch = Scratch::new(context)?;
-        let arguments = self.shell_command.arguments(&mut scratch)?;
+        let arguments = self.shell_command.arguments(&mut scratch, &self.inputs)?;
         let temporary = context.scratch()?.join("tmp");
         std::fs::create_dir(&temporary).or_cannot("create", &temporary)?;
 
@@ -100,7 +104,7 @@ impl Step for ShellStep {
         command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
         let inherited = INHERITED.into_iter().chain(self.inherit_env.iter().map(String::as_str));
         command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1")]);
+        command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]);
         command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
         command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));
         for (name, input) in &self.inputs {
@@ -123,11 +127,10 @@ fn input_variable(name: &str) -> String {
     format!("ENGINE_INPUT_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
-/// Python writes `NaN`, which is not JSON. The result stands, but its metrics cannot be shown.
+/// If its metrics cannot be read, the result stands, but they cannot be shown.
 fn check_metrics(context: &Context) -> Result<()> {
-    if let Ok(bytes) = std::fs::read(context.output().join("metrics.json"))
-        && let Err(error) =
-            serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).context("`metrics.json` is not JSON")
+    if let Ok(text) = std::fs::read_to_string(context.output().join("metrics.json"))
+        && let Err(error) = engine_core::parse_result_json(&text).context("`metrics.json` is not JSON")
     {
         context.notice(error);
     }

@@ -9,9 +9,6 @@ use std::time::{Duration, SystemTime};
 use engine_core::{Context, Digest, Error, Input, Result};
 use engine_workspace::OrCannot;
 
-/// Larger inputs are linked file by file. Results are always copied, so that none can be harmed.
-const LARGEST_COPY: u64 = 64 << 20;
-
 pub(super) struct Scratch<'a> {
     context: &'a Context,
     folder: PathBuf,
@@ -56,7 +53,7 @@ impl<'a> Scratch<'a> {
             return Ok(target);
         }
         let listing = self.context.list(source)?;
-        let is_linked = !input.is_reference() && listing.size() > LARGEST_COPY;
+
         let folders = listing
             .empty_folders
             .iter()
@@ -73,7 +70,7 @@ impl<'a> Scratch<'a> {
                         .hint("rename one"),
                 ));
             }
-            place(&file.path, &to, is_linked).or_cannot("copy", &file.path)?;
+            place(&file.path, &to).or_cannot("copy", &file.path)?;
         }
         if input.is_reference() {
             self.results.push((input.clone(), target.clone(), self.context.list(&target)?.stamp()));
@@ -94,13 +91,9 @@ impl<'a> Scratch<'a> {
     }
 }
 
-fn place(from: &Path, to: &Path, is_linked: bool) -> io::Result<()> {
+/// Copies, since a program could write through a link. Where the file system can clone, that is instant.
+fn place(from: &Path, to: &Path) -> io::Result<()> {
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    #[cfg(unix)]
-    if is_linked {
-        return std::os::unix::fs::symlink(from, to);
-    }
-    let _ = is_linked;
     fs::copy(from, to)?;
     // One fixed time hides the source's, and makes any write show in the stamp.
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
