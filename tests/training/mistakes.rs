@@ -128,12 +128,15 @@ fn outputs_that_are_not_finite_are_never_scored_or_best() {
     let data =
         with(table("kind"), json!({"path": {"train": "table.csv", "test": "extreme.csv"}, "splits": {}}));
     let wide = json!({"type": "mlp", "hidden": [200]});
-    let model = train(
-        json!({"model": wide, "validation_split": "test", "val_metric_name": "accuracy", "select": "best"}),
+    let best =
+        json!({"model": wide, "validation_split": "test", "val_metric_name": "accuracy", "select": "best"});
+    let model = train(json!({"model": wide}));
+    sandbox.pipeline(
+        json!({"data": data, "best": train(best), "model": model, "score": eval("model", json!({}))}),
     );
-    sandbox.pipeline(json!({"data": data, "model": model, "score": eval("model", json!({}))}));
-    let metrics = sandbox.run(&[]).fails(1, &["cannot score `test`", "not finite"]).metrics("model");
-    assert!(metrics["val_accuracy"].is_null() && metrics["best_step"].is_null(), "{metrics}");
+    let call =
+        sandbox.run(&[]).fails(1, &["cannot score `test`", "the validation loss after update", "not finite"]);
+    assert_eq!(call.statuses(), "best:failed data:ran model:ran score:failed");
 }
 
 #[test]

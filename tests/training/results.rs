@@ -152,24 +152,42 @@ fn half_precision_follows_single_and_skips_updates_that_overflow() {
     let sandbox = with_table();
     sandbox.pipeline(json!({
         "data": table("kind"),
-        "start": step(json!({"train_steps": 0})),
         "single": step(json!({})),
         "bf16": step(json!({"precision": "bf16"})),
         "stepped": scaled(json!({"type": "stepped", "initial": 16, "every": 10, "max": 32})),
         "dynamic": scaled(json!({"initial": 16_777_216, "every": 8})),
         "too_large": scaled(json!({"type": "fixed", "initial": 1e12})),
     }));
-    let call = sandbox.run(&[]).fails(0, &["30 of 30 updates overflowed"]);
+    let call = sandbox.run(&[]).fails(1, &["30 of 30 updates overflowed"]);
     let history = |step, name| column(&call.result(step), name);
     for (step, tolerance) in [("bf16", 2e-2), ("stepped", 5e-3)] {
         assert_ne!(history(step, "loss"), history("single", "loss"));
         assert_close(step, &history(step, "loss"), &history("single", "loss"), tolerance);
     }
     assert_eq!(history("stepped", "loss_scale"), [vec![16.0; 10], vec![32.0; 20]].concat());
-    assert_eq!(tensors(&call.result("too_large")), tensors(&call.result("start")));
+    assert_eq!(call.step("too_large")["status"], "failed");
 
     let (scales, overflows) = (history("dynamic", "loss_scale"), history("dynamic", "overflows"));
     assert_eq!((scales[1], overflows[0]), (8_388_608.0, 1.0));
     assert!(scales.windows(2).any(|pair| pair[1] == 2.0 * pair[0]), "{scales:?}");
     assert_eq!(call.metrics("dynamic")["overflows"].as_f64(), overflows.last().copied());
+}
+
+#[test]
+fn early_stopping_picks_the_best_by_its_own_metric() {
+    let stopping = json!({"type": "early_stopping", "metric": "accuracy"});
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"validation_split": "train", "callbacks": stopping}))}));
+    sandbox.run(&[]).succeeds();
+    let with_metric = |name| sandbox.run(&["-o", &format!("steps.model.val_metric_name={name}")]).statuses();
+    assert_eq!(["accuracy", "loss"].map(with_metric), ["data:cached model:cached", "data:cached model:ran"]);
+}
+
+#[test]
+fn a_model_whose_validation_is_not_finite_is_not_kept() {
+    let settings = json!({"optimizer": {"type": "sgd", "learning_rate": 1e30}, "train_steps": 1, "validation_split": "train"});
+    with_table()
+        .pipeline(json!({"data": table("kind"), "model": train(settings)}))
+        .run(&[])
+        .fails(1, &["after update 1"]);
 }

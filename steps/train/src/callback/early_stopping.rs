@@ -17,7 +17,7 @@ pub(super) struct EarlyStopping {
     patience: NonZeroU64,
     /// The amount by which the metric must beat its best value to count as improved.
     min_delta: f64,
-    /// The metric. By default it is the step's `val_metric_name`, which also picks the best weights.
+    /// The metric. It and the step's `val_metric_name`, which picks the best weights, default to each other.
     metric: Option<String>,
     /// Whether lower is better. By default the metric knows.
     minimize: Option<bool>,
@@ -48,6 +48,7 @@ impl Callback for EarlyStopping {
             ignores_length: true,
             needs_validation: true,
             metric: self.metric.clone(),
+            minimize: self.minimize,
             prefers_best: true,
             ..Traits::default()
         }

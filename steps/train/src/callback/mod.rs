@@ -78,7 +78,9 @@ pub struct Traits {
     pub needs_validation: bool,
     /// The metric that it watches, if it names one.
     pub metric: Option<String>,
-    /// It makes `best` the default of `select`.
+    /// Whether lower is better for that metric, if it says.
+    pub minimize: Option<bool>,
+    /// It makes `best` the default of `select`, and its metric that of `val_metric_name`.
     pub prefers_best: bool,
     /// It calls [`Run::average_weights`]. Its hooks are called before the others'.
     pub averages_weights: bool,

@@ -129,8 +129,12 @@ impl Budget {
             let smaller =
                 Self { training: arena(phases, parts)?, grad_accum: self.grad_accum * parts, ..*self };
             if fits(Self { validation: 0, ..smaller }) {
-                let training =
-                    format!("`grad_accum` {} with a `batch_size` of {}", smaller.grad_accum, rows / parts);
+                let training = format!(
+                    "`grad_accum` {} with a `batch_size` of {} and `shards` {}",
+                    smaller.grad_accum,
+                    rows / parts,
+                    self.shards
+                );
                 let validation = "a smaller `batch_size` in `validation_dataloader`";
                 return Ok(error.hint(match (parts, fits(smaller)) {
                     (1, _) => format!("it would fit with {validation}"),

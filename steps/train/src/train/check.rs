@@ -128,13 +128,14 @@ impl Recipe {
                 error.hint(format!("list it in `metrics`, or use one of `{}`", known.join("`, `")))
             })
         };
-        check(&self.val_metric_name).at("val_metric_name")?;
+
         self.callbacks.iter().try_for_each(|callback| {
             callback
                 .traits()
                 .metric
                 .map_or(Ok(()), |name| check(&name).map_err(|error| callback.blame(error.at("metric"))))
-        })
+        })?;
+        check(self.metric_name()).at("val_metric_name")
     }
 
     fn refuse_what_needs_validation(&self) -> Result<()> {
@@ -152,7 +153,8 @@ impl Recipe {
             ("validate_every", self.validate_every.is_some()),
             ("validation_steps", self.validation_steps.is_some()),
             ("validation_dataloader", self.validation_dataloader.is_some()),
-            ("val_metric_name", self.val_metric_name != "loss"),
+            ("val_metric_name", self.metric_name() != "loss"),
+            ("minimize_val_metric", self.minimize_val_metric.is_some()),
         ];
         settings
             .into_iter()

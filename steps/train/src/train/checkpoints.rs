@@ -173,7 +173,7 @@ impl<'a> Checkpoints<'a> {
         }
         if updates > 0 && updates == self.saved {
             self.context
-                .notice(format!("saved after update {updates}; the same command continues from there"));
+                .notice(format!("saved after update {updates}; the same command continues from there, unless it forces this step"));
         }
         Ok(())
     }

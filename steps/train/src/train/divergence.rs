@@ -48,7 +48,7 @@ pub fn check_weights(
     Err(remember(context, state, &format!("`{name}` is not finite after update {}", state.ledger.updates))?)
 }
 
-fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Error> {
+pub fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Error> {
     state.history.write(context.output())?;
     let hint = match state.ledger.updates {
         0 | 1 => "look for extreme values in the data or the first weights",

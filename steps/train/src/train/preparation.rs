@@ -83,7 +83,7 @@ impl<'a> Preparation<'a> {
             network,
             length,
             scores: validator.scores(),
-            val_metric_name: &recipe.val_metric_name,
+            val_metric_name: recipe.metric_name(),
             minimize_val_metric: recipe.minimize_val_metric,
         };
         let goal =

@@ -94,9 +94,9 @@ pub struct Recipe {
     /// The time between validations; by default an epoch. There is always one after the last update.
     #[serde(default)]
     pub validate_every: Option<Span>,
-    /// The metric that says which weights are best.
-    #[serde(default = "loss")]
-    pub val_metric_name: String,
+    /// The metric that says which weights are best: by default that of early stopping, or else `loss`.
+    #[serde(default)]
+    pub val_metric_name: Option<String>,
     /// Whether lower is better for it. By default the metric knows.
     #[serde(default)]
     pub minimize_val_metric: Option<bool>,
@@ -168,17 +168,28 @@ impl Recipe {
         self.entries().iter().any(|entry| !entry.validation_splits.is_empty())
     }
 
+    pub fn metric_name(&self) -> &str {
+        self.val_metric_name.as_deref().unwrap_or("loss")
+    }
+
     /// Spells out the defaults that depend on other settings, so that writing them leaves the ID alone.
     pub fn with_defaults(mut self) -> Self {
-        let prefers_best = self.callbacks.iter().any(|callback| callback.traits().prefers_best);
-        self.select.get_or_insert(if prefers_best { Select::Best } else { Select::Last });
+        let stopper =
+            self.callbacks.iter().map(|callback| callback.traits()).find(|traits| traits.prefers_best);
+        if let Some(traits) = stopper.as_ref().filter(|_| self.val_metric_name.is_none()) {
+            self.val_metric_name.clone_from(&traits.metric);
+            self.minimize_val_metric = self.minimize_val_metric.or(traits.minimize);
+        }
+        self.val_metric_name.get_or_insert_with(|| "loss".into());
+        self.select.get_or_insert(if stopper.is_some() { Select::Best } else { Select::Last });
         if self.train_steps.is_none() {
             self.train_epochs.get_or_insert(1.0);
         }
         if self.precision == Precision::Fp16 {
             self.loss_scale.get_or_insert_default();
         }
-        if self.val_metric_name == "loss" && self.minimize_val_metric == Some(true) {
+        self.loss_scale.iter_mut().for_each(LossScale::complete);
+        if self.metric_name() == "loss" && self.minimize_val_metric == Some(true) {
             self.minimize_val_metric = None;
         }
         if self.validate_every == Some(Span::EPOCH) && self.validates() {
@@ -214,8 +225,4 @@ fn five_minutes() -> f64 {
 
 fn train_split() -> String {
     "train".into()
-}
-
-fn loss() -> String {
-    "loss".into()
 }

@@ -4,6 +4,7 @@ use engine_core::{Context, Result};
 use serde_json::{Map, Value};
 
 use super::divergence;
+use super::loss_scale::LossScale;
 use super::preparation::Preparation;
 use super::state::TrainState;
 use crate::TrainedModel;
@@ -16,6 +17,12 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
     let network = &run.setup.network;
     let weights = state.best_weights.as_deref().unwrap_or(state.kept_weights());
     divergence::check_weights(context, state, &network.parameters, weights)?;
+
+    if let Some(problem) =
+        LossScale::stall(&state.ledger.scaling, state.ledger.updates, true).or_else(|| unscored(state))
+    {
+        return Err(divergence::remember(context, state, &problem)?);
+    }
 
     let criteria = (0..network.heads.len()).map(|head| {
         let task = run
@@ -40,6 +47,17 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
     context.write_json("metrics.json", &metrics(context, run, state))
 }
 
+/// Why the weights that are kept are of no use, if their validation loss is not finite.
+fn unscored(state: &TrainState) -> Option<String> {
+    let kept = state
+        .ledger
+        .best
+        .filter(|_| state.best_weights.is_some())
+        .map_or(state.ledger.updates, |best| best.update);
+    let (_, report) = state.history.validations().iter().rfind(|(update, _)| *update == kept)?;
+    report.get("loss")?.is_null().then(|| format!("the validation loss after update {kept} is not finite"))
+}
+
 /// The last epoch's mean loss, and the validation of the weights that are kept.
 fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<String, Value> {
     let ledger = &state.ledger;
@@ -52,7 +70,7 @@ fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<Stri
     }
     if run.setup.recipe.loss_scale.is_some() {
         metrics.insert("overflows".into(), ledger.scaling.overflows.into());
-        if ledger.scaling.overflows * 2 > ledger.updates {
+        if ledger.scaling.overflows * 4 > ledger.updates {
             context.notice(format!(
                 "{} of {} updates overflowed and were skipped: lower `loss_scale`",
                 ledger.scaling.overflows, ledger.updates

@@ -65,12 +65,13 @@ pub fn shared_work(recipe: &Recipe) -> Result<Option<SharedWork>> {
     // The data is not known yet. Any length of an epoch puts runs that count in epochs in the right order.
     let Ok(length) = recipe.length(Some(1000)) else { return Ok(None) };
     let Ok(curve) = recipe.lr_scheduler.curve(length) else { return Ok(None) };
-    let Some(&last_branch) = curve.branch_points.iter().max().filter(|_| can_share(recipe)) else {
+    let points = || curve.branch_points.iter().map(|&point| point.min(length.updates).min(u32::MAX.into()));
+    let Some((first, last)) = points().min().zip(points().max()).filter(|_| can_share(recipe)) else {
         return Ok(None);
     };
     // Schedules that differ from the start share nothing, and can run side by side.
     let first_factors = [0, 1].map(&curve.factor);
-    SharedWork::new(&(Shaping(recipe), first_factors), last_branch).map(Some)
+    SharedWork::new(&(Shaping(recipe), first_factors), (first << 32) | last).map(Some)
 }
 
 fn can_share(recipe: &Recipe) -> bool {

@@ -7,6 +7,7 @@ use super::checkpoints::Checkpoints;
 use super::gradient::Request;
 use super::history::Record;
 use super::hooks::{Attached, Role};
+use super::loss_scale::LossScale;
 use super::preparation::Preparation;
 use super::profile::Profile;
 use super::reuse::Trunk;
@@ -42,7 +43,7 @@ impl<'a> Trainer<'a> {
         if !checkpoints.resume(&mut state)? {
             first_weights::fill(context, setup, &parts.updater.groups, &mut state)?;
         }
-        let log = Log::new(context, length.updates, recipe.log_every.get(), &recipe.val_metric_name);
+        let log = Log::new(context, length.updates, recipe.log_every.get(), recipe.metric_name());
         parts.callbacks.extend([Attached::watching(log), Attached::watching(watchdog)]);
         let (profile, noise) = (context.profile().map(Profile::new), Key::new(recipe.seed).named("noise"));
         Ok(Self { context, parts, state, machine, checkpoints, profile, noise })
@@ -130,6 +131,9 @@ impl<'a> Trainer<'a> {
         let (learning_rate, overflows) =
             (recipe.optimizer.learning_rate() * factor, ledger.scaling.overflows);
         history.push(differentiator, Record { source, learning_rate, grad_norm, loss_scale, overflows });
+        if let Some(problem) = LossScale::stall(&state.ledger.scaling, state.ledger.updates, false) {
+            return Err(divergence::remember(self.context, state, &problem)?);
+        }
         if loss_is_finite && (grad_norm.is_finite() || recipe.loss_scale.is_some()) {
             return Ok(());
         }

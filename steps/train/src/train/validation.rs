@@ -39,7 +39,11 @@ impl<'a> Validator<'a> {
             (Runner::new(&setup.network, &tasks.validation), sets.collect::<Vec<_>>())
         });
         let datasets: Vec<_> = datasets.collect();
-        Self { has_several_sets: datasets.iter().map(|(_, sets)| sets.len()).sum::<usize>() > 1, datasets }
+        Self {
+            has_several_sets: setup.sources.len() > 1
+                || datasets.iter().map(|(_, sets)| sets.len()).sum::<usize>() > 1,
+            datasets,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
