@@ -75,8 +75,8 @@ fn masks_are_indices_colours_or_thresholded() {
     assert_eq!(segment(3, &red_and_black, json!({})), "0,#ff0000 [1, 0, 1, 0]");
     assert_eq!(segment(3, &red_and_black, colors.clone()), "car,road [0, 1, 0, 1]");
     assert_eq!(
-        segment(1, &[0, 255, 0, 0], json!({"size": [1, 4], "threshold": 1})),
-        "background,foreground [0, 0, 0, 0]"
+        segment(1, &[255, 0, 0, 255], json!({"size": [1, 4], "threshold": 1})),
+        "background,foreground [0, 0, 1, 1]"
     );
     assert!(segment(3, &[0, 0, 255], colors).contains("a_mask.png: the pixel value #0000ff"));
     assert!(segment(1, &[0, 255], json!({"labels": ["no", "yes"]})).contains("the pixel value 255"));
@@ -116,4 +116,22 @@ fn a_folder_in_mnists_layout_gives_train_and_test() {
     assert_eq!(Vec::from_iter(dataset.split_names()), ["test", "train", "validation"]);
     assert_eq!(dataset.split("test").unwrap().pixels("image").unwrap().as_slice().unwrap(), [9, 10]);
     assert_eq!(fit(&dataset).signature().target.labels(), ["0", "1", "2"]);
+}
+
+#[test]
+fn masks_may_lie_beside_their_images_and_must_agree_on_the_foreground() {
+    let sandbox = Sandbox::new();
+    let segmentation = |fields| {
+        let mut fields: serde_json::Value = fields;
+        (fields["images"], fields["masks"]) = ("both".into(), "both".into());
+        run(&sandbox, "data::segmentation", fields)
+    };
+    for (name, foreground) in [("a", 1), ("b", 255)] {
+        write_image(&sandbox, &format!("both/{name}.png"), [1, 2, 1], &[40, 90]);
+        write_image(&sandbox, &format!("both/{name}_mask.png"), [1, 2, 1], &[0, foreground]);
+    }
+    segmentation(json!({})).fails(1, &["none has both"]);
+    segmentation(json!({"threshold": 1})).fails(0, &["train 2"]);
+    write_image(&sandbox, "both/b_mask.png", [1, 2, 1], &[0, 1]);
+    segmentation(json!({"threshold": 128})).fails(1, &["one side of 128"]);
 }

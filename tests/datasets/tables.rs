@@ -193,3 +193,20 @@ fn the_digits_example_is_the_whole_table() {
     assert_eq!((dataset.task(), dataset.split("train").unwrap().len()), (Some(Task::Classification), 1797));
     assert_eq!(fit(&dataset).signature().inputs[0].kind, InputKind::Features { width: 64 });
 }
+
+#[test]
+fn mixed_units_and_a_misspelt_label_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kg.csv", "x,y\n2.5 kg,cat\n3 kg,puppy\n").write("g.csv", "x,y\n2500 g,cat\n30 g,puppy\n");
+    sandbox.write("shares.csv", "x,y\n50%,cat\n0.4,puppy\n30%,cat\n");
+    for (path, relabel, words) in [
+        (json!({"train": "kg.csv", "test": "g.csv"}), json!({}), "in another file"),
+        (json!("shares.csv"), json!({}), "percentage"),
+        (json!("kg.csv"), json!({"pupy": "dog"}), "did you mean `puppy`"),
+    ] {
+        sandbox.pipeline(
+            json!({"data": {"type": "data::table", "path": path, "target": "y", "relabel": relabel}}),
+        );
+        sandbox.run(&[]).fails(1, &[words]);
+    }
+}

@@ -128,7 +128,7 @@ impl<'a> Converter<'a> {
         for ((name, position, parser), dictionary) in self.columns.iter().zip(&mut block.dictionaries) {
             let plain = match parser {
                 // A marker of the user's may itself be a number, such as -999.
-                Parser::Number(format) if self.options.missing.is_none() => {
+                Parser::Number(format) if self.options.missing.is_none() && format.unit.is_empty() => {
                     row.plain_number(*position, format.decimal as u8)
                 }
                 _ => None,
@@ -171,6 +171,7 @@ impl<'a> Converter<'a> {
             Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => {
                 return Ok(f64::NAN);
             }
+            Parser::Number(format) if format.unit == "%" => (format.parse_percentage(text), "percentage"),
             Parser::Number(format) => (format.parse(text), "number"),
             Parser::Date { day_first } => (date::parse(text, *day_first), "date"),
             Parser::Category if missing(Kind::Category) => return Ok(f64::NAN),

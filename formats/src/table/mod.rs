@@ -131,12 +131,31 @@ impl Table {
         Ok(pooled.kind())
     }
 
+    /// Units are dropped, not converted, so all files must have the same one.
+    fn check_units(&self, name: &str) -> Result<()> {
+        let mut first = None;
+        for file in &self.files {
+            let unit = &file.profiles[file.position(name)?].unit;
+            if !unit.is_empty() && *first.get_or_insert(unit) != unit {
+                let cause = format!(
+                    "column `{name}` is in `{unit}` here and in `{}` in another file",
+                    first.unwrap_or(unit)
+                );
+                return Err(Error::new(&file.path, cause));
+            }
+        }
+        Ok(())
+    }
+
     /// Reads the given columns of every file. `sink` gets whole rows of cells, in order.
     pub fn read<E: From<Error> + Send>(
         &self,
         columns: &[(String, Kind)],
         mut sink: impl FnMut(&[f64]) -> std::result::Result<(), E> + Send,
     ) -> std::result::Result<Contents, E> {
+        for (name, _) in columns.iter().filter(|(_, kind)| *kind == Kind::Number) {
+            self.check_units(name)?;
+        }
         let mut merger = Merger::new(columns.iter().map(|(_, kind)| *kind));
         let mut rows = Vec::new();
         for file in &self.files {

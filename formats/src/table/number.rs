@@ -28,6 +28,11 @@ impl NumberFormat {
             written.value(self.decimal).filter(|_| written.unit.is_empty() || written.unit == self.unit)
         })
     }
+
+    /// Beside `50%`, a bare `0.4` may be 0.4% or 40%.
+    pub fn parse_percentage(&self, cell: &str) -> Option<f64> {
+        self.parse(cell).filter(|value| *value == 0.0 || cell.contains('%'))
+    }
 }
 
 /// A finite number as a program writes it.

@@ -54,7 +54,7 @@ pub(super) struct Profile {
     distinct_numbers: BTreeSet<u64>,
     distinct_words: BTreeSet<String>,
     /// The first unit seen. Numbers in any other count as words.
-    unit: String,
+    pub unit: String,
     point_or_comma: Votes,
     month_or_day: Votes,
 }

@@ -154,7 +154,16 @@ impl Tokenizer {
     /// The tokens of a text that is to be continued, after any that the tokenizer puts at the start.
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
         match self.rule {
-            Rule::HuggingFace { .. } => self.encode_with(text, EncodeOptions::default().without_truncation()),
+            Rule::HuggingFace { .. } => {
+                let (plain, mut marked) = (
+                    self.encode(text)?,
+                    self.encode_with(text, EncodeOptions::default().without_truncation())?,
+                );
+                // An end token would tell the model that the text is over.
+                let start = (0..=marked.len()).find(|&start| marked[start..].starts_with(&plain));
+                marked.truncate(start.filter(|_| !plain.is_empty()).map_or(1, |start| start + plain.len()));
+                Ok(marked)
+            }
             _ => self.encode(text),
         }
     }

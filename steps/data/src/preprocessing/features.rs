@@ -125,5 +125,5 @@ fn fit_categories(split: &Split, cells: Cells, names: &Lists, values: usize) -> 
     let mut categories: Vec<String> =
         kept.iter().take(MAX_CATEGORIES).map(|(_, name)| (*name).into()).collect();
     categories.sort_unstable();
-    (!categories.is_empty()).then(|| Encoding::Category { other: categories.len() < distinct, categories })
+    (!categories.is_empty()).then_some(Encoding::Category { other: categories.len() < distinct, categories })
 }

@@ -20,6 +20,8 @@ pub(crate) struct ImageInput {
     pub column: String,
     /// The height and width to which new images are brought when they are read.
     pub size: [usize; 2],
+    /// The only height and width that a pretrained model takes.
+    pub required: Option<[usize; 2]>,
     /// The height and width that the model sees, if the dataloader set another.
     pub resolution: Option<[usize; 2]>,
     pub channels: usize,
@@ -39,13 +41,15 @@ impl ImageInput {
             1 => measure::<1>(split, shape, pixels),
             _ => measure::<3>(split, shape, pixels),
         });
-        Self::new(column, pretrained.image_size.unwrap_or([shape[0], shape[1]]), statistics)
+        // New files must take the same way as the stored images: to their size first, and then to the model's.
+        Self { required: pretrained.image_size, ..Self::new(column, [shape[0], shape[1]], statistics) }
     }
 
     pub(super) fn new(column: &str, size: [usize; 2], statistics: ImageStatistics) -> Self {
         Self {
             column: column.into(),
             size,
+            required: None,
             resolution: None,
             channels: statistics.mean.len(),
             statistics: Some(statistics),
@@ -54,7 +58,7 @@ impl ImageInput {
 
     /// Height, width and channels, as the model sees them.
     pub fn shape(&self) -> [usize; 3] {
-        let [height, width] = self.resolution.unwrap_or(self.size);
+        let [height, width] = self.resolution.or(self.required).unwrap_or(self.size);
         [height, width, self.channels]
     }
 }

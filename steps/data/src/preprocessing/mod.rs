@@ -42,6 +42,8 @@ pub struct Preprocessing {
     pub(crate) inputs: Vec<InputRule>,
     pub(crate) target: Target,
     pub(crate) tokenizer: Option<Tokenizer>,
+    /// Whether the tokenizer came with a checkpoint, which then knows its start token and all its positions.
+    has_pretrained_tokenizer: bool,
     /// Columns that were empty or only identified rows.
     ignored: Vec<String>,
     /// How the training table was read.
@@ -84,6 +86,7 @@ impl Preprocessing {
             inputs,
             target: Target::fit(split)?,
             tokenizer: fit_tokenizer(split, &columns, pretrained)?,
+            has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored,
             reading: split.dataset().reading().cloned(),
         })
@@ -113,9 +116,15 @@ impl Preprocessing {
             inputs: vec![input],
             target,
             tokenizer: pretrained.tokenizer.clone(),
+            has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored: Vec::new(),
             reading: None,
         })
+    }
+
+    /// Whether the model started from a checkpoint that had a tokenizer.
+    pub fn has_pretrained_tokenizer(&self) -> bool {
+        self.has_pretrained_tokenizer
     }
 
     /// Keeps how inputs are treated, and fits the target anew, for a model that gets a new head.
@@ -220,7 +229,8 @@ impl Preprocessing {
     pub(crate) fn set_resolution(&mut self, resolution: impl Fn([usize; 2]) -> [usize; 2]) {
         for rule in &mut self.inputs {
             if let InputRule::Image(image) = rule {
-                image.resolution = Some(resolution(image.size)).filter(|&size| size != image.size);
+                let own = image.required.unwrap_or(image.size);
+                image.resolution = Some(resolution(own)).filter(|&size| size != own);
             }
         }
     }
@@ -238,6 +248,7 @@ impl InputRule {
                 [height, width, channels] => Self::Image(ImageInput {
                     column,
                     size: [height, width],
+                    required: None,
                     resolution: None,
                     channels,
                     statistics: None,

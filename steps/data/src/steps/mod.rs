@@ -5,6 +5,7 @@ mod combine;
 mod files;
 mod idx;
 mod images;
+mod mask_pairs;
 mod new_input;
 mod pixels;
 mod remix;

@@ -1,12 +1,13 @@
 //! `data::segmentation`.
 
-use super::files::{by_split, relative_name, walk};
+use super::files::{by_split, relative_name};
+use super::mask_pairs::pair_up;
 use super::pixels::{Size, common_shape, in_flight, shapes, write_images};
 use super::splitting::{Keep, Splitting, consecutive};
 use crate::dataset::schema::{FILE, IGNORED_PIXEL, IMAGE, Storage};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
-use engine_formats::image::{Fit, MaskPixel, is_image, read_mask};
+use engine_formats::image::{Fit, MaskPixel, read_mask};
 use engine_formats::map_in_order;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,8 +17,6 @@ use std::path::{Path, PathBuf};
 const MASK: &str = "mask";
 /// More values than this are more likely blurred edges than classes, unless they are named.
 const MAX_UNNAMED_CLASSES: usize = 32;
-/// What may follow an image's name in that of its mask.
-const MASK_SUFFIXES: [&str; 6] = ["", "_mask", "_seg", "_segmentation", "_label", "_gt"];
 
 /// Reads images with a mask each, in which every pixel has a class.
 ///
@@ -113,7 +112,11 @@ impl Segmentation {
                 return Err(Error::new(sizes).context(file.display()));
             }
         }
+        if self.threshold.is_none() && self.colors.is_none() {
+            check_palettes(&masks)?;
+        }
         let legend = self.legend(&masks)?;
+        let mut seen = [false; 256];
         let shape @ [height, width, _] = common_shape(&own_shapes, self.size);
         write_images(writer, IMAGE, &images, (shape, Fit::Stretch), Some(context))?;
         let pixels = writer.span(|writer| {
@@ -123,10 +126,16 @@ impl Segmentation {
                 |file| self.classes(file, &legend, [height, width]),
                 |classes| {
                     context.stop_if_interrupted()?;
-                    writer.append(&classes?)
+                    let classes = classes?;
+                    classes.iter().for_each(|&class| seen[usize::from(class)] = true);
+                    writer.append(&classes)
                 },
             )
         })?;
+        if let Some(threshold) = self.threshold.filter(|_| !(seen[0] && seen[1])) {
+            let error = Error::new(format!("all pixels of the masks lie on one side of {threshold}"));
+            return Err(error.hint("masks of 0 and 1 need no `threshold`").at("threshold"));
+        }
         writer.add(
             MASK,
             masks.len(),
@@ -164,9 +173,11 @@ impl Segmentation {
             pixels.dedup();
             Ok((BTreeSet::from_iter(pixels), file.clone()))
         };
-        let mut all = BTreeSet::new();
+        let (mut all, mut marks_borders) = (BTreeSet::new(), false);
         map_in_order(masks.iter(), 16, distinct, |found| {
             let (pixels, file) = found?;
+            marks_borders |= pixels.contains(&MaskPixel::Value(255))
+                && pixels.iter().any(|pixel| matches!(pixel, MaskPixel::Value(1..64)));
             all.extend(pixels);
             if all.len() > MAX_UNNAMED_CLASSES {
                 return Err(Error::new(format!(
@@ -180,6 +191,11 @@ impl Segmentation {
         // Beside small indices, 255 marks borders and unlabelled parts. Beside 0 alone it is the foreground.
         let indices = all.iter().filter(|pixel| matches!(pixel, MaskPixel::Value(..64))).count();
         let ignored = self.ignore.or((indices >= 2 && indices + 1 == all.len()).then_some(255));
+        if ignored != self.ignore && all.contains(&MaskPixel::Value(255)) && !marks_borders {
+            let error =
+                Error::new("some masks have small class numbers and others have 255, but none has both");
+            return Err(error.hint("set `threshold` to 1 if both are the foreground, or `ignore` to 255"));
+        }
         all.retain(|&pixel| Some(pixel) != ignored.map(MaskPixel::Value));
         if all.len() < 2 {
             Err(Error::new("the masks have fewer than two classes"))
@@ -218,35 +234,31 @@ impl Segmentation {
     }
 }
 
-/// Each image with its mask. A file without its partner is an error, as data would be lost unnoticed.
-fn pair_up(image_folder: &Path, mask_folder: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
-    let stem = |file: &Path, folder| relative_name(&file.with_extension(""), folder);
-    let mut masks = BTreeMap::new();
-    for mask in walk(mask_folder, is_image)? {
-        if let Some(other) = masks.insert(stem(&mask, mask_folder), mask.clone()) {
-            return Err(Error::new(format!(
-                "{} and {} are masks of the same image",
-                other.display(),
-                mask.display()
-            )));
+/// Classes are palette indices, and tools that shrink PNG files reorder palettes.
+fn check_palettes(masks: &[PathBuf]) -> Result<()> {
+    let palette = |file: &PathBuf| -> Result<_> {
+        let mut used: Vec<_> = read_mask(file, true)?.into_iter().zip(read_mask(file, false)?).collect();
+        used.dedup();
+        Ok((BTreeMap::from_iter(used), file.clone()))
+    };
+    let mut known = BTreeMap::new();
+    map_in_order(masks.iter(), 16, palette, |found| {
+        let (palette, file) = found?;
+        if palette.iter().all(|(index, colour)| index == colour) {
+            return Ok(());
         }
-    }
-    let mut pairs = Vec::new();
-    for image in walk(image_folder, is_image)? {
-        let stem = stem(&image, image_folder);
-        let mask = MASK_SUFFIXES.iter().find_map(|suffix| masks.remove(&format!("{stem}{suffix}")));
-        let missing = || {
-            Error::new(format!("{} has no mask named {stem} in {}", image.display(), mask_folder.display()))
-        };
-        pairs.push((image.clone(), mask.ok_or_else(missing)?));
-    }
-    match masks.values().next() {
-        Some(mask) => {
-            Err(Error::new(format!("the mask {} has no image in {}", mask.display(), image_folder.display())))
+        for (index, colour) in palette {
+            let (earlier, other): &(_, PathBuf) =
+                known.entry(index).or_insert_with(|| (colour, file.clone()));
+            if *earlier != colour {
+                let cause = format!(
+                    "index {index} has different colours in the palettes of {} and {}",
+                    other.display(),
+                    file.display()
+                );
+                return Err(Error::new(cause).hint("name the classes by their `colors`"));
+            }
         }
-        None if pairs.is_empty() => {
-            Err(Error::new(format!("{} has no images", image_folder.display())).at("images"))
-        }
-        None => Ok(pairs),
-    }
+        Ok(())
+    })
 }

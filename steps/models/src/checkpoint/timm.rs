@@ -21,6 +21,12 @@ pub(super) fn read(config: &Value) -> Result<Description> {
     if let Some(pooling) = field::<String>(config, "global_pool")?.filter(|pooling| pooling != "avg") {
         return Err(Error::new(format!("a `global_pool` of `{pooling}` is not supported, only `avg`")));
     }
+    let is_harmless = |name: &str| ["in_chans", "num_classes"].contains(&name) || name.starts_with("drop_");
+    if let Some(name) =
+        config["model_args"].as_object().and_then(|given| given.keys().find(|name| !is_harmless(name)))
+    {
+        return Err(Error::new(format!("`{name}` in `model_args` is not supported")));
+    }
     // Older releases kept these at the top.
     let data = config.get("pretrained_cfg").unwrap_or(config);
     let mean = field(data, "mean")?.unwrap_or(IMAGENET_MEAN.into());
@@ -52,7 +58,7 @@ pub fn write(resnet: &ResNet, head: &Head, [height, width, channels]: [usize; 3]
             "num_classes": labels.len(),
             "input_size": [channels, height, width],
             "crop_pct": 1.0,
-            "interpolation": "bilinear",
+            "interpolation": "bicubic",
             "mean": statistics.mean,
             "std": statistics.std,
             "classifier": "fc",

@@ -126,6 +126,10 @@ fn image_preprocessing(config: &Value, folder: &Path) -> Result<Pretrained> {
     } else {
         Value::Null
     };
+    let factor = processor["rescale_factor"].as_f64().map_or(1.0, |factor| factor * 255.0);
+    if processor["do_rescale"] == false || (factor - 1.0).abs() > 1e-6 {
+        return Err(Error::new("only pixels rescaled by 1/255 are supported").context(IMAGE_PROCESSOR));
+    }
     let each = |name, unchanged| match processor["do_normalize"].as_bool() {
         Some(false) => Ok(vec![unchanged; channels]),
         _ => field(&processor, name).map(|given| given.unwrap_or(vec![0.5; channels])),
@@ -190,7 +194,9 @@ fn image_processor([height, width]: [usize; 2], ImageStatistics { mean, std }: I
     json!({
         "image_processor_type": "ViTImageProcessor",
         "size": {"height": height, "width": width},
-        "image_mean": mean,
+        // Pillow's number for bicubic.
+    "resample": 3,
+    "image_mean": mean,
         "image_std": std,
     })
 }

@@ -52,11 +52,21 @@ impl Default for Conv {
 impl Layer for Conv {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
         let [kernel, stride, groups] = [self.kernel, self.stride, self.groups].map(NonZeroUsize::get);
-        let padding = self.padding.unwrap_or(kernel.saturating_sub(stride).div_ceil(2));
+        let overhang = kernel.saturating_sub(stride);
+        let padding =
+            self.padding.unwrap_or(if self.transposed { overhang / 2 } else { overhang.div_ceil(2) });
         let layer = Convolution::new(site.width_or_target(self.channels), kernel);
         let layer = layer.stride(stride).padding(padding).groups(groups).bias(self.bias);
         let convolve = if self.transposed { Graph::transposed_convolution } else { Graph::convolution };
-        Ok(convolve(graph, "", site.input()?, layer)?)
+        let x = site.input()?;
+        let mut y = convolve(graph, "", x, layer)?;
+        // Where the padding cannot be even, there is a pixel too many.
+        for axis in (1..3).filter(|_| self.padding.is_none()) {
+            let side = graph.shape(x)[axis];
+            let wanted = if self.transposed { side * stride } else { side.div_ceil(stride) };
+            y = graph.slice(y, axis, 0..wanted.min(graph.shape(y)[axis]))?;
+        }
+        Ok(y)
     }
 }
 

@@ -119,6 +119,12 @@ impl Model for Declared {
             layers.retain(|layer| {
                 parameters.last().is_some_and(|last| last.name.starts_with(&format!("{layer}.")))
             });
+        } else {
+            // An encoder's own last layer is new too, and must not be frozen with its backbone.
+            let own_heads = parameters.iter().filter_map(|parameter| parameter.name.strip_suffix(".weight"));
+            let is_own_head =
+                |layer: &&str| matches!(layer.split_once('.'), Some((_, "fc" | "classifier" | "score")));
+            layers.extend(own_heads.filter(is_own_head).map(str::to_owned));
         }
         layers
     }

@@ -77,6 +77,8 @@ impl<'a> Decoding<'a> {
         let (context, end_tokens) = decoder.map(Decoder::limits).unwrap_or_default();
         // With several heads, only the network knows the names of their parameters.
         let cached = decoder.filter(|_| model.network.heads.len() == 1);
+        // Positions beyond the data's are trained only in a checkpoint.
+        let context = context.filter(|_| model.head().preprocessing.has_pretrained_tokenizer());
         let context = context.map_or(model.head().max_length(), NonZeroUsize::get).min(longest);
         let (team, arena) = (Team::new(InstructionSet::from_environment()?, cores), Arena::default());
         let mut decoding =

@@ -83,7 +83,13 @@ impl Step for Generate {
             let error = Error::new(format!("`{}` was not trained to continue text", self.model));
             return Err(error.hint("train on `data::text`, or use `predict`").at("model"));
         };
-        let mut tokens = tokenizer.encode_prompt(&self.prompt).at("prompt")?;
+        // Running text is trained on without special tokens, so only a checkpoint has seen a start token.
+        let encode = if head.preprocessing.has_pretrained_tokenizer() {
+            engine_data::Tokenizer::encode_prompt
+        } else {
+            engine_data::Tokenizer::encode
+        };
+        let mut tokens = encode(tokenizer, &self.prompt).at("prompt")?;
         let mut decoding =
             Decoding::new(&model, tokens.len().max(1).saturating_add(self.tokens), context.cores())?;
         if tokens.is_empty() {

@@ -24,8 +24,22 @@ impl Operation for Statistics {
         let rows = (input.len() / mean.len()) as f32;
         for channel in 0..mean.len() {
             mean_term[channel] = mean[channel] * call.shard.share;
-            variance_term[channel] = variance[channel] * (rows / (rows - 1.0).max(1.0)) * call.shard.share;
+            variance_term[channel] = variance[channel] * (rows / (rows - 1.0)) * call.shard.share;
         }
+    }
+}
+
+/// The shard's term of a statistic that is to stay as it is.
+struct Unchanged;
+
+impl Operation for Unchanged {
+    fn name(&self) -> &'static str {
+        "batch statistics"
+    }
+
+    fn run(&self, mut call: Call) {
+        let ([statistic], [term]) = call.operands();
+        term.iter_mut().zip(statistic).for_each(|(term, value)| *term = value * call.shard.share);
     }
 }
 
@@ -104,12 +118,14 @@ impl Operation for InputGradient {
 impl Graph {
     /// Standardises each channel, with PyTorch's defaults and its parameters under `name`: `weight`,
     /// `bias`, `running_mean` and `running_var`. In training it uses the shard's statistics, unless its
-    /// weight is frozen.
+    /// weight is frozen or the shard has one number per channel.
     pub fn batch_norm(&mut self, name: &str, x: Value) -> Result<Value> {
         self.scope(name, |graph| {
             let shape = [graph.width(x)];
             let gain = graph.parameter("weight", &shape, Init::Constant(1.0))?;
-            let own_statistics = graph.training() && graph.lora.is_none();
+            let observes = graph.training() && graph.lora.is_none();
+            // One number per channel, as in a last batch of one example, has no variance.
+            let own_statistics = observes && graph.len(x) > graph.width(x);
             let statistic = |first| {
                 Parameter::new(
                     &shape,
@@ -130,6 +146,11 @@ impl Graph {
                 graph.observe(mean, mean_term);
                 graph.observe(variance, variance_term);
                 (mean, variance) = (own_mean, own_variance);
+            } else if observes {
+                for statistic in [mean, variance] {
+                    let term = graph.apply_alike(Unchanged, &[statistic]);
+                    graph.observe(statistic, term);
+                }
             }
             let inverse =
                 graph.apply_alike(Elementwise::new("inverse deviation", InverseDeviation), &[variance]);

@@ -141,3 +141,14 @@ fn dice() {
         Ok(case.graph.scale(losses, 30.0))
     });
 }
+
+#[test]
+fn batch_norm_leaves_its_statistics_alone_for_a_single_row() {
+    let prepared = prepare(Mode::training(), |case| {
+        let x = case.floats(&[1, 3], mix);
+        case.graph.batch_norm("norm", x)
+    });
+    let (output, gradient) = prepared.run(&solo(), &prepared.weights);
+    assert_close(&output, &[0, 1, 2].map(mix), 1e-5);
+    assert_eq!(prepared.parameters.find("norm.running_var").unwrap().export(&gradient), [1.0; 3]);
+}

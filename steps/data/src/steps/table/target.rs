@@ -128,6 +128,7 @@ impl Targeting {
         let mut labels =
             Vec::from_iter(BTreeSet::from_iter(spelled.iter().map(|label| self.renamed(label).to_owned())));
         sort_labels(&mut labels);
+        self.check_relabel(&spelled)?;
         self.check_spellings(name, &labels)?;
         if self.task().is_none() && labels.len() > MAX_INFERRED_CLASSES.max(cells.len() / 2) {
             return Err(Error::new(format!("`{name}` is text that differs in most rows, such as {}", list(&labels[..2])))
@@ -153,6 +154,22 @@ impl Targeting {
         writer.add(name, cells.len(), storage)?;
         writer.target(Task::Classification, &[name])?;
         Ok(indices.into_iter().map(|index| index as u32).collect())
+    }
+
+    /// A label to rename may be absent from these files, unless it looks like a slip for one that is there.
+    fn check_relabel(&self, spelled: &[String]) -> Result<()> {
+        let untouched = || {
+            spelled
+                .iter()
+                .filter(|label| self.relabel.iter().all(|(from, to)| from != *label && to != *label))
+        };
+        let is_slip = |from: &&String| {
+            !spelled.contains(from) && from.len() > 2 && engine_core::near_miss(from, untouched()).is_some()
+        };
+        self.relabel
+            .keys()
+            .find(is_slip)
+            .map_or(Ok(()), |from| Err(Error::unknown("label", from, untouched()).at("relabel")))
     }
 
     /// Labels such as `Yes` and `yes.` are one class or two, and only the user knows which.
