@@ -136,7 +136,7 @@ fn outputs_that_are_not_finite_are_never_scored_or_best() {
     );
     let call =
         sandbox.run(&[]).fails(1, &["cannot score `test`", "the validation loss after update", "not finite"]);
-    assert_eq!(call.statuses(), "best:failed data:ran model:ran score:failed");
+    assert_eq!(call.statuses(), "data:ran best:failed model:ran score:failed");
 }
 
 #[test]
