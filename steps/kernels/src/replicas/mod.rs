@@ -186,7 +186,8 @@ impl<State: Send + Default> Replicas<State> {
         };
 
         let work = chunks.numbers() * WORK_PER_ELEMENT * 2;
-        let leaders = self.leaders.parts_for(work);
+        // Fetching another replica's gradient can cost more than the arithmetic, so more threads pay sooner.
+        let leaders = self.leaders.parts_for(if gradients.len() > 1 { work * 4 } else { work });
         let members = self
             .replicas
             .iter()
