@@ -31,7 +31,9 @@ def model_of(spec: Spec) -> Spec:
         return {"type": "mlp", "hidden": spec["sizes"][1:-1]}
     if spec["kind"] == "cnn":
         return {"type": "cnn", "channels": spec["channels"], "hidden": [spec["hidden"]]}
-    return {"type": "gpt", "bias": False} | {key: spec[key] for key in ("width", "layers", "heads")}
+    return {"type": "gpt", "bias": False, "activation": "gelu"} | {
+        key: spec[key] for key in ("width", "layers", "heads")
+    }
 
 
 def write_pipeline(spec: Spec, precision: str, folder: Path) -> Path:
