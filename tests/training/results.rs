@@ -191,3 +191,15 @@ fn a_model_whose_validation_is_not_finite_is_not_kept() {
         .run(&[])
         .fails(1, &["after update 1"]);
 }
+
+#[test]
+fn a_learning_rate_can_come_from_another_step() {
+    let sandbox = with_table();
+    let model = |rate| train(json!({"optimizer": {"type": "sgd", "learning_rate": rate}}));
+    sandbox.pipeline(json!({
+        "data": table("kind"),
+        "search": crate::scripts::sh(r#"echo '{"rate": 0.25}' > metrics.json"#, json!({})),
+        "model": model(json!({"ref": "search", "key": "rate"})),
+    }));
+    assert_eq!(column(&sandbox.run(&[]).succeeds().result("model"), "learning_rate")[0], 0.25);
+}

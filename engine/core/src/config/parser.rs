@@ -55,7 +55,15 @@ struct Parser<'a>(&'a Value);
 type Parsed<T> = Result<T, ParseError>;
 
 fn parse_field<'de, S: DeserializeSeed<'de>>(seed: S, name: &str, value: &Value) -> Parsed<S::Value> {
-    scope::inside(name, || seed.deserialize(Parser(value))).map_err(|error| ParseError(error.0.at_key(name)))
+    // Serde buffers a flattened field without saying what type it wants. Nearly all of them are numbers.
+    let is_buffered = || std::any::type_name::<S::Value>().contains("::Content");
+    let parse = || {
+        if value.get("key").is_some() && is_buffered() && await_value(value).map_err(ParseError)? {
+            return seed.deserialize(Parser(&Value::from(1)));
+        }
+        seed.deserialize(Parser(value))
+    };
+    scope::inside(name, parse).map_err(|error| ParseError(error.0.at_key(name)))
 }
 
 /// Lets a reference with a `key` stand where one of these is wanted. The config is parsed again later.
