@@ -210,3 +210,11 @@ fn mixed_units_and_a_misspelt_label_are_refused() {
         sandbox.run(&[]).fails(1, &[words]);
     }
 }
+
+#[test]
+fn a_repeated_header_among_words_is_not_a_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("joined.csv", "colour,y\nred,no\nblue,yes\ncolour,y\nred,no\n");
+    sandbox.pipeline(json!({"data": {"type": "data::table", "path": "joined.csv", "target": "y"}}));
+    sandbox.run(&[]).fails(1, &["line 4", "repeats the header"]);
+}

@@ -203,3 +203,11 @@ fn a_learning_rate_can_come_from_another_step() {
     }));
     assert_eq!(column(&sandbox.run(&[]).succeeds().result("model"), "learning_rate")[0], 0.25);
 }
+
+#[test]
+fn moments_are_not_handed_to_another_kind_of_optimizer() {
+    let next = json!({"optimizer": "rmsprop_tf", "init": {"ref": "first"}, "init_optimizer": true});
+    let first = json!({"optimizer": "adamw", "save_optimizer": true});
+    let steps = json!({"data": table("kind"), "first": train(first), "next": train(next)});
+    with_table().pipeline(steps).run(&[]).fails(1, &["with `adam`", "the same kind of optimizer"]);
+}

@@ -23,7 +23,7 @@ fn two_stages_with_the_optimizers_state_equal_one_run() {
         .fails(2, &["no optimizer state", "`save_optimizer`"]);
     sandbox
         .run(&["-o", r#"steps.second.optimizer={"type": "sgd", "momentum": 0.9}"#])
-        .fails(1, &["kept no velocity"]);
+        .fails(1, &["the same kind of optimizer"]);
     sandbox
         .run(&["-o", "steps.afresh.model.hidden=[7]"])
         .fails(1, &["`layers.0.weight` has the shape [6, 3] in the file and [7, 3]"]);

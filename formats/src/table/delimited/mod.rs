@@ -79,13 +79,24 @@ impl Delimited {
 
     /// Converts a chunk's whole records, and gives back the last one if its quote is still open.
     fn convert(&self, chunk: &Chunk, converter: &Converter) -> Result<(Block, Option<Chunk>)> {
-        let mut block = converter.block();
+        let (mut block, only_words) =
+            (converter.block(), self.layout.names.len() > 1 && !converter.has_numbers());
         let open = self.walk(chunk, |record, found| {
             if found == Found::RecordOfLines
                 && self.options.quotes.is_none()
                 && self.are_rows(record.text(), converter)
             {
                 return Err(QUOTE_OVER_ROWS.into());
+            }
+            // Among numbers a header fails to convert; among words it would pass for a row.
+            let names = &self.layout.names;
+            if only_words
+                && names
+                    .iter()
+                    .enumerate()
+                    .all(|(position, name)| record.cell(position).text().trim() == name)
+            {
+                return Err("this row repeats the header; delete it".into());
             }
             converter.push(&mut block, record).map(ControlFlow::Continue)
         })?;

@@ -19,7 +19,7 @@ use crate::{Network, weights};
 
 /// A tensor `PARAMETER.MOMENT` for each moment of each parameter that has been updated.
 const MOMENTS_FILE: &str = "optimizer.safetensors";
-/// How often each of those parameters has been updated.
+/// For each of those parameters, its kind of optimizer and how often it has been updated.
 const COUNTS_FILE: &str = "optimizer.json";
 
 /// Some parameters and their optimizer.
@@ -56,6 +56,8 @@ pub struct Groups<'a> {
     pub optimizers: Vec<&'a dyn Optimizer>,
     /// For each parameter, a position in `optimizers`.
     pub members: Vec<usize>,
+    /// The type of each of `optimizers`. Adam and AdamW count as one, as their moments mean the same.
+    kinds: Vec<&'a str>,
 }
 
 impl<'a> Groups<'a> {
@@ -74,7 +76,10 @@ impl<'a> Groups<'a> {
             }
         }
         let optimizers = groups.iter().map(|group| &*group.optimizer).chain([&*recipe.optimizer]).collect();
-        Ok(Self { parameters, optimizers, members })
+        let types =
+            groups.iter().map(|group| &group.optimizer).chain([&recipe.optimizer]).map(Part::type_name);
+        let kinds = types.map(|name| if name == "adamw" { "adam" } else { name }).collect();
+        Ok(Self { parameters, optimizers, members, kinds })
     }
 
     pub fn optimizer(&self, parameter: usize) -> &'a dyn Optimizer {
@@ -111,7 +116,7 @@ impl<'a> Groups<'a> {
         for ((index, parameter), &count) in
             self.parameters.iter().enumerate().zip(&state.ledger.counts).filter(|(_, count)| **count > 0)
         {
-            counts.insert(&parameter.name, count);
+            counts.insert(&parameter.name, (self.kinds[self.members[index]], count));
             for (moment, array) in self.optimizer(index).moments().iter().zip(&state.moments) {
                 tensors.push((
                     format!("{}.{}", parameter.name, moment.name),
@@ -135,15 +140,19 @@ impl<'a> Groups<'a> {
         let Ok(counts) = fs::read(folder.join(COUNTS_FILE)) else {
             return Err(super::init::no_optimizer_state());
         };
-        let counts: BTreeMap<String, u64> = serde_json::from_slice(&counts).at("init")?;
+        let counts: BTreeMap<String, (String, u64)> = serde_json::from_slice(&counts).at("init")?;
         let file = Reader::open(&folder.join(MOMENTS_FILE)).at("init")?;
         for (index, parameter) in self.parameters.iter().enumerate() {
-            let Some((name, &count)) =
+            let Some((name, (kind, count))) =
                 old_names.get(&parameter.name).and_then(|name| counts.get_key_value(name))
             else {
                 continue;
             };
-            state.ledger.counts[index] = count;
+            if kind != self.kinds[self.members[index]] {
+                let error = Error::new(format!("`init` trained `{name}` with `{kind}`"));
+                return Err(error.hint("use the same kind of optimizer in both steps").at("init_optimizer"));
+            }
+            state.ledger.counts[index] = *count;
             for (moment, array) in self.optimizer(index).moments().iter().zip(&mut state.moments) {
                 let tensor = format!("{name}.{}", moment.name);
                 if file.shape(&tensor).is_none() {
