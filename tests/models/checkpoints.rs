@@ -128,12 +128,14 @@ fn real_checkpoints_give_the_logits_that_pytorch_gives() {
 fn exported_models_give_the_same_outputs_in_timm_and_transformers() {
     let sandbox = Sandbox::new();
     let (images, prose, reviews) = (images(&sandbox, 8), prose(&sandbox), reviews(&sandbox));
+    // The generated text must fit in the positions that were trained.
+    let long_prose = with(prose.clone(), json!({"context": 32}));
     let cases = [
         ("resnet", with(images.clone(), json!({"size": 64})), from_hub("timm/resnet18.a1_in1k", json!({}))),
-        ("gpt2", prose.clone(), from_hub("distilbert/distilgpt2", json!({"lora": {}}))),
+        ("gpt2", prose, from_hub("distilbert/distilgpt2", json!({"lora": {}}))),
         ("bert", reviews, from_hub("sentence-transformers/all-MiniLM-L6-v2", json!({}))),
-        ("gpt", prose.clone(), small("gpt", json!({"bias": false, "context": 32}))),
-        ("llama", prose, small("llama", json!({"key_heads": 1, "context": 32}))),
+        ("gpt", long_prose.clone(), small("gpt", json!({"bias": false}))),
+        ("llama", long_prose, small("llama", json!({"key_heads": 1}))),
         ("vit", images, small("vit", json!({"patch": 4}))),
     ];
     let fields = json!({"optimizer": {"type": "adamw", "learning_rate": 0.0003}, "train_dataloader": {"batch_size": 4}});
