@@ -123,6 +123,16 @@ fn a_script_in_a_declared_folder_runs_beside_its_siblings() {
         json!({"job": {"type": "shell_step", "shell_command": "sh src/job.sh", "inputs": {"code": "src"}}}),
     );
     assert_eq!(sandbox.run(&[]).succeeds().text("job", "out"), "found");
+
+    // The same script among other siblings is another step.
+    sandbox
+        .write("src/twin/job.sh", std::fs::read(sandbox.path("src/job.sh")).unwrap())
+        .write("src/twin/word", "other");
+    assert_eq!(sandbox.run(&[]).text("job", "out"), "found");
+    assert_eq!(
+        sandbox.run(&["-o", "steps.job.shell_command=sh src/twin/job.sh"]).text("job", "out"),
+        "other"
+    );
 }
 
 #[test]

@@ -49,15 +49,24 @@ impl CommandLine {
         Ok(())
     }
 
+    /// For each argument that is a file in a declared folder, its position and its place in the scratch folder.
+    pub fn places(&self, inputs: &BTreeMap<String, Input>) -> BTreeMap<usize, PathBuf> {
+        let arguments = self.0.iter().enumerate().skip(1);
+        arguments
+            .filter_map(|(position, word)| Some((position, place_among(inputs, word.file()?.1)?)))
+            .collect()
+    }
+
     /// The arguments to run, with each file that is named copied into the scratch folder.
     pub fn arguments(
         &self,
         scratch: &mut Scratch,
         inputs: &BTreeMap<String, Input>,
     ) -> Result<Vec<OsString>> {
+        let places = self.places(inputs);
         let argument = |(position, word): (usize, &Word)| {
             let Some((name, path)) = word.file() else { return Ok(word.text.clone().into()) };
-            if let Some(inside) = place_among(inputs, path).filter(|_| position > 0) {
+            if let Some(inside) = places.get(&position) {
                 return Ok(inside.into());
             } else if position > 0 {
                 scratch.add_named(&name, &word.input)?;

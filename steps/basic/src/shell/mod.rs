@@ -5,11 +5,12 @@ mod process;
 mod scratch;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use command::CommandLine;
 use scratch::Scratch;
@@ -21,7 +22,8 @@ const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROF
 ///
 /// What it writes into the folder `ENGINE_OUTPUT` is the result.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, remote = "Self")]
+#[schemars(rename = "ShellStep")]
 pub(crate) struct ShellStep {
     /// A list of arguments, or a string that is split as a shell would. No shell runs it.
     ///
@@ -42,6 +44,26 @@ pub(crate) struct ShellStep {
     /// Whether the program always gives the same bytes.
     #[serde(default = "yes", serialize_with = "engine_core::outside_id")]
     deterministic: bool,
+}
+
+/// A file in a declared folder is used where it lies, among its own siblings, so that place counts too.
+impl Serialize for ShellStep {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Counted<'a> {
+            #[serde(flatten, serialize_with = "ShellStep::serialize")]
+            fields: &'a ShellStep,
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            places: BTreeMap<usize, PathBuf>,
+        }
+        Counted { fields: self, places: self.shell_command.places(&self.inputs) }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ShellStep {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(deserializer)
+    }
 }
 
 fn no_params() -> Json {
