@@ -86,9 +86,10 @@ thread_local! {
 pub(crate) struct Scratch(Buffer);
 
 impl Scratch {
-    pub fn new(len: usize) -> Self {
+    /// Enough for pieces of these lengths.
+    pub fn holding<const N: usize>(lens: [usize; N]) -> Self {
         let mut buffer = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-        buffer.make_room(len.next_multiple_of(crate::LANES));
+        buffer.make_room(lens.iter().map(|len| len.next_multiple_of(crate::LANES)).sum());
         Self(buffer)
     }
 
@@ -96,10 +97,6 @@ impl Scratch {
     pub fn pieces<const N: usize>(&mut self, lens: [usize; N]) -> [&mut [f32]; N] {
         let mut rest = &mut self.0[..];
         lens.map(|len| &mut rest.split_off_mut(..len.next_multiple_of(crate::LANES)).expect("room")[..len])
-    }
-
-    pub fn holding<const N: usize>(lens: [usize; N]) -> Self {
-        Self::new(lens.iter().map(|len| len.next_multiple_of(crate::LANES)).sum())
     }
 }
 

@@ -48,5 +48,5 @@ pub use epilogue::Epilogue;
 pub use instruction_set::{InstructionSet, UnusableInstructionSet};
 pub use lanes::LANES;
 pub use number::Number;
-pub use team::Team;
+pub use team::{Team, share};
 pub use window::Window;

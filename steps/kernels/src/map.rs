@@ -4,7 +4,7 @@ use crate::lanes::{At, Lanes, Stored};
 use crate::{Number, Team};
 
 /// A pass over memory takes about as long per element as this many multiply-adds in a product.
-pub(crate) const WORK_PER_ELEMENT: usize = 12;
+pub const WORK_PER_ELEMENT: usize = 12;
 
 /// A function of `INPUTS` numbers.
 pub trait Formula<const INPUTS: usize>: Sync {

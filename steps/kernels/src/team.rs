@@ -141,7 +141,7 @@ impl Team {
 }
 
 /// The `part`-th of `parts` nearly equal ranges that cover `0..len`.
-pub(crate) fn share(len: usize, parts: usize, part: usize) -> Range<usize> {
+pub fn share(len: usize, parts: usize, part: usize) -> Range<usize> {
     part * len / parts..(part + 1) * len / parts
 }
 

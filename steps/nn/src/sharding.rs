@@ -18,7 +18,7 @@ const LEAST_WORK_FOR_TWO: usize = 300_000;
 
 /// The rows of a batch that one of `shards` shards takes.
 pub fn rows(batch: usize, shards: usize, shard: usize) -> Range<usize> {
-    shard * batch / shards..(shard + 1) * batch / shards
+    engine_kernels::share(batch, shards, shard)
 }
 
 /// The default number of shards for `graph`, which was built for a whole batch of `batch` examples.

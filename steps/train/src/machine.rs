@@ -2,6 +2,7 @@
 
 use engine_core::Result;
 use engine_nn::Arena;
+use engine_nn::kernels::map::WORK_PER_ELEMENT;
 use engine_nn::kernels::replicas::Replicas;
 use engine_nn::kernels::rule::{self, Rule};
 use engine_nn::kernels::{Buffer, InstructionSet};
@@ -62,7 +63,9 @@ impl Machine {
         let mut pieces: SmallVec<[_; 16]> = target.chunks_mut(piece).zip(source.chunks(piece)).collect();
         self.replicas.evaluate(&mut pieces, |device, _, (target, source)| {
             let (len, source) = (source.len(), *source);
-            device.team.split(len, len * 12, [target], |range, [target]| task(target, &source[range]));
+            device
+                .team
+                .split(len, len * WORK_PER_ELEMENT, [target], |range, [target]| task(target, &source[range]));
         });
     }
 }

@@ -50,7 +50,7 @@ impl Predict {
             format: if self.jsonl || is_jsonl { Format::Jsonl } else { Format::Csv },
             top: self.top,
             masks: self.masks.as_deref(),
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            cores: engine_core::machine::cores(),
             memory: u64::MAX,
         };
         prediction.check(&destination)?;

@@ -52,7 +52,7 @@ impl Convolution {
         }
         let (window, inputs, outputs) = (self.window, self.inputs / self.groups, self.outputs / self.groups);
         let (all_rows, size) = (window.taps() * outputs, window.output());
-        let mut scratch = Scratch::new(self.groups * panels_len(all_rows, inputs));
+        let mut scratch = Scratch::holding([self.groups * panels_len(all_rows, inputs)]);
         let [reversed] = scratch.pieces([self.groups * panels_len(all_rows, inputs)]);
         self.reverse_weights(team, weights, reversed);
         if winograd::pays(self) {

@@ -87,7 +87,7 @@ impl Convolution {
             return winograd::weight_gradient(team, self, [images, upstream], gradient);
         }
         let (frame, columns, pixels) = (self.frame(), self.outputs / self.groups, self.pixels());
-        let mut scratch = Scratch::new(frame.room(self.examples_at_once()));
+        let mut scratch = Scratch::holding([frame.room(self.examples_at_once())]);
         for examples in self.batches(0..self.window.examples) {
             let padded = frame.pad(team, images, examples.clone(), &mut scratch);
             for (group, gradient) in gradient.chunks_exact_mut(panels_len(self.depth(), columns)).enumerate()
@@ -149,7 +149,7 @@ impl Convolution {
         let (set, count) = (team.instruction_set(), self.window.examples);
         let per_example = output.len() / count;
         let run = |team: &Team, all: Range<usize>, output: &mut [f32]| {
-            let mut scratch = Scratch::new(frame.room(self.examples_at_once()));
+            let mut scratch = Scratch::holding([frame.room(self.examples_at_once())]);
             for (examples, output) in
                 self.batches(all).zip(output.chunks_mut(self.examples_at_once() * per_example))
             {

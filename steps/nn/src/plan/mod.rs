@@ -125,12 +125,6 @@ impl Plan {
         })
     }
 
-    /// The bytes per example that a [`Memo`] would hold, if this is a training plan that starts with enough
-    /// frozen layers to gain by one.
-    pub fn memorable_bytes(&self) -> Option<usize> {
-        self.stem.as_ref().map(|stem| stem.width * size_of::<f32>())
-    }
-
     /// Lets runs skip the frozen layers for batches whose examples are all in `memo`.
     pub fn remember_in(&mut self, memo: Arc<Memo>) {
         self.memo = Some(memo);

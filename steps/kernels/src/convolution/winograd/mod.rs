@@ -130,7 +130,7 @@ pub(super) fn weight_gradient(
 ) {
     let (set, cuts, inputs, len) = (team.instruction_set(), Cuts::new(sizes), sizes.inputs, gradient.len());
     let runs = 1 << (cuts.tiles / LEAST_TILES_IN_A_RUN).clamp(1, MOST_RUNS.div_ceil(cuts.slabs)).ilog2();
-    let mut scratch = Scratch::new((runs - 1) * len);
+    let mut scratch = Scratch::holding([(runs - 1) * len]);
     let [later_runs] = scratch.pieces([(runs - 1) * len]);
     let sums = [Shared::new(gradient), Shared::new(later_runs)];
     team.split(runs * cuts.slabs, sizes.work() / 4, [], |mine, []| {
