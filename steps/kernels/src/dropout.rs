@@ -18,7 +18,7 @@ pub struct Mask {
 
 impl Mask {
     /// The key of one of the examples at hand.
-    pub(crate) fn key_of(&self, example: usize) -> Key {
+    pub fn key_of(&self, example: usize) -> Key {
         self.key.at((self.first_example + example) as u64)
     }
 

@@ -27,6 +27,7 @@
 //! ```
 
 mod autodiff;
+pub mod description;
 mod graph;
 pub mod models;
 mod operation;
@@ -35,12 +36,15 @@ mod parameters;
 mod plan;
 pub mod sharding;
 mod storage;
+mod trace;
 
+pub use description::Description;
 pub use engine_kernels as kernels;
 pub use engine_random::Key;
 pub use graph::{Graph, GraphError, Mode, Result, Value};
 pub use operation::{Backward, Call, Fusion, Gradients, Operation, Rows, Shard};
 pub use ops::*;
 pub use parameters::{Init, Parameter, Parameters, Role};
-pub use plan::{Arena, Executed, Memo, Plan};
+pub use plan::{Allocator, Arena, Entry, Executed, Home, Listing, Memo, Plan};
 pub use storage::Storage;
+pub use trace::{Expression, Symbol, Term};

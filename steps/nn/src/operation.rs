@@ -4,7 +4,7 @@ use std::any::Any;
 
 use engine_kernels::{Epilogue, Team};
 
-use crate::{Graph, Key, Result, Value};
+use crate::{Description, Graph, Key, Result, Value};
 
 /// A node of the graph. Its builder checks the shapes and stores the sizes that it needs.
 ///
@@ -16,6 +16,11 @@ pub trait Operation: Any + Send + Sync {
 
     /// Writes all of each output, whose earlier contents are unspecified.
     fn run(&self, call: Call);
+
+    /// What it computes, which lets a GPU run it.
+    fn describe(&self) -> Option<Description<'_>> {
+        None
+    }
 
     /// Adds the nodes that compute each input's gradient. Those that nothing needs are dropped later.
     fn gradient(&self, graph: &mut Graph, _node: &Backward) -> Result<Gradients> {

@@ -148,6 +148,14 @@ impl Loader for Examples {
         }
     }
 
+    fn unchanging_examples(&self) -> Option<usize> {
+        self.augmentations.is_empty().then(|| self.order.len())
+    }
+
+    fn fill_positions(&self, batch: u64, rows: Range<usize>, out: &mut [u32]) {
+        self.each(batch, rows, out, 1).for_each(|(turn, out)| out[0] = turn.example as u32);
+    }
+
     fn fill_tokens(
         &self,
         batch: u64,

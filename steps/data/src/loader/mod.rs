@@ -90,6 +90,17 @@ pub trait Loader: Send + Sync {
         panic!("input {input} is not features or images");
     }
 
+    /// The number of examples that batches draw from, if each has the same features and images every time.
+    /// A GPU can then keep them.
+    fn unchanging_examples(&self) -> Option<usize> {
+        None
+    }
+
+    /// Fills each row's position among the [unchanging examples](Self::unchanging_examples).
+    fn fill_positions(&self, batch: u64, rows: Range<usize>, out: &mut [u32]) {
+        panic!("the examples change");
+    }
+
     /// Fills an input of tokens, and each row's length without padding.
     fn fill_tokens(
         &self,

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attention, Cache, Call, Graph, Init, Linear, Matrix, Operation, Qkv, Result, Value};
+use crate::{
+    Attention, Cache, Call, Description, Graph, Init, Linear, Matrix, Operation, Qkv, Result, Value,
+};
 
 /// The first weights of embeddings and dense layers, in all the papers.
 pub(super) const INIT: Init = Init::Normal(DEVIATION);
@@ -179,6 +181,10 @@ impl Operation for LastRows {
         "last tokens"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Table)
+    }
+
     fn run(&self, mut call: Call) {
         let ([], [rows]) = call.operands();
         for (example, row) in rows.iter_mut().enumerate() {
@@ -207,6 +213,10 @@ struct Count;
 impl Operation for Count {
     fn name(&self) -> &'static str {
         "positions"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Table)
     }
 
     fn run(&self, mut call: Call) {

@@ -4,7 +4,9 @@ use engine_kernels::Number;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backward, Call, Elementwise, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::{
+    Backward, Call, Description, Elementwise, Fusion, Gradients, Graph, Operation, Result, Rows, Value,
+};
 
 /// A function applied to each element.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +80,10 @@ impl Activation {
 impl Operation for Activation {
     fn name(&self) -> &'static str {
         "activation"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
     }
 
     fn run(&self, call: Call) {

@@ -1,12 +1,16 @@
 //! Constants, and sums and products of arrays.
 
-use crate::{Backward, Call, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::{Backward, Call, Description, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
 
 struct Constant(Vec<f32>);
 
 impl Operation for Constant {
     fn name(&self) -> &'static str {
         "constant"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(if let [value] = self.0[..] { Description::Fill(value) } else { Description::Table })
     }
 
     fn run(&self, call: Call) {
@@ -27,6 +31,10 @@ formula!(Add, 2, |_, [a, b]| a + b);
 impl Operation for Add {
     fn name(&self) -> &'static str {
         "add"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
     }
 
     fn run(&self, call: Call) {
@@ -58,6 +66,10 @@ impl Operation for Multiply {
         "multiply"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
+    }
+
     fn run(&self, call: Call) {
         call.map(self);
     }
@@ -85,6 +97,10 @@ formula!(Scale, 1, |this, [x]| x * this.0);
 impl Operation for Scale {
     fn name(&self) -> &'static str {
         "scale"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
     }
 
     fn run(&self, call: Call) {

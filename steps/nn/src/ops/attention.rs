@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::dropout::Noise;
 use super::real_rows;
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::description::{self, AttentionPass as Pass};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// Queries, keys and values, each of shape `[examples, tokens, heads * head width]`.
 #[derive(Clone, Copy, Debug)]
@@ -50,13 +51,6 @@ pub struct Cache {
     pub room: usize,
 }
 
-#[derive(Clone, Copy)]
-enum Pass {
-    Forward,
-    Cached { room: usize },
-    Backward,
-}
-
 /// Its inputs are the `arrays` operands, the lengths if `padded`, and then what its pass needs.
 #[derive(Clone, Copy)]
 struct Attend {
@@ -72,6 +66,11 @@ struct Attend {
 impl Operation for Attend {
     fn name(&self) -> &'static str {
         if matches!(self.pass, Pass::Backward) { "attention gradient" } else { "attention" }
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        let Self { pass, sizes, columns, arrays, padded, noise, .. } = *self;
+        Some(Description::Attention(description::Attention { pass, sizes, columns, arrays, padded, noise }))
     }
 
     fn run(&self, mut call: Call) {

@@ -3,8 +3,8 @@
 use engine_kernels::batch_norm;
 
 use crate::{
-    Backward, Call, Elementwise, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage,
-    Value,
+    Backward, Call, Description, Elementwise, Expression, Fusion, Gradients, Graph, Init, Operation,
+    Parameter, Result, Role, Storage, Value,
 };
 
 const EPSILON: f32 = 1e-5;
@@ -16,6 +16,10 @@ struct Statistics;
 impl Operation for Statistics {
     fn name(&self) -> &'static str {
         "batch statistics"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::BatchStatistics)
     }
 
     fn run(&self, mut call: Call) {
@@ -37,6 +41,10 @@ impl Operation for Unchanged {
         "batch statistics"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Share)
+    }
+
     fn run(&self, mut call: Call) {
         let ([statistic], [term]) = call.operands();
         term.iter_mut().zip(statistic).for_each(|(term, value)| *term = value * call.shard.share);
@@ -55,6 +63,10 @@ struct Normalise {
 impl Operation for Normalise {
     fn name(&self) -> &'static str {
         "batch norm"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Map(Expression::trace(|[x, mean, scale, bias, _]| [(x - mean) * scale + bias])))
     }
 
     fn run(&self, mut call: Call) {
@@ -96,6 +108,10 @@ impl Operation for Sums {
         "batch norm gradient sums"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::BatchNormSums)
+    }
+
     fn run(&self, mut call: Call) {
         let (inputs, sums) = call.operands();
         batch_norm::gradient_sums(call.team, inputs, sums);
@@ -107,6 +123,12 @@ struct InputGradient;
 impl Operation for InputGradient {
     fn name(&self) -> &'static str {
         "batch norm gradient"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Map(Expression::trace(|[upstream, x, mean, scale, shift, along]| {
+            [(upstream - shift - (x - mean) * along) * scale]
+        })))
     }
 
     fn run(&self, mut call: Call) {

@@ -3,8 +3,10 @@
 use engine_kernels::Window;
 use engine_kernels::convolution::Convolution as Sizes;
 
+use crate::description::ProductPass;
 use crate::{
-    Backward, Call, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage, Value,
+    Backward, Call, Description, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage,
+    Value,
 };
 
 /// The settings of a convolutional layer, which mean what they do in PyTorch. Pairs are height, then width.
@@ -82,6 +84,15 @@ impl Operation for Convolve {
             Pass::Transposed => "transposed convolution",
             Pass::WeightGradient => "convolution weight gradient",
         }
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        let pass = match self.0 {
+            Pass::Forward => ProductPass::Forward,
+            Pass::Transposed => ProductPass::InputGradient,
+            Pass::WeightGradient => ProductPass::WeightGradient,
+        };
+        Some(Description::Product(pass, self.1))
     }
 
     fn run(&self, mut call: Call) {

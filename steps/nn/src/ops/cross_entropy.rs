@@ -2,7 +2,7 @@
 
 use engine_kernels::cross_entropy::{Targets, cross_entropy};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 /// The settings of a cross-entropy loss, which mean what they do in PyTorch.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,10 @@ pub struct CrossEntropy {
 impl Operation for CrossEntropy {
     fn name(&self) -> &'static str {
         "cross-entropy"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::CrossEntropy(self))
     }
 
     fn run(&self, mut call: Call) {

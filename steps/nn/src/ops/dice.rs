@@ -1,6 +1,6 @@
 //! The soft Dice loss.
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 /// Writes each example's loss, its derivative by each probability, and working sums per class.
 struct Dice {
@@ -11,6 +11,10 @@ struct Dice {
 impl Operation for Dice {
     fn name(&self) -> &'static str {
         "dice"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Dice { classes: self.classes, smoothing: self.smoothing })
     }
 
     fn run(&self, mut call: Call) {

@@ -2,18 +2,28 @@
 
 use engine_kernels::dropout::{Mask, dropout};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Shard, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Rows, Shard, Value};
 
 /// One layer's rate and stream of random numbers.
 #[derive(Clone, Copy)]
-pub(super) struct Noise {
-    rate: f32,
-    stream: u64,
+pub struct Noise {
+    /// The share that is dropped.
+    pub rate: f32,
+    /// Tells it from the other layers of its graph.
+    pub stream: u64,
 }
 
 impl Noise {
+    /// The mask of a shard.
     pub fn mask(self, shard: Shard) -> Mask {
         Mask { rate: self.rate, key: shard.noise.at(self.stream), first_example: shard.first_example }
+    }
+
+    /// The mask of a shard's tokens without their padding. A token's place in the update is not known, so
+    /// each shard gets a stream of its own.
+    pub fn packed_mask(self, shard: Shard) -> Mask {
+        let mask = self.mask(shard);
+        Mask { key: mask.key.at(mask.first_example as u64), first_example: 0, ..mask }
     }
 }
 
@@ -30,13 +40,13 @@ impl Operation for Dropout {
         "dropout"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Dropout(self.noise, self.unit))
+    }
+
     fn run(&self, mut call: Call) {
         let ([input], [output]) = call.operands();
-        let mut mask = self.noise.mask(call.shard);
-        if self.packed {
-            // A token's place in the update is not known here, so each shard gets a stream of its own.
-            mask = Mask { key: mask.key.at(mask.first_example as u64), first_example: 0, ..mask };
-        }
+        let mask = if self.packed { self.noise.packed_mask(call.shard) } else { self.noise.mask(call.shard) };
         dropout(call.team, mask, input.len() / self.unit, input, output);
     }
 

@@ -2,7 +2,7 @@
 
 use engine_kernels::map::{Formula, map};
 
-use crate::{Call, Fusion, Operation, Rows};
+use crate::{Call, Description, Fusion, Operation, Rows};
 
 /// A formula as an operation with no gradient of its own, as the nodes of a backward pass are.
 pub struct Elementwise<F, const INPUTS: usize> {
@@ -25,6 +25,10 @@ impl<F: Formula<INPUTS>, const INPUTS: usize> Elementwise<F, INPUTS> {
 impl<F: Formula<INPUTS> + Send + 'static, const INPUTS: usize> Operation for Elementwise<F, INPUTS> {
     fn name(&self) -> &'static str {
         self.name
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(&self.formula))
     }
 
     fn run(&self, call: Call) {

@@ -2,13 +2,17 @@
 
 use engine_kernels::embedding::Table;
 
-use crate::{Backward, Call, Gradients, Graph, Init, Matrix, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Init, Matrix, Operation, Result, Value};
 
 struct LookUp(Table);
 
 impl Operation for LookUp {
     fn name(&self) -> &'static str {
         "embedding"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::LookUp(self.0))
     }
 
     fn run(&self, mut call: Call) {
@@ -30,6 +34,10 @@ struct Scatter(Table);
 impl Operation for Scatter {
     fn name(&self) -> &'static str {
         "embedding gradient"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Scatter(self.0))
     }
 
     fn run(&self, mut call: Call) {

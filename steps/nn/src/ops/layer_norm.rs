@@ -2,7 +2,7 @@
 
 use engine_kernels::layer_norm::{LayerNorm, Saved, gain_gradient};
 
-use crate::{Backward, Call, Fusion, Gradients, Graph, Init, Operation, Result, Rows, Value};
+use crate::{Backward, Call, Description, Fusion, Gradients, Graph, Init, Operation, Result, Rows, Value};
 
 struct Normalise {
     norm: LayerNorm,
@@ -12,6 +12,10 @@ struct Normalise {
 impl Operation for Normalise {
     fn name(&self) -> &'static str {
         "layer norm"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::LayerNorm(self.norm))
     }
 
     fn run(&self, mut call: Call) {
@@ -46,6 +50,13 @@ enum Gradient {
 impl Operation for Gradient {
     fn name(&self) -> &'static str {
         "layer norm gradient"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(match self {
+            Self::OfInput(norm) => Description::LayerNormInputGradient(*norm),
+            Self::OfGain => Description::LayerNormGainGradient,
+        })
     }
 
     fn run(&self, mut call: Call) {

@@ -1,9 +1,13 @@
 //! Dense layers.
 
+use engine_kernels::Window;
+use engine_kernels::convolution::Convolution;
 use engine_kernels::product::{Axis, Left, Output, Right, multiply};
 
+use crate::description::ProductPass as Pass;
 use crate::{
-    Backward, Call, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Rows, Storage, Value,
+    Backward, Call, Description, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Rows,
+    Storage, Value,
 };
 
 /// The settings of a dense layer.
@@ -49,13 +53,6 @@ pub struct Matrix {
     pub(super) inputs: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Forward,
-    InputGradient,
-    WeightGradient,
-}
-
 #[derive(Clone, Copy)]
 struct Product {
     pass: Pass,
@@ -71,6 +68,13 @@ impl Operation for Product {
             Pass::InputGradient => "linear input gradient",
             Pass::WeightGradient => "linear weight gradient",
         }
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        let Self { pass, rows, inputs, outputs, .. } = *self;
+        let window =
+            Window { examples: rows, input: [1; 2], kernel: [1; 2], stride: [1; 2], padding: [0; 2] };
+        Some(Description::Product(pass, Convolution { window, inputs, outputs, groups: 1 }))
     }
 
     fn run(&self, mut call: Call) {

@@ -2,7 +2,7 @@
 
 use engine_kernels::{Window, max_pool};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 /// A square pooling window, as in PyTorch.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,10 @@ impl Operation for MaxPool {
         "max pool"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::MaxPool(self.0))
+    }
+
     fn run(&self, mut call: Call) {
         let ([input], [output, winners]) = call.operands();
         max_pool::forward(call.team, self.0, input, output, winners);
@@ -60,6 +64,10 @@ struct Unpool(Window);
 impl Operation for Unpool {
     fn name(&self) -> &'static str {
         "max pool gradient"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Unpool(self.0))
     }
 
     fn run(&self, mut call: Call) {

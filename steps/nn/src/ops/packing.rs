@@ -3,10 +3,10 @@
 //! A packed value keeps its shape, `[examples, tokens, width]`, but holds the real tokens' rows one after
 //! another. A plan shortens its slice to those on each run, so row-wise operations need not know.
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// The rows that an example of this length takes. An empty one keeps a row, so that no product is empty.
-pub(crate) fn real_rows(length: f32, tokens: usize) -> usize {
+pub fn real_rows(length: f32, tokens: usize) -> usize {
     (length.to_bits() as usize).clamp(1, tokens)
 }
 
@@ -20,6 +20,10 @@ struct Repack {
 impl Operation for Repack {
     fn name(&self) -> &'static str {
         if self.packs { "pack" } else { "unpack" }
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Repack(self.tokens))
     }
 
     fn run(&self, mut call: Call) {

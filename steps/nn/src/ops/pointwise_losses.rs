@@ -1,6 +1,6 @@
 //! Losses that compare each prediction with its own target.
 
-use crate::{Backward, Call, Elementwise, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Elementwise, Gradients, Graph, Operation, Result, Value};
 
 #[derive(Clone, Copy)]
 enum Loss {
@@ -42,6 +42,10 @@ formula!(Slope, 3, |this, [guess, target, upstream]| {
 impl Operation for Loss {
     fn name(&self) -> &'static str {
         "loss"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
     }
 
     fn run(&self, call: Call) {

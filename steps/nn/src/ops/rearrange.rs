@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::graph::count;
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 /// Copying a number takes about as long as this many multiply-adds.
 const WORK_PER_COPY: usize = 8;
@@ -17,6 +17,10 @@ struct Concatenate {
 impl Operation for Concatenate {
     fn name(&self) -> &'static str {
         "concatenate"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Concatenate(self.rows))
     }
 
     fn run(&self, mut call: Call) {
@@ -63,6 +67,11 @@ impl Operation for Slice {
         "slice"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        let axes = vec![[usize::MAX, self.len * self.inner], [self.kept.len() * self.inner, 1]];
+        Some(Description::View { first: self.kept.start * self.inner, axes })
+    }
+
     fn run(&self, mut call: Call) {
         let (([input], [output]), stride, width) =
             (call.operands(), self.len * self.inner, self.kept.len() * self.inner);
@@ -92,6 +101,11 @@ struct Permute {
 impl Operation for Permute {
     fn name(&self) -> &'static str {
         "permute"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        let axes = self.shape.iter().zip(&self.strides).map(|(&len, &stride)| [len, stride]).collect();
+        Some(Description::View { first: 0, axes })
     }
 
     fn run(&self, mut call: Call) {

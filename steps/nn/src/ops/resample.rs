@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::count;
-use crate::{Backward, Call, Gradients, Graph, Operation, Pooling, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Pooling, Result, Value};
 
 /// How the pixels of a resized image are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,10 @@ struct Resample {
 impl Operation for Resample {
     fn name(&self) -> &'static str {
         "resample"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Resample { mixture: &self.mixture, positions: self.positions, inner: self.inner })
     }
 
     fn run(&self, mut call: Call) {

@@ -2,7 +2,7 @@
 
 use engine_kernels::rotary::rotate;
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 /// The angles of a run's tokens, to be shared by all layers.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,10 @@ struct Angles(Vec<f32>);
 impl Operation for Angles {
     fn name(&self) -> &'static str {
         "rotary angles"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Table)
     }
 
     fn run(&self, mut call: Call) {
@@ -42,6 +46,10 @@ struct Rotate {
 impl Operation for Rotate {
     fn name(&self) -> &'static str {
         "rotate"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Rotate { width: self.width, half: self.half, direction: self.direction })
     }
 
     fn run(&self, mut call: Call) {

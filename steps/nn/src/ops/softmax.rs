@@ -2,7 +2,7 @@
 
 use engine_kernels::softmax::softmax;
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Value};
 
 struct Softmax {
     width: usize,
@@ -11,6 +11,10 @@ struct Softmax {
 impl Operation for Softmax {
     fn name(&self) -> &'static str {
         "softmax"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Softmax(self.width))
     }
 
     fn run(&self, mut call: Call) {

@@ -3,7 +3,7 @@
 use engine_kernels::map::scale_rows;
 use engine_kernels::reduce::{column_sums, row_sums};
 
-use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Rows, Value};
 
 /// The sum of each row or, with a second input, the dot product of each pair of rows.
 struct RowSums;
@@ -11,6 +11,10 @@ struct RowSums;
 impl Operation for RowSums {
     fn name(&self) -> &'static str {
         "row sums"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::RowSums)
     }
 
     fn run(&self, mut call: Call) {
@@ -31,6 +35,10 @@ impl Operation for ColumnSums {
         "column sums"
     }
 
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::ColumnSums)
+    }
+
     fn run(&self, mut call: Call) {
         let ([matrix], [sums]) = call.operands();
         column_sums(call.team, matrix, sums);
@@ -46,6 +54,10 @@ struct ScaleRows;
 impl Operation for ScaleRows {
     fn name(&self) -> &'static str {
         "scale rows"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::ScaleRows)
     }
 
     fn run(&self, mut call: Call) {

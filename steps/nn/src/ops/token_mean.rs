@@ -1,6 +1,6 @@
 //! The mean over each example's tokens, without its padding.
 
-use crate::{Call, Graph, Operation, Result, Value};
+use crate::{Call, Description, Graph, Operation, Result, Value};
 
 /// A weight per token: one over the example's length, and zero for padding.
 struct Shares;
@@ -8,6 +8,10 @@ struct Shares;
 impl Operation for Shares {
     fn name(&self) -> &'static str {
         "token shares"
+    }
+
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::Table)
     }
 
     fn run(&self, mut call: Call) {

@@ -38,8 +38,8 @@ impl Fused {
     }
 }
 
-/// The nodes that compute `kept` or update a state, in order, fused.
-pub(super) fn schedule(graph: &Graph, kept: &[Value]) -> Vec<Fused> {
+/// The nodes that compute `kept` or update a state, last first, and how often each slot is read.
+pub(super) fn needed<'a>(graph: &'a Graph, kept: &[Value]) -> (Vec<&'a Node>, Vec<usize>) {
     let mut readers = vec![0usize; graph.slots.len()];
     kept.iter().for_each(|value| readers[value.slot] += 1);
     let mut needed = Vec::new();
@@ -53,7 +53,12 @@ pub(super) fn schedule(graph: &Graph, kept: &[Value]) -> Vec<Fused> {
             needed.push(node);
         }
     }
+    (needed, readers)
+}
 
+/// The nodes that compute `kept` or update a state, in order, fused.
+pub(super) fn schedule(graph: &Graph, kept: &[Value]) -> Vec<Fused> {
+    let (needed, readers) = needed(graph, kept);
     // A host moves to its guest's place, where the guest's other input is ready. It can until any of its
     // outputs has been read.
     let mut schedule: Vec<Option<Fused>> = Vec::new();

@@ -17,15 +17,22 @@ pub(super) enum Place {
     Arena(Range<usize>),
 }
 
+/// Hands out places in one array, and reuses those that come back.
 #[derive(Default)]
-struct Allocator {
+pub struct Allocator {
     /// The start and end of each gap below `top`.
     gaps: BTreeMap<usize, usize>,
     top: usize,
 }
 
 impl Allocator {
-    fn take(&mut self, len: usize) -> Range<usize> {
+    /// The length that the array needs.
+    pub fn top(&self) -> usize {
+        self.top
+    }
+
+    /// A place for `len` numbers.
+    pub fn take(&mut self, len: usize) -> Range<usize> {
         let room = len.next_multiple_of(LANES);
         let fitting = self
             .gaps
@@ -41,7 +48,8 @@ impl Allocator {
         start..start + len
     }
 
-    fn give_back(&mut self, range: &Range<usize>) {
+    /// Frees a place that was taken.
+    pub fn give_back(&mut self, range: &Range<usize>) {
         let end = range.end.next_multiple_of(LANES);
         let end = self.gaps.remove(&end).unwrap_or(end);
         let before = self.gaps.range(..range.start).next_back().filter(|(_, end)| **end == range.start);

@@ -1,6 +1,7 @@
 //! A graph made ready to run on the CPU.
 
 mod fuse;
+mod listing;
 mod memory;
 mod packed;
 mod run;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use engine_kernels::Buffer;
 
 use self::fuse::Fused;
+pub use self::listing::{Entry, Home, Listing};
+pub use self::memory::Allocator;
 use self::memory::Place;
 use self::packed::Packing;
 pub use self::run::Executed;
@@ -34,6 +37,13 @@ impl Arena {
 
 /// A fixed list of kernel calls on fixed places. Any number of replicas can run one plan at once.
 pub struct Plan {
+    /// What it was made from and for, which its [listing](Self::listing) gives to other devices.
+    graph: Graph,
+    kept: Vec<Value>,
+    /// The slots of the forward pass.
+    forward_slots: usize,
+    /// The part of the arena that holds the inputs.
+    inputs: Range<usize>,
     schedule: Vec<Fused>,
     places: Vec<Option<Place>>,
     packings: Vec<Option<Packing>>,
@@ -50,7 +60,8 @@ pub struct Plan {
 impl Plan {
     /// A plan that computes `outputs`.
     pub fn inference(graph: Graph, parameters: &Parameters, outputs: &[Value]) -> Result<Self> {
-        Self::new(&graph, weight_places(&graph, parameters)?, outputs)
+        let places = weight_places(&graph, parameters)?;
+        Self::new(graph, places, outputs)
     }
 
     /// A plan that computes `outputs`, and the gradient of the sum of `objective`'s elements.
@@ -80,12 +91,14 @@ impl Plan {
             reached.insert(parameter.name);
         }
 
-        let mut plan = Self::new(&graph, places, &kept)?;
+        let mut plan = Self::new(graph, places, &kept)?;
+        plan.forward_slots = forward_slots;
         plan.forward_len =
             plan.schedule.iter().take_while(|fused| fused.node.outputs[0].slot < forward_slots).count();
-        plan.stem = Stem::find(&graph, &plan.schedule, &kept);
+        plan.stem = Stem::find(&plan.graph, &plan.schedule, &kept);
         for (index, parameter) in parameters.iter().enumerate() {
-            let trained = parameter.role == Role::Learned && !graph.mode.frozen.contains(&parameter.name);
+            let trained =
+                parameter.role == Role::Learned && !plan.graph.mode.frozen.contains(&parameter.name);
             if reached.contains(&parameter.name) {
                 plan.updated.push(index);
             } else if trained {
@@ -95,7 +108,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn new(graph: &Graph, mut places: Vec<Option<Place>>, kept: &[Value]) -> Result<Self> {
+    fn new(graph: Graph, mut places: Vec<Option<Place>>, kept: &[Value]) -> Result<Self> {
         for node in &graph.nodes {
             if let Some(&odd) = node
                 .inputs
@@ -110,18 +123,22 @@ impl Plan {
                 return Err(crate::GraphError { layer: node.layer.clone(), problem });
             }
         }
-        let schedule = fuse::schedule(graph, kept);
-        let arena_len = memory::assign(graph, &schedule, kept, &mut places);
+        let schedule = fuse::schedule(&graph, kept);
+        let arena_len = memory::assign(&graph, &schedule, kept, &mut places);
         Ok(Self {
+            kept: kept.to_vec(),
+            forward_slots: graph.slots.len(),
+            inputs: listing::inputs(&graph, &places),
             forward_len: schedule.len(),
             schedule,
             places,
-            packings: packed::trace(graph)?,
+            packings: packed::trace(&graph)?,
             arena_len,
             zero_gradients: Vec::new(),
             updated: Vec::new(),
             stem: None,
             memo: None,
+            graph,
         })
     }
 
