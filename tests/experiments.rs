@@ -86,6 +86,26 @@ fn cross_validation_is_a_sweep_over_the_fold() {
     );
 }
 
+#[test]
+fn results_fill_options_of_any_type_that_steps_share() {
+    let mut steps = steps("data", "model");
+    let sandbox = Sandbox::new();
+    let plain = sandbox.write("table.csv", table(0)).pipeline(steps.clone()).run(&[]).succeeds();
+    let chosen = json!({"target": ["y"], "delimiter": [","], "stratify": [true], "task": ["regression"]});
+    steps["tried"] = steps["data"].clone();
+    steps["tried"]["sweep"] = chosen.clone();
+    steps["trial"] = steps["score"].clone();
+    steps["trial"]["dataset"] = json!({"ref": "tried"});
+    steps["best"] = json!({"type": "select_best", "from": {"ref": "trial"}, "metric": "rmse"});
+    steps["again"] = steps["data"].clone();
+    for field in chosen.as_object().unwrap().keys() {
+        steps["again"][field] = json!({"ref": "best", "key": field});
+    }
+    let call = sandbox.pipeline(steps).run(&[]).succeeds();
+    let columns = |folder: std::path::PathBuf| std::fs::read(folder.join("columns.bin")).unwrap();
+    assert_eq!(columns(call.result("again")), columns(plain.result("data")));
+}
+
 #[cfg(unix)]
 #[test]
 fn a_table_that_a_program_wrote_is_trained_on() {

@@ -79,7 +79,12 @@ impl Hub {
     }
 
     fn run(&self, steps: Value) -> Call {
-        let mut command = self.sandbox.pipeline(steps).command(&["run", "pipeline.json", "--json"]);
+        self.sandbox.pipeline(steps);
+        self.engine(&["run", "pipeline.json", "--json"])
+    }
+
+    fn engine(&self, arguments: &[&str]) -> Call {
+        let mut command = self.sandbox.command(arguments);
         Call::of(
             command
                 .env("HF_ENDPOINT", &self.endpoint)
@@ -115,6 +120,17 @@ fn a_checkpoint_is_fetched_once_pinned_and_counts_by_content() {
     assert_eq!(hub.tune("hf://org/net@c0ffee").succeeds().step("model")["id"], first.step("model")["id"]);
     assert_eq!(hub.tune("hf://org/net@main").succeeds().statuses(), "data:cached model:ran");
     assert!(!hub.requests().contains("model.safetensors"));
+}
+
+#[test]
+fn predict_asks_the_hub_once() {
+    let hub = Hub::start();
+    hub.sandbox.write("lines.txt", "a\n");
+    let first = hub.engine(&["predict", "hf://org/net", "lines.txt"]);
+    assert!(hub.requests().contains("revision/main"));
+    let second = hub.engine(&["predict", "hf://org/net", "lines.txt"]);
+    assert_eq!(hub.requests(), "");
+    assert!(second.code == first.code && first.stderr.ends_with(&second.stderr), "{first:?} {second:?}");
 }
 
 #[test]

@@ -46,7 +46,8 @@ def run(text, path, head=None):
         return model(image(*model.pretrained_cfg["input_size"])), answer
     model = load(folder, config, head)
     if "image_size" in config:
-        size = transformers.AutoImageProcessor.from_pretrained(folder).size
+        processor = transformers.AutoImageProcessor.from_pretrained(folder)
+        size = processor.crop_size or processor.size
         return model(image(3, size["height"], size["width"])).logits, answer
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

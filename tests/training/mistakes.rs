@@ -23,6 +23,7 @@ fn what_the_pipeline_shows_is_refused_before_any_step_runs() {
     refused(
         2,
         json!([
+            [{"metrics": ["f1", {"type": "f1", "per_class": true}]}, "`f1` is listed twice"],
             [
                 {"optimizer": {"type": "adamw", "learning_rat": 1}},
                 "did you mean `learning_rate`?",

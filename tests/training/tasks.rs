@@ -87,6 +87,15 @@ fn datasets_that_name_one_head_share_it() {
 }
 
 #[test]
+fn a_shared_head_refuses_a_dataset_with_another_target() {
+    let datasets =
+        json!({"dataset": {"a": {"ref": "data"}, "b": {"ref": "prices"}}, "tasks": {"b": {"head": "a"}}});
+    let prices = with(table("price"), json!({"drop": []}));
+    let steps = json!({"data": table("kind"), "prices": prices, "model": train(datasets)});
+    with_table().pipeline(steps).run(&[]).fails(1, &["has another target", "a `head` of its own"]);
+}
+
+#[test]
 fn validation_sets_are_reported_apart_and_as_their_union() {
     let sandbox = with_table();
     sandbox.pipeline(json!({

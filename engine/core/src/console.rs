@@ -16,6 +16,7 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 pub struct Console {
     mode: Mode,
     has_stdout: bool,
+    is_verbose: bool,
 }
 
 #[derive(Clone, Default)]
@@ -30,12 +31,24 @@ impl Console {
     /// Bars if standard error is a terminal that can draw them, else lines.
     pub fn stderr() -> Self {
         let bars = MultiProgress::new();
-        Console { mode: if bars.is_hidden() { Mode::Lines } else { Mode::Bars(bars) }, has_stdout: false }
+        Console { mode: if bars.is_hidden() { Mode::Lines } else { Mode::Bars(bars) }, ..Self::default() }
     }
 
     /// The same console, on which steps may also [print](Self::print) to standard output.
     pub fn with_stdout(self) -> Self {
         Console { has_stdout: true, ..self }
+    }
+
+    /// The same console, which also shows what steps only [log](crate::Context::log).
+    pub fn verbose(self) -> Self {
+        Console { is_verbose: true, ..self }
+    }
+
+    /// Prints what `label` logged, if the console is verbose.
+    pub(crate) fn detail(&self, label: &str, text: impl Display) {
+        if self.is_verbose {
+            text.to_string().lines().for_each(|line| self.line(format_args!("{label}: {line}")));
+        }
     }
 
     /// Prints a line that is a result and not progress.

@@ -87,17 +87,22 @@ impl Context {
     /// Prints a line on standard output, or on standard error if that is kept for `--json`. It is logged.
     pub fn print(&self, text: impl Display) {
         self.engine.console.print(&text);
-        self.log(text);
+        self.append_to_log(text);
     }
 
     /// Tells the user something, and logs it.
     pub fn notice(&self, text: impl Display) {
         self.engine.console.line(format_args!("{}: {text}", self.name));
-        self.log(text);
+        self.append_to_log(text);
     }
 
-    /// Adds a line to the step's log, which `engine logs` prints.
+    /// Adds a line to the step's log, which `engine logs` prints and `--verbose` shows.
     pub fn log(&self, text: impl Display) {
+        self.engine.console.detail(&self.name, &text);
+        self.append_to_log(text);
+    }
+
+    fn append_to_log(&self, text: impl Display) {
         let mut log = self.log.lock().unwrap();
         if log.is_none() {
             *log = File::options().create(true).append(true).open(&self.log_path).ok();

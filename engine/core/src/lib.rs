@@ -64,7 +64,7 @@ pub use error::{Error, Result, ResultExt, near_miss};
 pub use identity::outside_id;
 pub use metrics::{parse_result_json, read_metrics};
 pub use plan::{Engine, Plan, extension};
-pub use registry::Registry;
+pub use registry::{FamilySchemas, Registry};
 pub use run::{Forecast, Report, RunOptions, brief};
 pub use source::Source;
 pub use step::{Any, Files, Kind, SharedWork, Step};

@@ -118,6 +118,10 @@ pub(crate) trait AnyStep: Send + Sync {
 
 impl Family for dyn AnyStep {
     const NAME: &str = "step";
+
+    fn shared_fields(generator: &mut schemars::SchemaGenerator) -> Option<schemars::Schema> {
+        Some(crate::plan::shared_fields(generator))
+    }
 }
 
 impl<S: Step> AnyStep for S {

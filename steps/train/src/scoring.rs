@@ -45,6 +45,7 @@ fn test_split() -> String {
 impl Scoring {
     pub fn check(&self) -> Result<()> {
         check_losses(&self.loss)?;
+        self.metrics.given().map_or(Ok(()), |given| metric::check_distinct(given))?;
         self.dataset.facts().map_or(Ok(()), |facts| facts.check_split(&self.split).at("split"))
     }
 

@@ -3,10 +3,9 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use engine_core::remote::{Downloader, Resolver};
 use engine_core::{Engine, Error, Result, ResultExt};
+use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
-use engine_models::{Hub, ReadyModel};
 use serde_json::{Value, json};
 
 use crate::address;
@@ -86,8 +85,7 @@ impl Predict {
 
     fn model_folder(&self, engine: &Engine) -> Result<PathBuf> {
         if self.model.starts_with("hf://") {
-            let downloader = Downloader::new(engine.workspace.clone(), engine.console.clone());
-            return Ok(Hub::from_environment().resolve(&self.model, None, &downloader)?.path);
+            return engine.fetch(&self.model);
         }
         match super::export::model_folder(&self.model) {
             Some(folder) => Ok(folder.into()),

@@ -101,14 +101,14 @@ impl<K> JsonSchema for Input<K> {
             "type": "object",
             "properties": {
                 "url": {"type": "string"},
-                "sha256": {"type": "string"},
-                "unpack": {"type": "boolean"},
-                "key": {"type": "string"},
+                "sha256": {"type": "string", "description": "What the download must hash to."},
+                "unpack": {"type": "boolean", "description": "Whether to take the content of an archive."},
+                "key": {"type": "string", "description": "A file or folder inside what was fetched."},
             },
             "required": ["url"],
             "additionalProperties": false,
         });
-        json_schema!({"anyOf": [{"type": "string"}, url, generator.subschema_for::<Ref<K>>()]})
+        json_schema!({"title": "input", "anyOf": [{"type": "string"}, url, generator.subschema_for::<Ref<K>>()]})
     }
 }
 
@@ -167,12 +167,13 @@ impl<K> JsonSchema for Ref<K> {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
+            "title": "reference",
             "type": "object",
             "properties": {
                 "type": {"const": "ref"},
-                "ref": {"type": "string"},
-                "key": {"type": ["string", "integer"]},
-                "run": {"type": "string"},
+                "ref": {"type": "string", "description": "The step whose result this stands for."},
+                "key": {"type": ["string", "integer"], "description": "One file or value of the result."},
+                "run": {"type": "string", "description": "An earlier run to take the result from."},
             },
             "required": ["ref"],
             "additionalProperties": false,

@@ -10,7 +10,9 @@ mod input;
 mod link;
 mod parser;
 mod part;
+mod part_type;
 mod scope;
+mod stand_in;
 mod wording;
 
 pub use deferred::{Json, Point, Sweep};
@@ -19,6 +21,6 @@ pub use input::{Input, Ref};
 pub(crate) use link::{Link, Reference, Remote, Target, Use};
 pub(crate) use parser::refuse_unknown_fields;
 pub use parser::{by_shape, parse};
-pub(crate) use part::PartType;
 pub use part::{Config, Family, Part};
+pub(crate) use part_type::PartType;
 pub(crate) use scope::parse_root;

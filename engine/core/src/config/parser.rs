@@ -55,11 +55,12 @@ struct Parser<'a>(&'a Value);
 type Parsed<T> = Result<T, ParseError>;
 
 fn parse_field<'de, S: DeserializeSeed<'de>>(seed: S, name: &str, value: &Value) -> Parsed<S::Value> {
-    // Serde buffers a flattened field without saying what type it wants. Nearly all of them are numbers.
+    // Serde buffers a flattened field without saying what type it wants.
     let is_buffered = || std::any::type_name::<S::Value>().contains("::Content");
     let parse = || {
         if value.get("key").is_some() && is_buffered() && await_value(value).map_err(ParseError)? {
-            return seed.deserialize(Parser(&Value::from(1)));
+            let stand_in = scope::with(|scope| scope.stand_ins.as_ref()?.get(name).cloned()).flatten();
+            return seed.deserialize(Parser(&stand_in.unwrap_or(1.into())));
         }
         seed.deserialize(Parser(value))
     };

@@ -2,15 +2,14 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use serde_json::{Map, Value};
 
-use super::parser::refuse_unknown_fields;
-use super::{by_shape, parse, scope};
+use super::{by_shape, scope};
 use crate::identity::{self, View};
 use crate::{Error, Result, ResultExt};
 
@@ -40,6 +39,11 @@ pub trait Family: Send + Sync + 'static {
 
     /// The type that an object without `"type"` has.
     const DEFAULT_TYPE: Option<&'static str> = None;
+
+    /// The schema of any fields that stand beside each member's own, and that someone else reads.
+    fn shared_fields(_generator: &mut SchemaGenerator) -> Option<Schema> {
+        None
+    }
 }
 
 /// A field that holds any registered member of the family `F`, and dereferences to it.
@@ -176,8 +180,9 @@ impl<F: Family + ?Sized> JsonSchema for Part<F> {
         F::NAME.into()
     }
 
+    /// Only a registry knows the members, so this names the family in its [catalog](crate::Registry::catalog).
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["object", "string"]})
+        json_schema!({"type": ["object", "string"], "family": F::NAME})
     }
 }
 
@@ -203,60 +208,4 @@ impl<P: Config> AnyConfig for P {
         // A unit struct has no fields, and serde writes it as null.
         serde_json::to_value(self).map(|fields| if fields.is_null() { Map::new().into() } else { fields })
     }
-}
-
-type Reader<F> = dyn Fn(&Value) -> Result<Part<F>> + Send + Sync;
-
-/// A registered member of the family `F`.
-pub(crate) struct PartType<F: ?Sized> {
-    reader: Box<Reader<F>>,
-    schema: fn(&mut SchemaGenerator) -> Schema,
-    field_names: OnceLock<Option<Vec<String>>>,
-}
-
-impl<F: Family + ?Sized> PartType<F> {
-    pub fn new<P: Config>(upcast: fn(Arc<P>) -> Arc<F>) -> Self {
-        let reader = move |fields: &Value| {
-            let config: P = parse(fields).map_err(|error| locate::<P>(error, fields))?;
-            if !scope::has_stand_ins() {
-                config.validate()?;
-            }
-            Ok(Part::new(config, upcast))
-        };
-        PartType { reader: Box::new(reader), schema: P::json_schema, field_names: OnceLock::new() }
-    }
-
-    fn read(&self, fields: Value) -> Result<Part<F>> {
-        // With `#[serde(flatten)]` only the schema knows all the fields.
-        let known = self.field_names.get_or_init(|| {
-            let schema = (self.schema)(&mut SchemaGenerator::default());
-            let has_variants =
-                ["oneOf", "anyOf", "allOf"].iter().any(|keyword| schema.get(*keyword).is_some());
-            let properties = schema.get("properties").and_then(Value::as_object);
-            (!has_variants).then(|| properties.into_iter().flat_map(Map::keys).cloned().collect())
-        });
-        if let Some(known) = known {
-            refuse_unknown_fields(&fields, known)?;
-        }
-        (self.reader)(&fields)
-    }
-}
-
-/// Serde drops the name of a flattened field from an error. It is the one whose removal changes the error.
-fn locate<P: Config>(error: Error, fields: &Value) -> Error {
-    let Value::Object(fields) = fields else { return error };
-    let is_missing = |error: &Error| error.message().starts_with("missing field");
-    if is_missing(&error) && error.0.field.is_empty()
-        || error.0.field.first().is_some_and(|name| fields.contains_key(name))
-    {
-        return error;
-    }
-    let culprit = fields.keys().find(|name| {
-        let mut rest = fields.clone();
-        rest.shift_remove(*name);
-        parse::<P>(&rest.into())
-            .err()
-            .is_none_or(|other| other.message() != error.message() && !is_missing(&other))
-    });
-    error.under(culprit)
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::link::Link;
 use crate::source::get_field;
@@ -17,6 +17,8 @@ pub(super) struct Scope {
     pub links: Vec<Weak<Link>>,
     /// The links that stand for values, which nothing else keeps alive.
     pub awaited: Vec<Arc<Link>>,
+    /// What stands in for each flattened field of the part being read.
+    pub stand_ins: Option<Arc<Map<String, Value>>>,
     /// The whole config.
     pub root: Arc<Value>,
     /// An error on its way through serde, which carries only text.
@@ -43,6 +45,7 @@ pub(crate) fn parse_root<T>(
         field: Vec::new(),
         links: Vec::new(),
         awaited: Vec::new(),
+        stand_ins: None,
         root: root.clone(),
         in_transit: None,
     };
@@ -57,6 +60,14 @@ pub(super) fn inside<T>(name: &str, read: impl FnOnce() -> T) -> T {
     with(|scope| scope.field.push(name.to_owned()));
     let value = read();
     with(|scope| scope.field.pop());
+    value
+}
+
+/// Runs `read` with the stand-ins of another part.
+pub(super) fn with_stand_ins<T>(stand_ins: Option<Arc<Map<String, Value>>>, read: impl FnOnce() -> T) -> T {
+    let outer = with(|scope| std::mem::replace(&mut scope.stand_ins, stand_ins)).flatten();
+    let value = read();
+    with(|scope| scope.stand_ins = outer);
     value
 }
 

@@ -13,7 +13,7 @@ use crate::{Console, Error, Registry, Result, Source};
 pub use bind::extension;
 pub(crate) use bind::{content, picked_name};
 pub(crate) use node::{Binding, Node};
-pub(crate) use options::Instance;
+pub(crate) use options::{Instance, shared_fields};
 
 /// The most steps in a pipeline, with its sweeps fanned out.
 const MOST_STEPS: usize = 200_000;

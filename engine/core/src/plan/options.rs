@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -13,28 +14,38 @@ use crate::{Error, Input, Part, Registry, Result, near_miss};
 
 const KEYS: [&str; 4] = ["cache_results", "step_extra_dependencies", "step_metadata", "step_resources"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(crate) struct Options {
+    /// With `false`, the step runs every time.
     pub cache_results: Option<bool>,
+    /// Paths or references that count in the ID although the step does not read them.
     #[serde(default)]
     pub step_extra_dependencies: Vec<Input>,
+    /// Anything, to be kept in the run's record. It does not count in the ID.
     #[serde(default)]
     pub step_metadata: Value,
+    /// What the step needs in order to start.
     #[serde(default)]
     pub step_resources: Resources,
 }
 
 /// What a step needs in order to start. Only cores and memory mean something on one machine.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct Resources {
+    /// The cores that it gets.
     pub cpu_count: Option<f64>,
+    /// The memory that must be left for it, such as `"8GiB"`.
     pub memory: Option<Bytes>,
+    /// Accepted as in Tango. It has no effect.
     #[serde(rename = "gpu_count")]
     _gpu_count: Option<usize>,
+    /// Accepted as in Tango. It has no effect.
     #[serde(rename = "gpu_type")]
     _gpu_type: Option<String>,
+    /// Accepted as in Tango. It has no effect.
     #[serde(rename = "machine")]
     _machine: Option<String>,
+    /// Accepted as in Tango. It has no effect.
     #[serde(rename = "shared_memory")]
     _shared_memory: Option<Bytes>,
 }
@@ -46,7 +57,8 @@ impl Resources {
 }
 
 /// A number of bytes, or a string such as `2.5GiB`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(extend("type" = ["integer", "string"]))]
 pub(crate) struct Bytes(pub u64);
 
 impl<'de> Deserialize<'de> for Bytes {
@@ -57,6 +69,17 @@ impl<'de> Deserialize<'de> for Bytes {
             None => parse(value).map(Bytes),
         })
     }
+}
+
+/// The schema of these keys and of `sweep`, which is gone by the time that they are read.
+pub(crate) fn shared_fields(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = Options::json_schema(generator);
+    schema.ensure_object()["properties"]["sweep"] = serde_json::json!({
+        "type": "object",
+        "description": "Lists of values by the dotted path of a field, or `{\"grid\": {...}, \"sample\": N}`. \
+            The step runs at each point.",
+    });
+    schema
 }
 
 /// One parse of a step's config.

@@ -33,6 +33,15 @@ pub struct Resolved {
 
 const WEB_SCHEMES: [&str; 2] = ["http", "https"];
 
+impl Engine {
+    /// The local place of an address that no pipeline names. It is pinned in the workspace on first use.
+    pub fn fetch(&self, address: &str) -> Result<PathBuf> {
+        let remote = Remote { url: address.to_owned(), sha256: None, unpack: false, key: None };
+        let mut remotes = Remotes::new(self, &self.workspace.root().join("pins").join("commands"));
+        remotes.check(&remote).and_then(|()| remotes.fetch(&remote))
+    }
+}
+
 /// The remote inputs of one pipeline.
 pub(crate) struct Remotes<'a> {
     engine: &'a Engine,

@@ -120,6 +120,14 @@ impl Dataset {
         self.columns().iter().map(|column| column.name.as_str())
     }
 
+    /// Whether both have one task, and targets of the same names.
+    pub fn has_target_of(&self, other: &Dataset) -> bool {
+        let targets: Vec<&Column> = self.columns_in(Role::Target).collect();
+        self.task() == other.task()
+            && other.columns_in(Role::Target).count() == targets.len()
+            && other.columns_in(Role::Target).all(|column| find_name(&targets, &column.name).is_some())
+    }
+
     pub(crate) fn row_count(&self) -> usize {
         self.0.schema.rows
     }

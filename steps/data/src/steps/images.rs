@@ -2,7 +2,7 @@
 
 use super::files::{by_split, entries, file_name, relative_name, walk};
 use super::pixels::{Size, common_shape, shapes, write_images};
-use super::splitting::{Keep, Splitting, consecutive};
+use super::splitting::{Keep, Splitting, TRAIN, consecutive};
 use crate::dataset::schema::{FILE, IMAGE, LABEL};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
@@ -95,7 +95,11 @@ impl Images {
 /// no image itself, as a class called `train` would.
 fn split_folders(path: &OneOrMap<Input>) -> Result<Vec<(String, PathBuf)>> {
     let OneOrMap::One(input) = path else { return by_split(path) };
-    let folders: Vec<PathBuf> = entries(input.path()?)?.into_iter().filter(|path| path.is_dir()).collect();
+    split_folders_in(input.path()?)
+}
+
+pub(super) fn split_folders_in(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let folders: Vec<PathBuf> = entries(folder)?.into_iter().filter(|path| path.is_dir()).collect();
     let is_split = |folder: &Path| {
         SPLIT_FOLDERS.contains(&file_name(folder).to_lowercase().as_str())
             && std::fs::read_dir(folder).is_ok_and(|mut inside| {
@@ -109,6 +113,6 @@ fn split_folders(path: &OneOrMap<Input>) -> Result<Vec<(String, PathBuf)>> {
     if folders.iter().any(|folder| is_split(folder)) {
         Ok(folders.into_iter().map(|folder| (file_name(&folder).to_lowercase(), folder)).collect())
     } else {
-        by_split(path)
+        Ok(vec![(TRAIN.into(), folder.into())])
     }
 }

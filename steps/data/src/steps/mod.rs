@@ -11,6 +11,7 @@ mod pixels;
 mod remix;
 mod segmentation;
 mod splitting;
+pub mod survey;
 mod table;
 mod text;
 

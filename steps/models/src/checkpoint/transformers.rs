@@ -190,13 +190,17 @@ pub(super) fn statistics_of(head: &Head, channels: usize) -> ImageStatistics {
     head.preprocessing.image_statistics().cloned().unwrap_or(unchanged)
 }
 
+/// ViT's own processor stretches. BiT's scales and crops as the engine does, but only to a square.
 fn image_processor([height, width]: [usize; 2], ImageStatistics { mean, std }: ImageStatistics) -> Value {
+    const PILLOW_BICUBIC: u8 = 3;
+    let size = json!({"height": height, "width": width});
     json!({
-        "image_processor_type": "ViTImageProcessor",
-        "size": {"height": height, "width": width},
-        // Pillow's number for bicubic.
-    "resample": 3,
-    "image_mean": mean,
+        "image_processor_type": "BitImageProcessor",
+        "size": if height == width { json!({"shortest_edge": height}) } else { size.clone() },
+        "crop_size": size,
+        "do_convert_rgb": mean.len() == 3,
+        "resample": PILLOW_BICUBIC,
+        "image_mean": mean,
         "image_std": std,
     })
 }

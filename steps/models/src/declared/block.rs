@@ -31,7 +31,7 @@ struct Node {
 
 /// A layer's `type` and own fields stand beside these.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-struct Wiring {
+pub(super) struct Wiring {
     /// The name by which other layers read it, and which its parameters start with. By default its position.
     name: Option<String>,
     /// The earlier layers or the inputs that it reads. By default the layer before it.
@@ -55,9 +55,7 @@ impl JsonSchema for Node {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut schema = Wiring::json_schema(generator);
-        schema.insert("type".into(), ["object", "string"].into());
-        schema
+        Part::<dyn Layer>::json_schema(generator)
     }
 }
 

@@ -37,6 +37,10 @@ pub trait Layer: Send + Sync {
 
 impl Family for dyn Layer {
     const NAME: &str = "layer";
+
+    fn shared_fields(generator: &mut schemars::SchemaGenerator) -> Option<schemars::Schema> {
+        Some(<block::Wiring as schemars::JsonSchema>::json_schema(generator))
+    }
 }
 
 /// A model of named layers. Each reads the one before it, or the layers and inputs that its `from` names.

@@ -139,6 +139,20 @@ pub(crate) fn name_of(metric: &Part<dyn Metric>) -> String {
     metric.name().unwrap_or_else(|| metric.type_name().to_owned())
 }
 
+/// Refuses two metrics with other settings that would be reported under one name.
+pub(crate) fn check_distinct(metrics: &[Part<dyn Metric>]) -> Result<()> {
+    let settings = |metric| serde_json::to_value(metric).ok();
+    for (index, metric) in metrics.iter().enumerate() {
+        let name = name_of(metric);
+        if metrics[..index].iter().any(|other| name_of(other) == name && settings(other) != settings(metric))
+        {
+            let error = engine_core::Error::new(format!("`{name}` is listed twice, with other settings"));
+            return Err(metric.blame(error.hint("keep one, or score the other in an `eval` step of its own")));
+        }
+    }
+    Ok(())
+}
+
 /// The names that [`defaults_for`] gives for one kind of target or another.
 pub(crate) const DEFAULT_NAMES: [&str; 8] =
     ["accuracy", "f1", "rmse", "mae", "r2", "perplexity", "bits_per_token", "mean_iou"];

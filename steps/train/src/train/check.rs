@@ -57,7 +57,9 @@ impl Recipe {
 
     /// Checks the settings against what is known of the steps that they refer to.
     pub fn check(&self) -> Result<()> {
+        self.train_metrics.given().map_or(Ok(()), |given| metric::check_distinct(given))?;
         for entry in self.entries() {
+            entry.metrics.map_or(Ok(()), metric::check_distinct)?;
             let Some(facts) = entry.dataset.facts() else { continue };
             facts.check_split(entry.train_split).at(entry.train_split_field())?;
             entry

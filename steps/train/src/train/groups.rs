@@ -29,6 +29,7 @@ pub struct ParameterGroup {
     /// Names of parameters or layers, in which `*` stands for any text, or `backbone` or `head`.
     parameters: OneOrMany<String>,
     /// Their optimizer. Without a `type`, it is the step's with these settings changed.
+    #[schemars(extend("inherits" = true))]
     optimizer: Part<dyn Optimizer>,
 }
 

@@ -63,6 +63,7 @@ impl<'a> Setup<'a> {
         for &name in &head_names {
             let (entry, split) =
                 entries.iter().zip(&splits).find(|(entry, _)| entry.head == name).expect("an entry named it");
+            check_shared_target(entries.iter().zip(&splits).filter(|(entry, _)| entry.head == name), split)?;
             let name = name.filter(|_| head_names.len() > 1).map(str::to_owned);
             let inherited =
                 init.as_mut().map(|init| init.preprocessing(name.as_deref(), split)).transpose()?.flatten();
@@ -106,6 +107,18 @@ impl<'a> Setup<'a> {
         });
         tasks.collect()
     }
+}
+
+/// A head predicts the `first` dataset's target, so any other target of those that share it would be ignored.
+fn check_shared_target<'a>(
+    mut sharing: impl Iterator<Item = (&'a Entry<'a>, &'a Split)>,
+    first: &Split,
+) -> Result<()> {
+    let differs =
+        |split: &Split| split.dataset().task().is_some() && !split.dataset().has_target_of(first.dataset());
+    let Some((entry, _)) = sharing.find(|(_, split)| differs(split)) else { return Ok(()) };
+    let error = Error::new("this dataset has another target than the one whose head it shares");
+    Err(entry.dataset.blame(error.hint("give it a `head` of its own")))
 }
 
 /// All heads share a backbone, so they treat inputs as the `first` does.
