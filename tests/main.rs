@@ -4,6 +4,7 @@ mod acceptance;
 mod experiments;
 mod mistakes;
 mod sandbox;
+mod starting;
 mod training;
 
 #[cfg(unix)]

@@ -12,6 +12,13 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().to_owned()
 }
 
+/// The interpreter that has the packages in `.ci/requirements.txt`, with its output captured.
+pub fn python() -> Command {
+    let mut command = Command::new(std::env::var_os("ENGINE_TEST_PYTHON").unwrap_or("python3".into()));
+    command.arg("-B").stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
 /// Waits for something that another process does.
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {

@@ -1,7 +1,6 @@
 //! Real checkpoints and exported models, against what timm and transformers compute from them.
 
 use std::path::Path;
-use std::process::Command;
 
 use engine_data::{BatchShape, InputKind};
 use engine_formats::safetensors::Reader;
@@ -58,8 +57,8 @@ fn run(sandbox: &Sandbox, steps: Value) -> Call {
 
 /// What tests/reference/checkpoints.py gives for each job: logits, and an answer to [`TEXT`].
 fn in_python<const N: usize>(sandbox: &Sandbox, jobs: [Value; N]) -> [(Vec<f32>, Value); N] {
-    let mut command = Command::new(std::env::var_os("ENGINE_TEST_PYTHON").unwrap_or("python3".into()));
-    command.arg("-B").arg(repository().join("tests/reference/checkpoints.py")).current_dir(sandbox.path(""));
+    let mut command = crate::sandbox::python();
+    command.arg(repository().join("tests/reference/checkpoints.py")).current_dir(sandbox.path(""));
     let output = command.args([TEXT, &json!(jobs[..]).to_string()]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let (answers, logits) =

@@ -9,11 +9,13 @@
 //! ```
 
 mod address;
+mod catalog;
 mod commands;
 mod failure;
 mod output;
 mod pipeline;
 mod settings;
+mod starter;
 mod steps;
 mod table;
 
@@ -50,16 +52,19 @@ pub fn main(registry: Registry) -> ExitCode {
     };
     let output = Output { json: arguments.json };
     let execute = || {
-        let console = if output.json { Console::stderr() } else { Console::stderr().with_stdout() };
+        let console = arguments.console();
         let engine = Engine { registry, workspace: Workspace::open(&arguments.workspace)?, console };
         arguments.command.execute(&engine, output)
     };
     execute().unwrap_or_else(|failure| failure.report(output))
 }
 
+const FIRST_STEPS: &str =
+    "To start: `engine init DATA.csv --target COLUMN`, then `engine run` and `engine report`.";
+
 /// Runs pipelines whose steps, training included, are cached and repeat to the byte.
 #[derive(Parser)]
-#[command(name = "engine", version)]
+#[command(name = "engine", version, disable_help_subcommand = true, after_help = FIRST_STEPS)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -76,4 +81,18 @@ struct Arguments {
     /// Print one JSON object, on failure too
     #[arg(long, global = true, display_order = 101)]
     json: bool,
+    /// Show only results and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose", display_order = 102)]
+    quiet: bool,
+    /// Also show what steps log, such as the running loss
+    #[arg(short, long, global = true, display_order = 103)]
+    verbose: bool,
+}
+
+impl Arguments {
+    fn console(&self) -> Console {
+        let console = if self.quiet { Console::default() } else { Console::stderr() };
+        let console = if self.verbose { console.verbose() } else { console };
+        if self.json { console } else { console.with_stdout() }
+    }
 }

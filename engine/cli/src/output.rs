@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 
 use engine_workspace::Status;
 use jiff::Timestamp;
@@ -21,13 +21,22 @@ impl Output {
         if self.json {
             self.print_json(&json());
         } else {
-            let _ = writeln!(std::io::stdout(), "{}", text().to_string().trim_end());
+            check(writeln!(std::io::stdout(), "{}", text().to_string().trim_end()));
         }
     }
 
     pub fn print_json(self, value: &impl Serialize) {
         let mut stdout = BufWriter::new(std::io::stdout().lock());
-        let _ = serde_json::to_writer(&mut stdout, value).map(|()| writeln!(stdout));
+        let written = serde_json::to_writer(&mut stdout, value).map_err(io::Error::from);
+        check(written.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()));
+    }
+}
+
+/// A reader that left has what it wanted. Output that is lost in any other way, as on a full disk, is a failure.
+fn check(written: io::Result<()>) {
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        print_error(&engine_core::Error::from(error).context("cannot write the output").render());
+        std::process::exit(crate::failure::FAILED.into());
     }
 }
 

@@ -7,9 +7,12 @@ use engine_workspace::Invocation;
 
 use crate::failure::Failure;
 
+pub(crate) const DEFAULT_PIPELINE: &str = "pipeline.json";
+
 #[derive(clap::Args)]
 pub(crate) struct PipelineArguments {
     /// A .json or .jsonnet file
+    #[arg(default_value = DEFAULT_PIPELINE)]
     pipeline: PathBuf,
     /// Set a field, as in steps.model.seed=7, or several with a JSON object of such keys
     #[arg(short, long = "overrides", value_name = "FIELD=VALUE")]
@@ -24,6 +27,7 @@ pub(crate) struct PipelineArguments {
 
 impl PipelineArguments {
     pub fn plan(self, engine: &Engine) -> Result<(Source, Plan), Failure> {
+        self.point_newcomers_to_init()?;
         let folder = std::env::current_dir()
             .map_err(|error| Error::from(error).context("cannot find the current folder"))?;
         let invocation = Invocation {
@@ -33,6 +37,19 @@ impl PipelineArguments {
             variables: self.variables,
         };
         plan(engine, &invocation, &self.steps)
+    }
+
+    fn point_newcomers_to_init(&self) -> Result<(), Error> {
+        let (path, name) = (&self.pipeline, self.pipeline.display());
+        if path == DEFAULT_PIPELINE && !path.exists() {
+            let error = Error::new(format!("there is no `{name}` in this folder"));
+            Err(error.hint("name a pipeline, or write one with `engine init`"))
+        } else if ["csv", "tsv", "parquet"].contains(&engine_core::extension(path).as_str()) {
+            let error = Error::new(format!("`{name}` is a table, not a pipeline"));
+            Err(error.hint(format!("`engine init {name} --target COLUMN` writes one for it")))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -1,15 +1,19 @@
 //! One file for each command.
 
 mod compare;
+mod completions;
 mod export;
 mod gc;
+mod help;
 mod info;
+mod init;
 mod logs;
 mod path;
 mod predict;
 mod rm;
 mod run;
 mod runs;
+mod schema;
 mod show;
 mod status;
 mod verify;
@@ -21,6 +25,7 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Init(init::Init),
     Run(run::Run),
     Status(status::Status),
     Runs(runs::Runs),
@@ -34,11 +39,15 @@ pub(crate) enum Command {
     Verify(verify::Verify),
     Rm(rm::Rm),
     Gc(gc::Gc),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
+    Help(help::Help),
 }
 
 impl Command {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
         match self {
+            Command::Init(command) => command.execute(engine, output),
             Command::Run(command) => command.execute(engine, output),
             Command::Status(command) => command.execute(engine, output),
             Command::Runs(command) => command.execute(engine, output),
@@ -52,6 +61,9 @@ impl Command {
             Command::Verify(command) => command.execute(engine, output),
             Command::Rm(command) => command.execute(engine, output),
             Command::Gc(command) => command.execute(engine, output),
+            Command::Schema(command) => command.execute(engine, output),
+            Command::Completions(command) => command.execute(engine, output),
+            Command::Help(command) => command.execute(engine, output),
         }
     }
 }

@@ -1,0 +1,48 @@
+//! A first pipeline for some data: which steps suit it, and with what settings.
+
+pub(crate) mod digits;
+mod images;
+mod proposal;
+mod table;
+mod text;
+
+use std::path::Path;
+
+use engine_core::{Error, Result, ResultExt};
+use serde_json::{Map, Value};
+
+use proposal::Proposal;
+pub(crate) use table::Task;
+
+/// What the user said about the data.
+pub(crate) struct Request<'a> {
+    pub data: &'a Path,
+    /// Its path, as the pipeline is to write it.
+    pub written: &'a str,
+    pub targets: &'a [String],
+    pub task: Option<Task>,
+    /// Fields of the dataset step that say how a file is written.
+    pub reading: Map<String, Value>,
+}
+
+pub(crate) fn propose(request: &Request) -> Result<Proposal> {
+    let data = request.data;
+    let is_folder = data.metadata().context(format!("cannot read `{}`", data.display()))?.is_dir();
+    let has_target = !request.targets.is_empty() || request.task.is_some();
+    let extension = engine_core::extension(data);
+    let proposal = match (is_folder, has_target) {
+        (true, true) => {
+            let error =
+                Error::new(format!("`{}` is a folder, and only a table has a target", data.display()));
+            return Err(error.hint("name the table's file, or leave the target out for images or text"));
+        }
+        (true, false) => images::propose(request).transpose().unwrap_or_else(|| text::propose(request)),
+        (false, false) if ["txt", "md"].contains(&extension.as_str()) => text::propose(request),
+        (false, _) => table::propose(request),
+    };
+    // The readers' errors name fields of a pipeline that does not exist yet.
+    proposal.map_err(|error| match error.message().contains("set `") {
+        true => error.hint("give that field here, as --set FIELD=VALUE"),
+        false => error,
+    })
+}

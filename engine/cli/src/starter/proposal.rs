@@ -1,0 +1,109 @@
+//! A proposed pipeline, and its text with comments.
+
+use std::fmt::{Display, Write};
+
+use serde_json::Value;
+
+/// The usual division. Validation picks the best weights, so the score needs a split of its own.
+const THREE_SPLITS: &str = r#"{"train": 0.7, "validation": 0.15, "test": 0.15}"#;
+/// With fewer examples than this, a validation split would be too small to tell anything.
+const FEWEST_TO_VALIDATE: usize = 100;
+
+/// The steps `data`, `model` and `score`, and perhaps more.
+pub(crate) struct Proposal {
+    /// What was found in the data, and what the pipeline does with it.
+    pub summary: String,
+    pub(super) data: Fields,
+    pub(super) model: Fields,
+    pub(super) score: Fields,
+    pub(super) more: Vec<(&'static str, Fields)>,
+}
+
+/// The lines of one step.
+pub(super) struct Fields(String);
+
+impl Fields {
+    pub fn of(step_type: &str) -> Self {
+        let mut fields = Fields(String::new());
+        fields.text("type", step_type);
+        fields
+    }
+
+    /// A step that takes the trained model.
+    pub fn of_model(step_type: &str) -> Self {
+        let mut fields = Fields::of(step_type);
+        fields.json("model", r#"{"ref": "model"}"#);
+        fields
+    }
+
+    pub fn json(&mut self, name: &str, json: impl Display) -> &mut Self {
+        let _ = writeln!(self.0, "      {}: {json},", quoted(name));
+        self
+    }
+
+    pub fn text(&mut self, name: &str, text: &str) -> &mut Self {
+        self.json(name, quoted(text))
+    }
+
+    /// A comment on the next field. It must be one line.
+    pub fn note(&mut self, note: impl Display) -> &mut Self {
+        let _ = writeln!(self.0, "      // {note}");
+        self
+    }
+}
+
+impl Proposal {
+    pub(super) fn new(summary: String, data: Fields) -> Self {
+        let (mut model, mut score) = (Fields::of("train"), Fields::of_model("eval"));
+        for step in [&mut model, &mut score] {
+            step.json("dataset", r#"{"ref": "data"}"#);
+        }
+        Proposal { summary, data, model, score, more: Vec::new() }
+    }
+
+    /// AdamW on a cosine schedule.
+    pub(super) fn optimize(&mut self, learning_rate: f64, batch_size: usize) -> &mut Fields {
+        self.model
+            .json("optimizer", format_args!(r#"{{"type": "adamw", "learning_rate": {learning_rate}}}"#))
+            .json("lr_scheduler", r#"{"type": "cosine", "warmup_steps": 20}"#)
+            .json("train_dataloader", format_args!(r#"{{"batch_size": {batch_size}}}"#))
+    }
+
+    /// Sets aside some of the data's `examples` for validation and for the score.
+    pub(super) fn divide(&mut self, examples: usize) {
+        let validates = examples >= FEWEST_TO_VALIDATE;
+        self.data.json("splits", if validates { THREE_SPLITS } else { r#"{"train": 0.8, "test": 0.2}"# });
+        self.use_splits(validates.then_some("validation"), "test");
+    }
+
+    pub(super) fn use_splits(&mut self, validation: Option<&str>, scored: &str) {
+        if let Some(validation) = validation {
+            self.model.note("The weights that do best on this split are kept.");
+            self.model.text("validation_split", validation).text("select", "best");
+        }
+        self.score.note("Training never sees this split.").text("split", scored);
+    }
+
+    /// The text of the pipeline's file.
+    pub fn pipeline(&self) -> String {
+        let options = textwrap::Options::new(100).initial_indent("// ").subsequent_indent("// ");
+        let advice = "`engine run` runs what is not cached, and `engine help train` lists a type's fields.";
+        let steps = [("data", &self.data), ("model", &self.model), ("score", &self.score)].into_iter();
+        let steps =
+            steps.chain(self.more.iter().map(|(name, fields)| (*name, fields))).map(|(name, fields)| {
+                format!("    \"{name}\": {{\n{}\n    }}", fields.0.trim_end().trim_end_matches(','))
+            });
+        let comment = textwrap::fill(&format!("{}\n{advice}", self.summary), options);
+        format!("{comment}\n{{\n  \"steps\": {{\n{}\n  }}\n}}\n", steps.collect::<Vec<_>>().join(",\n"))
+    }
+}
+
+/// As a JSON string, which also keeps the user's text from ending a comment.
+pub(super) fn quoted(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+/// As a JSON list of strings.
+pub(super) fn listed(texts: &[impl AsRef<str>]) -> String {
+    format!("[{}]", texts.iter().map(|text| quoted(text.as_ref())).collect::<Vec<_>>().join(", "))
+}
