@@ -15,6 +15,8 @@ mod downloads;
 #[cfg(unix)]
 mod inspecting;
 mod models;
+#[cfg(all(unix, feature = "mpi"))]
+mod mpi;
 #[cfg(unix)]
 mod running;
 #[cfg(unix)]

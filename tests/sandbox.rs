@@ -56,7 +56,12 @@ impl Sandbox {
 
     /// `engine ARGUMENTS`, for a test that adds to the environment or does not wait.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+        self.program(env!("CARGO_BIN_EXE_engine"), arguments)
+    }
+
+    /// Any program, in the sandbox's folder and environment.
+    pub fn program(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(arguments).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command.envs(["PATH", "SYSTEMROOT"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

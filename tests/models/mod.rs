@@ -4,7 +4,7 @@ mod checkpoints;
 mod declared;
 mod exporting;
 mod extending;
-mod fixtures;
+pub mod fixtures;
 mod formula;
 mod generating;
 mod hub;

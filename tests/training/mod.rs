@@ -4,9 +4,10 @@ mod accumulation;
 mod extending;
 mod mistakes;
 mod plugins;
+mod ranks;
 mod references;
 mod results;
-mod resuming;
+pub mod resuming;
 mod reuse;
 mod same_bytes;
 mod stages;
@@ -28,7 +29,7 @@ fn reference(name: &str) -> PathBuf {
 }
 
 /// A sandbox with `table.csv`: 200 rows whose `kind` and `price` follow from three numbers, with noise.
-fn with_table() -> Sandbox {
+pub fn with_table() -> Sandbox {
     let rows = (0..200).map(|row| {
         let [a, b, c, noise] = [0, 1, 2, 3].map(|column| Key::new(row).normal(column));
         let kind =
@@ -41,7 +42,7 @@ fn with_table() -> Sandbox {
 }
 
 /// The step that reads `table.csv` to predict `kind` or `price`, in splits of 100, 50 and 50 rows.
-fn table(target: &str) -> Value {
+pub fn table(target: &str) -> Value {
     let (other, splits) = (
         if target == "kind" { "price" } else { "kind" },
         json!({"train": 0.5, "validation": 0.25, "test": 0.25}),
@@ -64,7 +65,7 @@ fn with(mut base: Value, changes: Value) -> Value {
 }
 
 /// A small training step on the step `data`, with some fields changed.
-fn train(changes: Value) -> Value {
+pub fn train(changes: Value) -> Value {
     let (model, optimizer) =
         (json!({"type": "mlp", "hidden": [6]}), json!({"type": "adamw", "learning_rate": 0.02}));
     with(

@@ -107,7 +107,12 @@ impl Ending {
 
 /// Runs `steps` in this process.
 pub fn run_with(registry: Registry, sandbox: &Sandbox, steps: Value) -> Ending {
-    sandbox.pipeline(steps);
+    let (engine, source) = open(registry, sandbox.pipeline(steps));
+    lead(&engine, source, sandbox, RunOptions::default())
+}
+
+/// The engine and the pipeline of a sandbox.
+pub fn open(registry: Registry, sandbox: &Sandbox) -> (Engine, Source) {
     let engine = Engine {
         registry,
         workspace: Workspace::open(&sandbox.path(".engine")).unwrap(),
@@ -119,9 +124,13 @@ pub fn run_with(registry: Registry, sandbox: &Sandbox, steps: Value) -> Ending {
         overrides: Vec::new(),
         variables: Vec::new(),
     };
-    let options = RunOptions::default();
+    (engine, Source::open(&invocation).unwrap())
+}
+
+/// Runs a pipeline that has a step `model`.
+pub fn lead(engine: &Engine, mut source: Source, sandbox: &Sandbox, options: RunOptions) -> Ending {
     INTERRUPTS.lock().unwrap().insert(sandbox.path(""), options.interrupt.clone());
-    let plan = engine.plan(&mut Source::open(&invocation).unwrap(), &[]).unwrap();
+    let plan = engine.plan(&mut source, &[]).unwrap();
     let step =
         plan.run(&options, &mut |_| ()).unwrap().steps.into_iter().find(|step| step.name == "model").unwrap();
     let result = step.result.map(|digest| engine.workspace.result_path(digest));
@@ -130,5 +139,10 @@ pub fn run_with(registry: Registry, sandbox: &Sandbox, steps: Value) -> Ending {
 
 /// Trains `model` on the table, whose two targets are the steps `data` and `prices`.
 pub fn run_on_table(sandbox: &Sandbox, model: Value) -> Ending {
-    run_with(registry(), sandbox, json!({"data": table("kind"), "prices": table("price"), "model": model}))
+    run_with(registry(), sandbox, on_table(model))
+}
+
+/// The steps of [`run_on_table`].
+pub fn on_table(model: Value) -> Value {
+    json!({"data": table("kind"), "prices": table("price"), "model": model})
 }

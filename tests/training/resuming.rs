@@ -104,7 +104,7 @@ fn any_run_resumes_to_the_same_folder_on_other_replicas() {
 }
 
 /// The files under `folder` that are named like checkpoints, oldest first.
-fn checkpoints(folder: &Path) -> Vec<PathBuf> {
+pub fn checkpoints(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_checkpoint = |path: &Path| {
         path.file_name().unwrap().to_str().is_some_and(|name| name.len() == 12 && name.parse::<u64>().is_ok())

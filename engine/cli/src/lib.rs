@@ -14,6 +14,7 @@ mod commands;
 mod failure;
 mod output;
 mod pipeline;
+mod ranks;
 mod settings;
 mod starter;
 mod steps;

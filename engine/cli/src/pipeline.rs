@@ -26,17 +26,20 @@ pub(crate) struct PipelineArguments {
 }
 
 impl PipelineArguments {
-    pub fn plan(self, engine: &Engine) -> Result<(Source, Plan), Failure> {
+    pub fn plan(&self, engine: &Engine) -> Result<(Source, Plan), Failure> {
         self.point_newcomers_to_init()?;
+        plan(engine, &self.invocation()?, &self.steps)
+    }
+
+    pub fn invocation(&self) -> Result<Invocation, Error> {
         let folder = std::env::current_dir()
             .map_err(|error| Error::from(error).context("cannot find the current folder"))?;
-        let invocation = Invocation {
-            pipeline: self.pipeline,
+        Ok(Invocation {
+            pipeline: self.pipeline.clone(),
             folder,
-            overrides: self.overrides,
-            variables: self.variables,
-        };
-        plan(engine, &invocation, &self.steps)
+            overrides: self.overrides.clone(),
+            variables: self.variables.clone(),
+        })
     }
 
     fn point_newcomers_to_init(&self) -> Result<(), Error> {

@@ -10,6 +10,7 @@ use engine_workspace::{Digest, Listing, OrCannot, Shelf};
 use serde::Serialize;
 
 use crate::identity::{self, View};
+use crate::spread::Crew;
 use crate::{Engine, Error, Progress, Registry, Result, machine};
 
 /// What a running step is given. Its threads can share it.
@@ -21,6 +22,7 @@ pub struct Context {
     pub(crate) engine: Engine,
     pub(crate) interrupt: Arc<AtomicBool>,
     pub(crate) cores: Arc<AtomicUsize>,
+    pub(crate) crew: Crew,
     pub(crate) counters: Mutex<BTreeMap<&'static str, u64>>,
     pub(crate) log_path: PathBuf,
     pub(crate) log: Mutex<Option<File>>,
@@ -30,6 +32,33 @@ pub struct Context {
 }
 
 impl Context {
+    /// A context outside any run. All that the step writes goes into `folder`.
+    pub(crate) fn apart(
+        name: String,
+        engine: Engine,
+        folder: &Path,
+        interrupt: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let (output, states) = (folder.join("output"), folder.join("states"));
+        fs::create_dir(&output).or_cannot("create", &output)?;
+        Ok(Context {
+            name,
+            output,
+            scratch: folder.join("scratch"),
+            profile: None,
+            engine,
+            interrupt,
+            cores: Arc::new(1.into()),
+            crew: Crew::default(),
+            counters: Default::default(),
+            log_path: folder.join("log"),
+            log: Default::default(),
+            checkpoints: Shelf::new(folder.join("checkpoints")),
+            open_states: Box::new(move |hash| Shelf::new(states.join(hash.to_string()))),
+            states: Default::default(),
+        })
+    }
+
     /// The empty folder that becomes the result.
     pub fn output(&self) -> &Path {
         &self.output
@@ -66,17 +95,19 @@ impl Context {
     ///
     /// It never shrinks, and it grows when other steps end, so a long step may ask again.
     pub fn cores(&self) -> usize {
-        self.cores.load(Relaxed)
+        let granted = self.cores.load(Relaxed);
+        self.crew.share.get().map_or(granted, |share| granted.min(share.cores))
     }
 
     /// How many bytes of memory the step may plan with: its cores' share of what is free now.
     pub fn memory(&self) -> u64 {
-        self.memory_limit() / machine::cores() as u64 * self.cores() as u64
+        let all = self.crew.share.get().map_or_else(machine::cores, |share| share.cores);
+        self.memory_limit() / all as u64 * self.cores() as u64
     }
 
     /// How many bytes are free in all, within `ENGINE_MEMORY`. A step that needs more cannot run.
     pub fn memory_limit(&self) -> u64 {
-        machine::available_memory()
+        machine::available_memory() / self.crew.share.get().map_or(1, |share| share.ranks_on_host)
     }
 
     /// Where to write a Chrome trace of the step, if `--profile` asks for one. It is outside the result.

@@ -54,11 +54,13 @@ mod registry;
 pub mod remote;
 mod run;
 mod source;
+mod spread;
 mod step;
 
 pub use config::{Auto, Config, Family, Input, Json, OneOrMany, OneOrMap, Part, Point, Ref, Sweep};
 pub use console::{Console, Progress};
 pub use context::Context;
+pub use engine_ranks::{Launch, Ranks, World};
 pub use engine_workspace::{Digest, Shelf};
 pub use error::{Error, Result, ResultExt, near_miss};
 pub use identity::outside_id;

@@ -10,6 +10,16 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Text that is the same for two processes on one host if they may run on the same cores.
+pub(crate) fn core_set() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default().to_owned()
+}
+
+pub(crate) fn host_name() -> String {
+    System::host_name().unwrap_or_else(|_| "an unnamed host".to_owned())
+}
+
 /// The bytes that are free, or `ENGINE_MEMORY` if that is less. A system that does not tell sets no limit.
 pub fn available_memory() -> u64 {
     let free = System::new().map_or(u64::MAX, |mut system| {

@@ -1,5 +1,7 @@
 //! Running a network over a whole split, a batch to each replica.
 
+use std::ops::Range;
+
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::{Key, Mode, Shard};
@@ -42,10 +44,16 @@ impl Inference<'_> {
         let mut runner = Runner::new(self.network, &task);
         let mut machine = runner.machine(loader, self.cores, self.memory)?;
         let convert = |batch, sums: &mut Sums| convert(batch, &mut sums.outputs);
-        runner.run(&mut machine, self.weights, loader, convert, |event| match event {
-            Event::Started(_) => Ok(()),
-            Event::Finished(_, _, converted) => take(converted),
-        })
+        runner.run(
+            &mut machine,
+            self.weights,
+            (loader, 0..batch_count(loader)?),
+            convert,
+            |event| match event {
+                Event::Started(_) => Ok(()),
+                Event::Finished(_, _, converted) => take(converted),
+            },
+        )
     }
 }
 
@@ -110,7 +118,7 @@ impl<'a> Runner<'a> {
         self.run(
             machine,
             weights,
-            loader,
+            (loader, 0..batch_count(loader)?),
             |_, _| (),
             |event| {
                 if let Event::Finished(_, sums, ()) = event {
@@ -122,16 +130,16 @@ impl<'a> Runner<'a> {
         Ok(total)
     }
 
-    fn run<T: Send>(
+    /// Computes some of a loader's batches.
+    pub fn run<T: Send>(
         &mut self,
         machine: &mut Machine,
         weights: &[f32],
-        loader: &dyn Loader,
+        (loader, batches): (&dyn Loader, Range<u64>),
         convert: impl Fn(u64, &mut Sums) -> T + Sync,
         mut tell: impl FnMut(Event<T>) -> Result<()>,
     ) -> Result<()> {
-        let (task, batches, turn) =
-            (self.task, batch_count(loader)?, machine.replica_count() * BATCHES_PER_TURN);
+        let (task, turn) = (self.task, machine.replica_count() * BATCHES_PER_TURN);
         let empty = || Slot {
             shape: BatchShape { rows: 0, length: 0 },
             labels: Labels::default(),
@@ -139,8 +147,8 @@ impl<'a> Runner<'a> {
             converted: None,
         };
         let mut slots = Vec::new();
-        for first in (0..batches).step_by(turn) {
-            slots.resize_with(turn.min((batches - first) as usize), empty);
+        for first in batches.clone().step_by(turn) {
+            slots.resize_with(turn.min((batches.end - first) as usize), empty);
             for (batch, slot) in (first..).zip(&mut slots) {
                 slot.shape = loader.shape(batch);
                 self.executor.prepare(slot.shape)?;
@@ -181,7 +189,7 @@ impl<'a> Runner<'a> {
     }
 }
 
-fn batch_count(loader: &dyn Loader) -> Result<u64> {
+pub fn batch_count(loader: &dyn Loader) -> Result<u64> {
     loader.batches_per_epoch().ok_or_else(|| Error::new("an endless stream cannot be scored"))
 }
 

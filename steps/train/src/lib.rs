@@ -7,6 +7,7 @@
 pub mod callback;
 mod eval;
 mod executor;
+mod gathering;
 mod inference;
 mod labels;
 pub mod loss;

@@ -1,9 +1,9 @@
 //! The threads that a step computes on.
 
-use engine_core::Result;
+use engine_core::{Ranks, Result};
 use engine_nn::Arena;
 use engine_nn::kernels::map::WORK_PER_ELEMENT;
-use engine_nn::kernels::replicas::Replicas;
+use engine_nn::kernels::replicas::{Replicas, Slices};
 use engine_nn::kernels::rule::{self, Rule};
 use engine_nn::kernels::{Buffer, InstructionSet};
 use smallvec::SmallVec;
@@ -30,8 +30,19 @@ impl Machine {
         })
     }
 
+    /// The same machine as one rank's part of a larger one.
+    pub fn among(mut self, slices: Slices) -> Self {
+        self.replicas.slices = slices;
+        self
+    }
+
     pub fn replica_count(&self) -> usize {
         self.count
+    }
+
+    /// The processes, each with a machine of its own, that share the step.
+    pub fn ranks(&self) -> &Ranks {
+        self.replicas.slices.ranks()
     }
 
     pub fn cores(&self) -> usize {

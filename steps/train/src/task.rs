@@ -47,7 +47,7 @@ pub struct Sums {
     pub losses: Vec<f64>,
     /// What each term's sum is divided by.
     pub denominators: Vec<f64>,
-    tallies: Vec<Tally>,
+    pub tallies: Vec<Tally>,
     /// The outputs of a prediction; for a regression's metrics, room to bring numbers to the data's units.
     pub outputs: Vec<f32>,
 }

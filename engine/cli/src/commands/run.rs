@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use engine_core::{Engine, Error, Plan, Report, RunOptions, Source};
+use engine_core::{Engine, Error, Plan, Report, RunOptions, Source, World};
 use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::output::{self, Output};
 use crate::pipeline::PipelineArguments;
-use crate::steps;
+use crate::{ranks, steps};
 
 /// The shell's convention for a program that ended on Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -45,6 +45,26 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+        ranks::take_role(
+            self,
+            |run, world| run.lead(engine, output, world),
+            |run, world| run.follow(engine, world),
+        )
+    }
+
+    fn follow(self, engine: &Engine, world: &World) -> Outcome {
+        // Read now, as the file may be edited before a step needs this rank. The leader hears of any fault then.
+        let mut source = self.pipeline.invocation().and_then(|invocation| Source::open(&invocation));
+        let interrupt = Arc::default();
+        let is_caught = catch_interrupts(&interrupt).map_err(Error::from);
+        engine.follow(world, &interrupt, |step| {
+            is_caught.clone()?;
+            engine.plan(source.as_mut().map_err(|error| error.clone())?, &[step.to_owned()])
+        });
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn lead(self, engine: &Engine, output: Output, world: Option<World>) -> Outcome {
         let started = Instant::now();
         self.name.as_deref().map(check_name).transpose()?;
         let (source, plan) = self.pipeline.plan(engine)?;
@@ -65,7 +85,9 @@ impl Run {
         }
         let options = RunOptions {
             name: self.name,
-            jobs: self.jobs,
+            // The ranks serve one step at a time, which should then have all of this rank's cores.
+            jobs: self.jobs.or(world.as_ref().map(|_| NonZeroUsize::MIN)),
+            world,
             force: self.force,
             profile: self.profile,
             ..RunOptions::default()

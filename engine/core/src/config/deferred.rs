@@ -60,7 +60,7 @@ pub(super) fn await_value(value: &Value) -> Result<bool> {
 pub struct Sweep(Arc<Link>);
 
 /// One point of a [`Sweep`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Point {
     /// Its value on each axis.
     pub settings: BTreeMap<String, Value>,

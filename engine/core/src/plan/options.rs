@@ -87,6 +87,7 @@ pub(crate) struct Instance {
     pub step: Part<dyn AnyStep>,
     pub options: Options,
     pub links: Vec<Arc<Link>>,
+    pub written: Arc<Value>,
 }
 
 impl Instance {
@@ -101,7 +102,7 @@ impl Instance {
             Ok((Part::read_without(value, &KEYS)?, parse(&options.collect())?))
         };
         let ((step, options), links) = parse_root(registry, written, read).map_err(suggest_option)?;
-        Ok(Instance { step, options, links })
+        Ok(Instance { step, options, links, written: written.clone() })
     }
 
     pub fn cacheable(&self) -> bool {

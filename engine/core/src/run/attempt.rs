@@ -11,6 +11,7 @@ use super::resolve::Resolved;
 use super::{Ending, RunOptions};
 use crate::error::Nature;
 use crate::plan::{Binding, Node};
+use crate::spread::Crew;
 use crate::{Context, Error, Plan, Result};
 
 pub(super) struct Attempt<'a> {
@@ -85,6 +86,12 @@ impl Attempt<'_> {
             engine: engine.clone(),
             interrupt: self.options.interrupt.clone(),
             cores: self.cores.clone(),
+            crew: Crew::led_from(
+                self.options.world.as_ref(),
+                self.node,
+                self.resolved.instance(self.node),
+                key,
+            ),
             counters: Default::default(),
             log_path,
             log: Default::default(),

@@ -37,6 +37,8 @@ pub struct RunOptions {
     pub profile: bool,
     /// Set it to make running steps save and stop.
     pub interrupt: Arc<AtomicBool>,
+    /// The ranks that this process leads, if `mpirun` or `srun` started several.
+    pub world: Option<crate::World>,
 }
 
 /// What a run did.

@@ -34,6 +34,33 @@ impl Chunks {
         self.numbers
     }
 
+    /// The places, each at the edge of a chunk, that cut these into `parts` of about equal size.
+    pub(super) fn cuts(&self, parts: usize) -> Vec<usize> {
+        let cut = |part| {
+            let mut before = share(self.numbers, parts, part).start;
+            for (_, range) in &self.parameters {
+                if before < range.len() {
+                    return range.start + before / CHUNK * CHUNK;
+                }
+                before -= range.len();
+            }
+            0
+        };
+        (1..parts).map(cut).collect()
+    }
+
+    /// The chunks between two [cuts](Self::cuts).
+    pub(super) fn within(&self, slice: Range<usize>) -> Self {
+        let clipped = |range: &Range<usize>| range.start.max(slice.start)..range.end.min(slice.end);
+        Self::new(self.parameters.iter().map(|(parameter, range)| (*parameter, clipped(range))))
+    }
+
+    /// A few ranges that cover the chunks. A short gap costs less to send than another message.
+    pub(super) fn spans(&self) -> Vec<Range<usize>> {
+        let runs = self.parameters.chunk_by(|(_, left), (_, right)| right.start - left.end < CHUNK);
+        runs.map(|run| run[0].1.start..run[run.len() - 1].1.end).collect()
+    }
+
     /// Calls `visit(position among all chunks, parameter, range)` for the chunks of one of `parts`.
     ///
     /// Each part takes its share of every parameter, as it does of a product's panels, so that a thread

@@ -3,8 +3,11 @@
 //! An update is [`Replicas::differentiate`], in which each replica computes the gradients of its shards,
 //! then one or more of [`Replicas::sweep`], in which each thread takes its share of the parameters. The
 //! first sweep finishes adding the gradients as it goes, while they are in the cache.
+//!
+//! With several ranks, [`Replicas::exchange`] comes between the two, and [`Slices::publish`] after them.
 
 mod chunks;
+mod slices;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -14,6 +17,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 pub use self::chunks::Chunks;
+pub use self::slices::Slices;
 use self::tree::{Forest, Subtree};
 use crate::disjoint::Shared;
 use crate::map::WORK_PER_ELEMENT;
@@ -35,6 +39,20 @@ struct Replica<State> {
     spare: Vec<Buffer>,
 }
 
+/// The summed gradient of a subtree of shards.
+struct Term {
+    home: Home,
+    /// The place in the flat arrays of its first number.
+    start: usize,
+    sum: Buffer,
+}
+
+/// Where a term's buffer goes back to.
+enum Home {
+    Replica(usize),
+    Inbox,
+}
+
 /// One piece of one parameter, during a sweep.
 pub struct Chunk<'a, 'b> {
     /// The parameter's number, as given to [`Chunks::new`].
@@ -51,12 +69,17 @@ pub struct Chunk<'a, 'b> {
 
 /// A set of replicas, each with its own threads and gradient buffers.
 pub struct Replicas<State> {
+    /// The ranks, each with replicas of its own, among which the shards are shared out first.
+    pub slices: Slices,
     leaders: Team,
     replicas: Vec<Replica<State>>,
-    /// The subtrees' sums in order of shard, with the replica that each is to go back to.
-    gradients: Vec<(usize, Buffer)>,
-    /// The additions `(to, from)` among `gradients` that the next sweep has to do.
+    terms: Vec<Term>,
+    /// Spare buffers for what other ranks send.
+    inbox: Vec<Buffer>,
+    /// The additions `(to, from)` among `terms` that the next sweep has to do.
     additions: Vec<(usize, usize)>,
+    /// The term in which they leave the whole sum.
+    root: usize,
     joins: Forest<usize>,
     measures: Vec<[f32; 2]>,
 }
@@ -73,10 +96,13 @@ impl<State: Send + Default> Replicas<State> {
             spare: Vec::new(),
         };
         Self {
+            slices: Slices::default(),
             leaders: Team::new(instruction_set, count),
             replicas: (0..count).map(replica).collect(),
-            gradients: Vec::new(),
+            terms: Vec::new(),
+            inbox: Vec::new(),
             additions: Vec::new(),
+            root: 0,
             joins: Forest::default(),
             measures: Vec::new(),
         }
@@ -103,12 +129,12 @@ impl<State: Send + Default> Replicas<State> {
         results: &mut [T],
         task: impl Fn(&mut Device<State>, usize, &mut T) + Sync,
     ) {
-        self.each_shard(results, |replica, shard, result| task(&mut replica.device, shard, result));
+        self.each_shard(0, results, |replica, shard, result| task(&mut replica.device, shard, result));
     }
 
-    /// Calls `task(device, shard, batch, gradient, result)` for each of `batches` batches of each shard,
-    /// where `results` has an entry per shard. `task` must write all of `chunks` in `gradient`, which has
-    /// `len` numbers. A shard's batches are added in order, and then the shards in the tree.
+    /// Calls `task(device, shard, batch, gradient, result)` for each of `batches` batches of this rank's
+    /// shards, where `results` has an entry for every shard. `task` must write all of `chunks` in `gradient`, which
+    /// has `len` numbers. A shard's batches are added in order, and then the shards in the tree.
     pub fn differentiate<T: Send>(
         &mut self,
         (chunks, len): (&Chunks, usize),
@@ -116,10 +142,14 @@ impl<State: Send + Default> Replicas<State> {
         results: &mut [T],
         task: impl Fn(&mut Device<State>, usize, usize, &mut [f32], &mut T) + Sync,
     ) {
-        for (owner, buffer) in self.gradients.drain(..).rev() {
-            self.replicas[owner].spare.push(buffer);
+        for Term { home, sum, .. } in self.terms.drain(..).rev() {
+            match home {
+                Home::Replica(owner) => self.replicas[owner].spare.push(sum),
+                Home::Inbox => self.inbox.push(sum),
+            }
         }
-        self.each_shard(results, |Replica { device, sums, spare }, shard, result| {
+        let own = self.slices.own_shards(results.len());
+        self.each_shard(own.start, &mut results[own], |Replica { device, sums, spare }, shard, result| {
             let mut compute = |batch, device: &mut Device<State>, spare: &mut Vec<Buffer>| {
                 let mut gradient = spare.pop().unwrap_or_default();
                 gradient.make_room(len);
@@ -137,17 +167,21 @@ impl<State: Send + Default> Replicas<State> {
         });
 
         self.additions.clear();
+        self.joins.0.clear();
         let mut plan_addition = |to: &mut usize, from| self.additions.push((*to, from));
         for (owner, replica) in self.replicas.iter_mut().enumerate() {
             for (subtree, sum) in replica.sums.0.drain(..) {
-                self.joins.push(subtree, self.gradients.len(), &mut plan_addition);
-                self.gradients.push((owner, sum));
+                self.joins.push(subtree, self.terms.len(), &mut plan_addition);
+                self.terms.push(Term { home: Home::Replica(owner), start: 0, sum });
             }
         }
-        self.joins.finish(plan_addition);
+        self.root = 0;
+        if !self.slices.are_several() {
+            self.joins.finish(plan_addition);
+        }
     }
 
-    /// Calls `task` on each chunk of the last [`differentiate`](Self::differentiate), on all threads.
+    /// Calls `task` on each chunk of the last [`differentiate`](Self::differentiate), on all threads of all ranks.
     ///
     /// `task` returns two measures of its chunk, such as sums of squares. `measured` then gets each
     /// chunk's parameter and measures, in ascending order.
@@ -158,27 +192,45 @@ impl<State: Send + Default> Replicas<State> {
         task: impl Fn(Chunk) -> [f32; 2] + Sync,
         mut measured: impl FnMut(usize, [f32; 2]),
     ) {
-        let instruction_set = self.leaders.instruction_set();
         self.measures.resize(chunks.count(), [0.0; 2]);
-        let measures = Shared::new(&mut self.measures);
+        if self.slices.are_several() {
+            let (own, before) = self.slices.own_chunks(chunks);
+            self.sweep_here(&own, before, arrays, &task);
+            self.slices.publish_measures(chunks, &mut self.measures);
+        } else {
+            self.sweep_here(chunks, 0, arrays, &task);
+        }
+        chunks.visit(1, 0, |position, parameter, _| measured(parameter, self.measures[position]));
+    }
+
+    /// Does the additions and `task` on this rank's threads. The measures go after those of `before` chunks.
+    fn sweep_here(
+        &mut self,
+        chunks: &Chunks,
+        before: usize,
+        arrays: &mut [&mut [f32]],
+        task: impl Fn(Chunk) -> [f32; 2] + Sync,
+    ) {
+        let instruction_set = self.leaders.instruction_set();
+        let measures = Shared::new(&mut self.measures[before..]);
         let arrays: SmallVec<[_; 8]> = arrays.iter_mut().map(|array| Shared::new(array)).collect();
-        let gradients: SmallVec<[_; 16]> =
-            self.gradients.iter_mut().map(|(_, sum)| Shared::new(sum)).collect();
-        let additions = &self.additions;
+        let terms: SmallVec<[_; 16]> =
+            self.terms.iter_mut().map(|term| (term.start, Shared::new(&mut term.sum))).collect();
+        let (additions, root) = (&self.additions, self.root);
         let sweep_part = |parts, part| {
             chunks.visit(parts, part, |position, parameter, range| {
                 // SAFETY: chunks do not overlap and each goes to one part; an addition's two buffers differ.
                 unsafe {
+                    let part_of = |term: usize| {
+                        let (start, sum) = &terms[term];
+                        sum.part(range.start - start..range.end - start)
+                    };
                     for &(to, from) in additions {
-                        add_into(
-                            instruction_set,
-                            gradients[to].part(range.clone()),
-                            gradients[from].part(range.clone()),
-                        );
+                        add_into(instruction_set, part_of(to), part_of(from));
                     }
                     let mut pieces: SmallVec<[_; 8]> =
                         arrays.iter().map(|array| array.part(range.clone())).collect();
-                    let gradient = gradients[0].part(range.clone());
+                    let gradient = part_of(root);
                     measures.part(position..position + 1)[0] =
                         task(Chunk { parameter, range, gradient, arrays: &mut pieces, instruction_set });
                 }
@@ -187,7 +239,7 @@ impl<State: Send + Default> Replicas<State> {
 
         let work = chunks.numbers() * WORK_PER_ELEMENT * 2;
         // Fetching another replica's gradient can cost more than the arithmetic, so more threads pay sooner.
-        let leaders = self.leaders.parts_for(if gradients.len() > 1 { work * 4 } else { work });
+        let leaders = self.leaders.parts_for(if terms.len() > 1 { work * 4 } else { work });
         let members = self
             .replicas
             .iter()
@@ -200,13 +252,13 @@ impl<State: Send + Default> Replicas<State> {
             let team = &unsafe { replicas.part(leader..leader + 1) }[0].device.team;
             team.run(members, &|member| sweep_part(leaders * members, leader * members + member));
         });
-        drop((arrays, gradients));
         self.additions.clear();
-        chunks.visit(1, 0, |position, parameter, _| measured(parameter, self.measures[position]));
     }
 
+    /// Shares out the shards from `first` on, one for each of `results`.
     fn each_shard<T: Send>(
         &mut self,
+        first: usize,
         results: &mut [T],
         task: impl Fn(&mut Replica<State>, usize, &mut T) + Sync,
     ) {
@@ -217,7 +269,7 @@ impl<State: Send + Default> Replicas<State> {
             // SAFETY: each part takes a replica and shards of its own.
             let (replica, results) =
                 unsafe { (&mut replicas.part(index..index + 1)[0], results.part(mine.clone())) };
-            mine.zip(results).for_each(|(shard, result)| task(replica, shard, result));
+            mine.zip(results).for_each(|(shard, result)| task(replica, first + shard, result));
         });
     }
 }

@@ -3,6 +3,8 @@
 //! Shards are the leaves of a binary tree: 0 + 1, 2 + 3, then those two sums, and so on. Where the
 //! count is not a power of two, a node without a sibling stands for its parent.
 
+use std::ops::Range;
+
 /// The sum of the `1 << level` shards from `index << level` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Subtree {
@@ -13,6 +15,13 @@ pub(super) struct Subtree {
 impl Subtree {
     pub fn leaf(shard: usize) -> Self {
         Self { level: 0, index: shard }
+    }
+
+    /// The fewest subtrees that make up `shards`, in order.
+    pub fn covering(shards: Range<usize>) -> impl Iterator<Item = Self> {
+        let mut forest = Forest::default();
+        shards.for_each(|shard| forest.push(Self::leaf(shard), (), |(), ()| ()));
+        forest.0.into_iter().map(|(subtree, ())| subtree)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The memory that a run needs, and the replicas that there is room for.
 
-use engine_core::{Context, Error, Result};
-use engine_nn::kernels::replicas::Replicas;
+use engine_core::{Context, Error, Ranks, Result};
+use engine_nn::kernels::replicas::{Chunks, Replicas, Slices};
 use engine_nn::{Arena, sharding};
 use indicatif::HumanBytes;
 
@@ -16,8 +16,11 @@ const NUMBER: usize = size_of::<f32>();
 const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
 
 /// As many replicas as the cores and the memory allow. Some of what is left goes to the executors.
-pub fn first_machine(context: &Context, run: &mut Preparation) -> Result<Machine> {
+pub fn first_machine(context: &Context, ranks: &Ranks, run: &mut Preparation) -> Result<Machine> {
+    let trained = run.updated().into_iter().map(|at| (at, run.setup.network.parameters[at].range.clone()));
+    let slices = Slices::new(ranks.clone(), Chunks::new(trained));
     let Preparation { budget, phases, length, .. } = run;
+    budget.ranks = ranks.count();
     // One replica may take more than the step's share, as long as the machine has it.
     let memory = context.memory().max(budget.total(1)).min(context.memory_limit());
     let cores = context.cores();
@@ -31,7 +34,7 @@ pub fn first_machine(context: &Context, run: &mut Preparation) -> Result<Machine
         let each = spare / all.len();
         all.into_iter().for_each(|differentiator| differentiator.executor.remember_up_to(each));
     }
-    Machine::new(replicas, cores)
+    Ok(Machine::new(replicas, cores)?.among(slices))
 }
 
 /// Sizes in bytes.
@@ -47,6 +50,8 @@ pub struct Budget {
     validation: usize,
     /// The most shards of any batch.
     pub shards: usize,
+    /// The processes that share them. The sizes are those of one.
+    ranks: usize,
     grad_accum: usize,
     wanted_replicas: Option<usize>,
 }
@@ -79,6 +84,7 @@ impl Budget {
             shards: all().map(|source| source.shards).max().unwrap_or(1),
             training: arena(phases, 1)?,
             validation,
+            ranks: 1,
             grad_accum: recipe.grad_accum.get().into(),
             wanted_replicas: recipe.device_count.given().map(|count| count.get()),
         })
@@ -86,7 +92,9 @@ impl Budget {
 
     /// The bytes in all, for this many replicas.
     pub fn total(&self, replicas: usize) -> u64 {
-        let gradients = Replicas::<Arena>::gradient_buffers(replicas, self.shards, self.grad_accum);
+        let gradients = Replicas::<Arena>::gradient_buffers(replicas, self.own_shards(), self.grad_accum);
+        // One slice of each subtree that another rank has summed.
+        let gradients = gradients + (self.ranks - 1).min(2);
         let arenas = self.training.max(self.validation).saturating_mul(replicas);
         self.state.saturating_add(gradients * self.gradient).saturating_add(arenas) as u64
     }
@@ -96,14 +104,19 @@ impl Budget {
         let (cores, held) = (context.cores(), current.replica_count());
         // What is free leaves out what this run holds already.
         let memory = context.memory().saturating_add(self.total(held)).min(context.memory_limit());
-        Machine::new(self.replicas(cores, memory).unwrap_or(held), cores)
+        let larger = Machine::new(self.replicas(cores, memory).unwrap_or(held), cores)?;
+        Ok(larger.among(current.replicas.slices.clone()))
+    }
+
+    fn own_shards(&self) -> usize {
+        self.shards.div_ceil(self.ranks)
     }
 
     /// The replicas that `cores` cores would have, given enough memory.
     fn wanted_replicas(&self, cores: usize) -> usize {
         self.wanted_replicas
-            .unwrap_or_else(|| sharding::default_replicas(self.shards, cores))
-            .min(self.shards)
+            .unwrap_or_else(|| sharding::default_replicas(self.own_shards(), cores))
+            .min(self.own_shards())
     }
 
     /// As many of the wanted replicas as fit in `memory`. Fewer give the same bytes.

@@ -10,6 +10,7 @@ use engine_nn::Parameters;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::ranks;
 use super::recipe::Recipe;
 use super::reuse::Trunk;
 use super::state::TrainState;
@@ -153,7 +154,9 @@ impl<'a> Checkpoints<'a> {
             Due::EachUpdates(period) => updates.is_multiple_of(*period),
             // On a slow disk the next one waits, and the training does not.
             Due::After { period, since } => {
-                since.elapsed() >= *period && self.writer.as_ref().is_none_or(JoinHandle::is_finished)
+                let is_due =
+                    since.elapsed() >= *period && self.writer.as_ref().is_none_or(JoinHandle::is_finished);
+                machine.ranks().any("checkpoint", is_due && machine.ranks().is_leader())?
             }
         };
         let place = self.shared_place(updates, state.ledger.controls.stopped);
@@ -165,7 +168,7 @@ impl<'a> Checkpoints<'a> {
     pub fn save_now(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
         let updates = state.ledger.updates;
         self.wait();
-        if updates > self.saved {
+        if machine.ranks().any("save", updates > self.saved && machine.ranks().is_leader())? {
             // People interrupt a run to change its length, which makes it another step.
             let place = self.shared_place(updates, true).unwrap_or_else(|| self.own_place(updates));
             self.store(state, machine, place)?;
@@ -195,6 +198,10 @@ impl<'a> Checkpoints<'a> {
         Place { shelf, name, keep }: Place,
     ) -> Result<()> {
         self.wait();
+        ranks::collect_moments(state, machine)?;
+        if !machine.ranks().is_leader() {
+            return Ok(());
+        }
         let encoded = state.encode(machine, self.parameters)?;
         let write = move || {
             shelf.put(&name, bytemuck::cast_slice(&encoded))?;

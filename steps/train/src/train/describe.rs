@@ -12,15 +12,10 @@ use super::preparation::Preparation;
 /// The numbers of parameters, updates and shards, and the planned memory.
 pub fn summary(run: &Preparation) -> String {
     let parameters = &run.setup.network.parameters;
-    let updated: BTreeSet<_> = run
-        .phases
-        .iter()
-        .flat_map(|phase| &phase.differentiators)
-        .flat_map(|source| &source.updated)
-        .collect();
-    let trained = updated
+    let trained = run
+        .updated()
         .into_iter()
-        .map(|&index| &parameters[index])
+        .map(|index| &parameters[index])
         .filter(|parameter| parameter.role == Role::Learned);
     let [all, trained] = [parameters.iter().collect::<Vec<_>>(), trained.collect()]
         .map(|parameters| HumanCount(parameters.iter().map(|parameter| parameter.count() as u64).sum()));

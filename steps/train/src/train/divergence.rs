@@ -30,7 +30,12 @@ pub fn of_update(
     // Frozen layers must run again too.
     differentiator.executor.remember_up_to(0);
     differentiator.run(machine, &state.weights, request, Some(&culprits))?;
-    problem.extend(culprits.0.into_inner().expect("nothing panics under this lock").into_values().next());
+    let own = culprits.0.into_inner().expect("nothing panics under this lock").into_values().next();
+    // Only the leader's words are kept, and its shards come first.
+    let others = machine.ranks().meet("divergence", own.as_deref().unwrap_or_default().as_bytes())?;
+    problem.extend(
+        own.or_else(|| others.into_iter().flat_map(String::from_utf8).find(|words| !words.is_empty())),
+    );
     remember(context, state, &problem)
 }
 

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::setup::{Setup, Source};
 use crate::executor::{CpuExecutor, Executor, Job, Watcher};
+use crate::gathering;
 use crate::inference::largest_shape;
 use crate::labels::Labels;
 use crate::machine::Machine;
@@ -150,6 +151,8 @@ impl<'a> Differentiator<'a> {
         shard_sums.resize_with(batches.iter().map(|batch| batch.shards).max().unwrap_or(1), Sums::default);
         shard_sums.iter_mut().for_each(|sums| task.reset(sums));
         machine.replicas.differentiate((chunks, self.flat_len), batches.len(), shard_sums, compute);
+        gathering::gather(&machine.replicas.slices, "update", shard_sums)?;
+        machine.replicas.exchange(chunks, shard_sums.len());
         self.shard_sums.iter().for_each(|sums| self.sums.absorb(sums));
         Ok(())
     }

@@ -17,6 +17,7 @@ mod loss_scale;
 mod mixture;
 mod preparation;
 mod profile;
+mod ranks;
 mod recipe;
 mod result;
 mod reuse;
@@ -73,8 +74,10 @@ impl Step for Train {
         let preparation = Preparation::new(&setup, &tasks)?;
         context.notice(describe::summary(&preparation));
         let timeout = Duration::try_from_secs_f64(self.0.stall_timeout).unwrap_or(Duration::MAX);
-        std::thread::scope(|scope| {
-            Trainer::new(context, preparation, Watchdog::start(scope, context, timeout))?.run()
+        context.on_ranks(ranks::usable(context, &preparation), |ranks| {
+            std::thread::scope(|scope| {
+                Trainer::new(context, ranks, preparation, Watchdog::start(scope, context, timeout))?.run()
+            })
         })
     }
 

@@ -1,5 +1,6 @@
 //! Everything that a run is made of, checked and planned before any weight takes memory.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use engine_core::{Result, ResultExt};
@@ -105,5 +106,11 @@ impl<'a> Preparation<'a> {
             callbacks,
             budget,
         })
+    }
+
+    /// The positions of the parameters that any update reaches.
+    pub fn updated(&self) -> BTreeSet<usize> {
+        let differentiators = self.phases.iter().flat_map(|phase| &phase.differentiators);
+        differentiators.flat_map(|source| &source.updated).copied().collect()
     }
 }

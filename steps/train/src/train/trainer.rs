@@ -1,6 +1,6 @@
 //! The training loop.
 
-use engine_core::{Context, Error, Result};
+use engine_core::{Context, Error, Ranks, Result};
 use engine_nn::Key;
 
 use super::checkpoints::Checkpoints;
@@ -12,7 +12,7 @@ use super::preparation::Preparation;
 use super::profile::Profile;
 use super::reuse::Trunk;
 use super::state::TrainState;
-use super::{budget, divergence, first_weights, result};
+use super::{budget, divergence, first_weights, ranks, result};
 use crate::callback::log::Log;
 use crate::callback::watchdog::Watchdog;
 use crate::callback::{Hooks, Run};
@@ -33,18 +33,25 @@ pub struct Trainer<'a> {
 
 impl<'a> Trainer<'a> {
     /// Starts from the longest stored state that fits, or else from the first weights.
-    pub fn new(context: &'a Context, mut parts: Preparation<'a>, watchdog: Watchdog) -> Result<Self> {
+    pub fn new(
+        context: &'a Context,
+        ranks: &Ranks,
+        mut parts: Preparation<'a>,
+        watchdog: Watchdog,
+    ) -> Result<Self> {
         let (setup, length) = (parts.setup, parts.length);
         let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
-        let machine = budget::first_machine(context, &mut parts)?;
+        let mut machine = budget::first_machine(context, ranks, &mut parts)?;
         let mut state = TrainState::blank(&parts);
         let trunk = Trunk::open(context, recipe, parts.curve.clone(), length)?;
         let mut checkpoints = Checkpoints::new(context, recipe, parameters, length.per_epoch, trunk)?;
-        if !checkpoints.resume(&mut state)? {
+        if ranks.is_leader() && !checkpoints.resume(&mut state)? {
             first_weights::fill(context, setup, &parts.updater.groups, &mut state)?;
         }
+        ranks::hand_out(&mut state, &mut machine, parameters)?;
         let log = Log::new(context, length.updates, recipe.log_every.get(), recipe.metric_name());
         parts.callbacks.extend([Attached::watching(log), Attached::watching(watchdog)]);
+        parts.callbacks.retain(|callback| ranks.is_leader() || matches!(callback.role, Role::Acting(_)));
         let (profile, noise) = (context.profile().map(Profile::new), Key::new(recipe.seed).named("noise"));
         Ok(Self { context, parts, state, machine, checkpoints, profile, noise })
     }
@@ -52,10 +59,15 @@ impl<'a> Trainer<'a> {
     /// Trains to the end and writes the result.
     pub fn run(mut self) -> Result<()> {
         let first = self.state.ledger.updates;
+        let sent = self.machine.ranks().bytes_sent();
         let outcome = self.train();
+        ranks::report_traffic(self.context, &self.machine, sent, self.state.ledger.updates - first);
         self.context.count("updates_run", self.state.ledger.updates - first);
         self.profile.take().map_or(Ok(()), |profile| profile.finish(self.context))?;
         outcome?;
+        if !self.machine.ranks().is_leader() {
+            return Ok(());
+        }
         // Writing copies the weights, and the replicas' memory makes room for that.
         drop(self.machine);
         result::write(self.context, &self.parts, &self.state)
@@ -65,7 +77,7 @@ impl<'a> Trainer<'a> {
         let (per_epoch, log_every) = (self.parts.length.per_epoch, self.parts.setup.recipe.log_every.get());
         self.call(|hooks, run| hooks.before_run(run))?;
         while !self.is_over() {
-            if self.context.interrupted() {
+            if self.machine.ranks().any("interrupt", self.context.interrupted())? {
                 self.checkpoints.save_now(&mut self.state, &mut self.machine)?;
                 return Err(Error::interrupted());
             }
@@ -92,7 +104,10 @@ impl<'a> Trainer<'a> {
         if !self.parts.validator.is_empty() && validated != Some(self.state.ledger.updates) {
             self.validate()?;
         }
-        self.call(|hooks, run| hooks.after_run(run))
+        if self.parts.setup.recipe.save_optimizer {
+            ranks::collect_moments(&mut self.state, &self.machine)?;
+        }
+        if self.machine.ranks().is_leader() { self.call(|hooks, run| hooks.after_run(run)) } else { Ok(()) }
     }
 
     fn is_over(&self) -> bool {

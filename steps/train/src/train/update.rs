@@ -79,6 +79,7 @@ impl<'a> Updater<'a> {
         let arrays = [&mut state.weights].into_iter().chain(&mut state.moments);
         let mut arrays: SmallVec<[&mut [f32]; 4]> = arrays.map(|array| &mut array[..]).collect();
         self.move_weights(machine, &source.chunks, &mut arrays, scale as f32);
+        machine.replicas.slices.publish(&source.chunks, arrays[0]);
         self.norm(source)
     }
 

@@ -7,6 +7,7 @@ use engine_data::Loader;
 
 use super::setup::{Setup, Tasks};
 use crate::callback::Report;
+use crate::gathering;
 use crate::inference::{Event, Runner};
 use crate::machine::Machine;
 use crate::metric::Direction;
@@ -86,7 +87,7 @@ impl<'a> Validator<'a> {
             let (task, mut union) = (runner.task, Sums::default());
             task.reset(&mut union);
             for Set { name: set, loader } in sets {
-                let sums = runner.score(machine, weights, *loader, |event| {
+                let sums = gathering::score(runner, machine, weights, *loader, |event| {
                     tell(set, task, event);
                     Ok(())
                 })?;

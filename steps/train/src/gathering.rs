@@ -1,0 +1,94 @@
+//! Losses and metrics of which each rank has computed a part.
+//!
+//! Ranks pass on the sums of each shard or batch as they are. All then add them in the order of one process.
+
+use engine_core::Result;
+use engine_data::Loader;
+use engine_nn::kernels::replicas::Slices;
+use engine_nn::kernels::share;
+
+use crate::inference::{Event, Runner, batch_count};
+use crate::machine::Machine;
+use crate::task::Sums;
+
+/// In validation, ranks meet once in this many batches each.
+const BATCHES_PER_MEETING: usize = 32;
+
+/// Fills in the sums that the other ranks have computed. All must have been reset for the same task.
+pub fn gather(slices: &Slices, topic: &str, all: &mut [Sums]) -> Result<()> {
+    let (ranks, len) = (slices.ranks(), all.len());
+    if ranks.count() == 1 {
+        return Ok(());
+    }
+    let mut numbers = Vec::new();
+    all[slices.own_shards(len)].iter().for_each(|sums| write(sums, &mut numbers));
+    let given = ranks.meet(topic, bytemuck::cast_slice(&numbers))?;
+    for rank in ranks.others() {
+        let mut numbers = given[rank].as_chunks().0.iter().map(|bytes| f64::from_ne_bytes(*bytes));
+        let mut next = || numbers.next().expect("all ranks have the same task");
+        all[share(len, ranks.count(), rank)].iter_mut().for_each(|sums| read(sums, &mut next));
+    }
+    Ok(())
+}
+
+/// [`Runner::score`], with the batches spread over the ranks.
+pub fn score(
+    runner: &mut Runner,
+    machine: &mut Machine,
+    weights: &[f32],
+    loader: &dyn Loader,
+    mut tell: impl FnMut(Event) -> Result<()>,
+) -> Result<Sums> {
+    let slices = machine.replicas.slices.clone();
+    if slices.ranks().count() == 1 {
+        return runner.score(machine, weights, loader, tell);
+    }
+    let (batches, stretch) = (batch_count(loader)?, slices.ranks().count() * BATCHES_PER_MEETING);
+    let mut empty = Sums::default();
+    runner.task.reset(&mut empty);
+    let mut total = empty.clone();
+    for first in (0..batches).step_by(stretch) {
+        let mut all = vec![empty.clone(); stretch.min((batches - first) as usize)];
+        (first..).take(all.len()).try_for_each(|batch| tell(Event::Started(batch)))?;
+        let own = slices.own_shards(all.len());
+        let keep = |event: Event| {
+            if let Event::Finished(batch, sums, ()) = event {
+                all[(batch - first) as usize].clone_from(sums);
+            }
+            Ok(())
+        };
+        runner.run(
+            machine,
+            weights,
+            (loader, first + own.start as u64..first + own.end as u64),
+            |_, _| (),
+            keep,
+        )?;
+        gather(&slices, "validation", &mut all)?;
+        for (batch, sums) in (first..).zip(&all) {
+            total.absorb(sums);
+            tell(Event::Finished(batch, sums, ()))?;
+        }
+    }
+    Ok(total)
+}
+
+fn write(sums: &Sums, numbers: &mut Vec<f64>) {
+    numbers.extend([sums.examples as f64, sums.targets as f64]);
+    numbers.extend(sums.losses.iter().chain(&sums.denominators));
+    for tally in &sums.tallies {
+        numbers.extend(&tally.sums);
+        numbers.push(tally.kept.len() as f64);
+        numbers.extend(tally.kept.iter().map(|&number| f64::from(number)));
+    }
+}
+
+fn read(sums: &mut Sums, next: &mut impl FnMut() -> f64) {
+    (sums.examples, sums.targets) = (next() as u64, next() as u64);
+    sums.losses.fill_with(&mut *next);
+    sums.denominators.fill_with(&mut *next);
+    for tally in &mut sums.tallies {
+        tally.sums.fill_with(&mut *next);
+        tally.kept = (0..next() as usize).map(|_| next() as f32).collect();
+    }
+}

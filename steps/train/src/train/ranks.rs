@@ -1,0 +1,55 @@
+//! What a run on several ranks does beyond its updates.
+//!
+//! Every rank holds the whole state and runs the same loop, but keeps the optimizer's moments up to date
+//! only in its own slice. The leader alone reads and writes stored states.
+
+use engine_core::{Context, Result};
+use engine_nn::Parameters;
+use indicatif::HumanBytes;
+
+use super::preparation::Preparation;
+use super::state::TrainState;
+use crate::machine::Machine;
+
+/// How many ranks the run has work for. It tells the user if there are more.
+pub fn usable(context: &Context, run: &Preparation) -> usize {
+    let (ranks, shards) = (context.rank_count(), run.budget.shards);
+    if ranks > shards {
+        context.notice(format!(
+            "{} of {ranks} ranks stay idle, as a batch is cut into {shards} shard(s); to use them, raise `shards` \
+             and perhaps the batch size, which makes this another step",
+            ranks - shards
+        ));
+    }
+    ranks.min(shards)
+}
+
+/// Gives the other ranks the state that the leader starts from.
+pub fn hand_out(state: &mut TrainState, machine: &mut Machine, parameters: &Parameters) -> Result<()> {
+    let ranks = machine.ranks().clone();
+    if !ranks.is_leader() {
+        state.restore(&ranks.meet("state", &[])?[0], parameters)?;
+    } else if ranks.count() > 1 {
+        ranks.meet("state", bytemuck::cast_slice(&state.encode(machine, parameters)?))?;
+    }
+    Ok(())
+}
+
+/// Makes the leader's state whole.
+pub fn collect_moments(state: &mut TrainState, machine: &Machine) -> Result<()> {
+    machine.ranks().meet("moments", &[])?;
+    state.moments.iter_mut().for_each(|moment| machine.replicas.slices.collect(moment));
+    Ok(())
+}
+
+/// Tells what this rank has sent in `updates` updates, before which it had sent `earlier` bytes.
+pub fn report_traffic(context: &Context, machine: &Machine, earlier: u64, updates: u64) {
+    let (ranks, bytes) = (machine.ranks().count(), machine.ranks().bytes_sent() - earlier);
+    if ranks > 1 && updates > 0 {
+        context.count("bytes_sent", bytes);
+        context.notice(format!(
+            "trained on {ranks} ranks; rank 0 sent {} per update",
+            HumanBytes(bytes / updates)
+        ));
+    }
+}
