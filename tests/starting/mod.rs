@@ -1,9 +1,13 @@
 //! A new user's first commands, and the documentation that leads to them.
 
+mod docs;
 mod help;
 mod init;
+#[cfg(unix)]
+mod pytorch;
 mod terminal;
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! An `engine` with a step, a loss, a callback and an optimizer of its own.
 //!
 //! ```sh
-//! cargo run --release -- run pipeline.json
+//! cargo run --release --example my-engine -- run pipeline.json
 //! ```
 
 use std::collections::BTreeMap;

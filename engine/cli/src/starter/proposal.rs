@@ -16,6 +16,8 @@ pub(crate) struct Proposal {
     pub(super) data: Fields,
     pub(super) model: Fields,
     pub(super) score: Fields,
+    /// Whether the target is classes. Their loss rises with a model's confidence, so it picks weights too early.
+    pub(super) has_classes: bool,
     pub(super) more: Vec<(&'static str, Fields)>,
 }
 
@@ -58,7 +60,7 @@ impl Proposal {
         for step in [&mut model, &mut score] {
             step.json("dataset", r#"{"ref": "data"}"#);
         }
-        Proposal { summary, data, model, score, more: Vec::new() }
+        Proposal { summary, data, model, score, has_classes: false, more: Vec::new() }
     }
 
     /// AdamW on a cosine schedule.
@@ -80,6 +82,9 @@ impl Proposal {
         if let Some(validation) = validation {
             self.model.note("The weights that do best on this split are kept.");
             self.model.text("validation_split", validation).text("select", "best");
+            if self.has_classes {
+                self.model.text("val_metric_name", "f1");
+            }
         }
         self.score.note("Training never sees this split.").text("split", scored);
     }

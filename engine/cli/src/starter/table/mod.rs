@@ -69,6 +69,7 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
         format!("Predicts {kind}{written} in a table of {rows} rows and {columns} columns."),
         data,
     );
+    proposal.has_classes = targets.len() == 1 && task != Some(Task::Regression);
     if prose.is_empty() {
         train_on_features(&mut proposal, rows);
     } else {
@@ -119,7 +120,7 @@ fn guess_task(values: &[f64], data: &mut Fields) -> Option<Task> {
 
 fn train_on_features(proposal: &mut Proposal, rows: usize) {
     let (hidden, dropout, batch_size, epochs) = match rows {
-        ..5_000 => ("[128, 128]", 0.2, 32, 60),
+        ..5_000 => ("[128, 128]", 0.2, 32, (20_000 / rows).clamp(30, 100)),
         5_000..100_000 => ("[128, 128, 128]", 0.05, 128, 40),
         _ => ("[256, 256, 256]", 0.0, 512, (4_000_000 / rows).max(2)),
     };
