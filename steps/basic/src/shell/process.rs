@@ -76,8 +76,11 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
             _ => {}
         }
     };
-    // What it left in the background could still write into the result.
-    stop_all(id, true);
+    // What it left in the background could still write into the result. Windows finds children only
+    // through a parent that lives, and may have given this one's number to a stranger by now.
+    if cfg!(unix) {
+        stop_all(id, true);
+    }
     while let Ok(Event::Line(line)) = events.recv_timeout(GRACE) {
         show(line);
     }
