@@ -1,8 +1,8 @@
 //! Inputs by URL, from a server on loopback.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Cursor, Write};
-use std::net::TcpListener;
+use std::io::{Cursor, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use flate2::Compression;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Call, Sandbox};
 use crate::scripts::sh;
+use crate::web::{response, serve};
 
 /// `printf hello | sha256sum`
 const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
@@ -22,26 +23,16 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Server { address: listener.local_addr().unwrap().to_string(), files: Arc::default() };
-        let files = server.files.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let head: Vec<_> = BufReader::new(&stream)
-                    .lines()
-                    .map_while(Result::ok)
-                    .take_while(|line| !line.is_empty())
-                    .collect();
-                let path = head[0].split(' ').nth(1).unwrap();
-                let body = files.lock().unwrap().get(path).cloned();
-                let (status, body) = body.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
-                let length = body.len() + usize::from(path.contains("cut"));
-                let head =
-                    format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n");
-                let _ = stream.write_all(&[head.as_bytes(), &body].concat());
+        let files = Arc::<Mutex<BTreeMap<String, Vec<u8>>>>::default();
+        let served = files.clone();
+        let address = serve(move |request| match served.lock().unwrap().get(&request.path) {
+            Some(body) if request.path.contains("cut") => {
+                response("200 OK", body).split_last().unwrap().1.to_vec()
             }
+            Some(body) => response("200 OK", body),
+            None => response("404 Not Found", ""),
         });
-        server
+        Server { address, files }
     }
 
     fn serve(&self, name: &str, body: impl Into<Vec<u8>>) -> String {
@@ -173,4 +164,20 @@ fn a_read_only_folder_has_its_pins_kept_in_the_workspace() {
     mode(0o755);
     assert_eq!([first, second], ["job:ran", "job:cached"]);
     assert!(!sandbox.path("fixed/pipeline.lock").exists());
+}
+
+#[test]
+fn a_busy_server_is_asked_again_and_a_broken_download_goes_on_where_it_stopped() {
+    let is_busy = AtomicBool::new(true);
+    let address = serve(move |request| match (request.header("range"), request.header("if-range")) {
+        _ if is_busy.swap(false, Relaxed) => response("429 Too Many Requests\r\nRetry-After: 0", ""),
+        (Some("bytes=4-"), Some("\"v1\"")) => {
+            response("206 Partial Content\r\nContent-Range: bytes 4-4/5", "o")
+        }
+        _ => response("200 OK\r\nETag: \"v1\"", "hello").split_last().unwrap().1.to_vec(),
+    });
+    let sandbox = Sandbox::new();
+    let run =
+        fetch(&sandbox, json!({"url": format!("http://{address}/a.txt"), "sha256": HELLO}), &[]).succeeds();
+    assert_eq!(run.text("get", "out"), "hello");
 }

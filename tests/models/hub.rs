@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -12,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::fixtures::{prose, small, steps, with};
 use super::pretrained::{checkpoint, pretrained};
 use crate::sandbox::{Call, Sandbox};
+use crate::web::{response, serve};
 
 const WEIGHTS: &str = "/org/net/resolve/c0ffee/model.safetensors";
 
@@ -32,30 +31,23 @@ struct State {
 
 impl Hub {
     fn start() -> Self {
-        let (sandbox, listener) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let (data, endpoint) = (prose(&sandbox), format!("http://{}/", listener.local_addr().unwrap()));
-        checkpoint(&sandbox, &data, small("gpt", json!({})));
-        let hub = Hub { sandbox, data, endpoint, state: Arc::default() };
-        hub.publish("c0ffee");
-        let state = hub.state.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let head: Vec<_> = BufReader::new(&stream)
-                    .lines()
-                    .map_while(Result::ok)
-                    .take_while(|it| !it.is_empty())
-                    .collect();
-                let mut state = state.lock().unwrap();
-                state.requests.push(head.join("\n"));
-                let page = state.pages.get(head[0].split(' ').nth(1).unwrap());
-                let (status, body) = page.map_or(("404 Not Found", &[][..]), |body| ("200 OK", body));
-                let head = format!(
-                    "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-                    body.len()
-                );
-                let _ = stream.write_all(&[head.as_bytes(), body].concat());
-            }
+        let (sandbox, state) = (Sandbox::new(), Arc::<Mutex<State>>::default());
+        let served = state.clone();
+        let address = serve(move |request| {
+            let mut state = served.lock().unwrap();
+            state.requests.push(request.headers.join("\n"));
+            let next = format!("{}?cursor=2", request.path);
+            let link = format!("\r\nLink: <https://upstream.invalid{next}>; rel=\"next\"");
+            let status = format!("200 OK{}", if state.pages.contains_key(&next) { &link } else { "" });
+            state
+                .pages
+                .get(&request.path)
+                .map_or_else(|| response("404 Not Found", ""), |body| response(&status, body))
         });
+        let data = prose(&sandbox);
+        checkpoint(&sandbox, &data, small("gpt", json!({})));
+        let hub = Hub { sandbox, data, endpoint: format!("http://{address}/"), state };
+        hub.publish("c0ffee");
         hub
     }
 
@@ -69,7 +61,12 @@ impl Hub {
             tree.push(json!({"type": "file", "path": name, "lfs": name.ends_with("tensors").then(|| json!({"oid": sha256}))}));
             pages.insert(format!("/org/net/resolve/{commit}/{name}"), bytes);
         }
-        pages.insert(format!("/api/models/org/net/tree/{commit}"), json!(tree).to_string().into());
+        for (query, entries) in [("", &tree[..2]), ("?cursor=2", &tree[2..])] {
+            pages.insert(
+                format!("/api/models/org/net/tree/{commit}{query}"),
+                json!(entries).to_string().into(),
+            );
+        }
         for revision in ["main", commit] {
             pages.insert(
                 format!("/api/models/org/net/revision/{revision}"),
@@ -164,4 +161,14 @@ fn a_failed_download_names_the_file_and_the_cause_and_pins_nothing() {
 
     hub.publish("c0ffee");
     hub.tune("hf://org/net").succeeds();
+}
+
+#[test]
+fn the_token_of_a_login_is_used() {
+    let hub = Hub::start();
+    let steps = steps(&hub.data, pretrained(json!({"path": "hf://org/net"})), json!({}));
+    let mut run =
+        hub.sandbox.write("hf/token", "saved\n").pipeline(steps).command(&["status", "pipeline.json"]);
+    Call::of(run.env("HF_ENDPOINT", &hub.endpoint).env("HF_HOME", "~/hf")).succeeds();
+    assert!(hub.requests().contains("Bearer saved"));
 }

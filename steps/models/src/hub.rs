@@ -14,7 +14,9 @@ use crate::checkpoint;
 /// Fetches checkpoints from a hub, and pins each to its commit and to the SHA-256 of its files.
 pub struct Hub {
     endpoint: String,
-    authorization: Option<String>,
+    token: Option<String>,
+    /// The file in which `hf auth login` keeps a token.
+    login: Option<PathBuf>,
     /// The folder in which Hugging Face's own libraries keep their downloads.
     cache: Option<PathBuf>,
 }
@@ -55,38 +57,53 @@ fn is_plain(name: &str) -> bool {
 }
 
 impl Hub {
-    /// The hub that `HF_ENDPOINT` names, with `HF_TOKEN`, and the cache in `HF_HUB_CACHE` or `HF_HOME`.
+    /// The hub, the token and the cache that Hugging Face's own libraries would use.
     pub fn from_environment() -> Self {
-        let variable =
-            |name| std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
-        let folder = |name| variable(name).map(PathBuf::from);
+        let tidy = |text: String| Some(text.trim().to_owned()).filter(|it| !it.is_empty());
+        let variable = |name| std::env::var(name).ok().and_then(tidy);
+        let is_on =
+            |name| variable(name).is_some_and(|it| ["1", "on", "yes", "true"].contains(&&*it.to_lowercase()));
+        let folder = |name| {
+            let path = PathBuf::from(variable(name)?);
+            path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest))).or(Some(path))
+        };
         let caches = || folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let home = || folder("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+        let login = || folder("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")));
         Self {
             endpoint: variable("HF_ENDPOINT")
                 .as_deref()
                 .unwrap_or("https://huggingface.co")
                 .trim_end_matches('/')
                 .into(),
-            authorization: variable("HF_TOKEN").map(|token| format!("Bearer {token}")),
+            token: variable("HF_TOKEN"),
+            login: login().filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
             cache: folder("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub"))),
         }
     }
 
     fn request<T>(&self, path: &str, send: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
-        let header = self.authorization.as_deref().map(|value| ("Authorization", value));
+        let token = self.token.clone().or_else(|| std::fs::read_to_string(self.login.as_ref()?).ok());
+        let authorization =
+            token.filter(|token| !token.trim().is_empty()).map(|token| format!("Bearer {}", token.trim()));
+        let header = authorization.as_deref().map(|value| ("Authorization", value));
         let answer = send(&Request { url: &format!("{}/{path}", self.endpoint), headers: header.as_slice() });
         // The hub does not tell a private model from one that does not exist.
         let is_refusal = |error: &Error| error.message().contains("answered 40");
         answer.map_err(|error| match is_refusal(&error) {
-            true => error.hint("check the name; a private or gated model needs HF_TOKEN"),
+            true => error.hint("check the name; a private or gated model needs HF_TOKEN or `hf auth login`"),
             false => error,
         })
     }
 
-    fn ask<T: DeserializeOwned>(&self, downloader: &Downloader, question: &str) -> Result<T> {
-        let answer = self.request(&format!("api/models/{question}"), |request| downloader.get(request))?;
-        serde_json::from_slice(&answer).context("the hub's answer makes no sense")
+    /// Each page of the answer. There is at least one.
+    fn ask<T: DeserializeOwned>(&self, downloader: &Downloader, question: &str) -> Result<Vec<T>> {
+        let pages =
+            self.request(&format!("api/models/{question}"), |request| downloader.get_pages(request))?;
+        pages
+            .iter()
+            .map(|page| serde_json::from_slice(page).context("the hub's answer makes no sense"))
+            .collect()
     }
 
     /// Asks which commit the revision is now, and which of its files are needed.
@@ -101,6 +118,7 @@ impl Hub {
         }
         #[derive(Deserialize)]
         struct Entry {
+            r#type: String,
             path: String,
             lfs: Option<LargeFile>,
         }
@@ -109,10 +127,13 @@ impl Hub {
             oid: String,
         }
 
-        let Revision { sha: commit } = self.ask(downloader, &format!("{repository}/revision/{revision}"))?;
+        let Revision { sha: commit } =
+            self.ask(downloader, &format!("{repository}/revision/{revision}"))?.remove(0);
         let folder = file.and_then(|file| file.rfind('/').map(|end| format!("/{}", &file[..end])));
-        let entries: Vec<Entry> =
+        let pages: Vec<Vec<Entry>> =
             self.ask(downloader, &format!("{repository}/tree/{commit}{}", folder.unwrap_or_default()))?;
+        let entries: Vec<Entry> =
+            pages.into_iter().flatten().filter(|entry| entry.r#type == "file").collect();
         let names: Vec<&str> = entries.iter().map(|entry| entry.path.as_str()).collect();
         let wanted = match file {
             Some(file) if names.contains(file) => vec![*file],
@@ -123,8 +144,11 @@ impl Hub {
             return Err(Error::new("it has no config.json, tokenizer.json or model.safetensors"));
         }
         let wanted = entries.iter().filter(|entry| wanted.contains(&entry.path.as_str()));
-        let sha256 =
-            wanted.map(|entry| (entry.path.clone(), entry.lfs.as_ref().map(|large| large.oid.clone())));
+        // To those who may not download a gated file, the hub shows stars for its digest.
+        let told = |entry: &Entry| {
+            entry.lfs.as_ref().map(|large| large.oid.clone()).filter(|oid| !oid.contains('*'))
+        };
+        let sha256 = wanted.map(|entry| (entry.path.clone(), told(entry)));
         Ok(Pin { commit, sha256: sha256.collect() })
     }
 

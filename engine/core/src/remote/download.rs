@@ -1,34 +1,18 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use engine_workspace::{Area, Digest, OrCannot, Workspace, durable};
 use sha2::{Digest as _, Sha256};
-use ureq::http::Response;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
 
+use super::http::{Request, shown};
 use crate::plan::picked_name;
 use crate::{Console, Error, Progress, Result, ResultExt};
-
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
-const LARGEST_ANSWER: u64 = 64 << 20;
 
 /// Fetches files over HTTP into the workspace, with progress, the system's certificates and its proxy.
 pub struct Downloader {
     workspace: Workspace,
     console: Console,
-    agent: OnceLock<Agent>,
-}
-
-/// What to ask a server for.
-pub struct Request<'a> {
-    /// The address. Its last part names the file.
-    pub url: &'a str,
-    /// Extra headers. `Authorization` does not follow a redirect to another host.
-    pub headers: &'a [(&'a str, &'a str)],
 }
 
 /// A file in the workspace.
@@ -42,13 +26,17 @@ pub struct Downloaded {
 impl Downloader {
     /// A downloader into `workspace`.
     pub fn new(workspace: Workspace, console: Console) -> Self {
-        Downloader { workspace, console, agent: OnceLock::new() }
+        Downloader { workspace, console }
     }
 
     /// A short answer, such as that of an API. It is not stored.
     pub fn get(&self, request: &Request) -> Result<Vec<u8>> {
-        let body = self.call(request)?.into_body().into_with_config().limit(LARGEST_ANSWER).read_to_vec();
-        body.context(format!("cannot download `{}`", shown(request.url)))
+        Ok(request.page()?.0)
+    }
+
+    /// The same for an answer whose `Link` header leads on to more pages.
+    pub fn get_pages(&self, request: &Request) -> Result<Vec<Vec<u8>>> {
+        request.pages()
     }
 
     /// Downloads a file. With `sha256` it must match, and a file that is already there needs no network.
@@ -140,37 +128,10 @@ impl Downloader {
     }
 
     fn receive(&self, request: &Request, path: &Path) -> Result<String> {
-        let (url, body) = (shown(request.url), self.call(request)?.into_body());
-        self.console.line(format_args!("downloading {url}"));
-        let progress =
-            self.console.progress(file_name(request.url), body.content_length().unwrap_or(0), "bytes");
-        save(body.into_reader(), path, &progress).context(format_args!("cannot download `{url}`"))
-    }
-
-    fn call(&self, request: &Request) -> Result<Response<Body>> {
-        let agent = self.agent.get_or_init(|| {
-            #[expect(
-                deprecated,
-                reason = "the other provider needs minutes to build; downloads are pinned by digest"
-            )]
-            let provider = Arc::new(rustls::crypto::ring::default_provider());
-            let tls = TlsConfig::builder()
-                .root_certs(RootCerts::PlatformVerifier)
-                .unversioned_rustls_crypto_provider(provider);
-            let config = Agent::config_builder().tls_config(tls.build()).http_status_as_error(false);
-            let config = config.redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost);
-            config.timeout_connect(PATIENCE).timeout_per_read(PATIENCE).build().into()
-        });
-        let failure = format!("cannot download `{}`", shown(request.url));
-        let call = request
-            .headers
-            .iter()
-            .fold(agent.get(request.url), |call, (name, value)| call.header(*name, *value));
-        let response = call.call().context(&failure)?;
-        if !response.status().is_success() {
-            return Err(Error::new(format!("{failure}: the server answered {}", response.status())));
-        }
-        Ok(response)
+        let (body, length) = request.open()?;
+        self.console.line(format_args!("downloading {}", shown(request.url)));
+        let progress = self.console.progress(file_name(request.url), length.unwrap_or(0), "bytes");
+        save(body, path, &progress).context(request.failure())
     }
 }
 
@@ -200,16 +161,6 @@ pub(super) fn parse_sha256(text: &str) -> Result<String> {
         return Ok(text.to_ascii_lowercase());
     }
     Err(Error::new(format!("expected a SHA-256 of 64 hexadecimal digits, found `{text}`")))
-}
-
-/// A URL without the user and password that it may hold, for messages and the lock file.
-pub(super) fn shown(url: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    let host_end = rest.find('/').unwrap_or(rest.len());
-    match rest[..host_end].rfind('@').filter(|_| scheme.starts_with("http")) {
-        Some(at) => format!("{scheme}://{}", &rest[at + 1..]),
-        None => url.to_owned(),
-    }
 }
 
 fn file_name(url: &str) -> &str {

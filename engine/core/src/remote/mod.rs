@@ -2,6 +2,7 @@
 
 mod archive;
 mod download;
+mod http;
 mod pins;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 use crate::config::Remote;
 use crate::plan::picked_name;
 use crate::{Engine, Error, Result, ResultExt};
-pub use download::{Downloaded, Downloader, Request};
+pub use download::{Downloaded, Downloader};
+pub use http::{Request, http_config};
 use pins::Pins;
 
 /// Turns addresses of one scheme into local files. It is called while the pipeline is checked.
@@ -87,7 +89,7 @@ impl<'a> Remotes<'a> {
         let mut path = self.fetched[&request].clone();
         if remote.unpack {
             path = archive::unpacked(&self.downloader, &path)
-                .context(format!("cannot unpack `{}`", download::shown(&remote.url)))?;
+                .context(format!("cannot unpack `{}`", http::shown(&remote.url)))?;
         }
         let Some(key) = &remote.key else { return Ok(path) };
         let picked = path.join(picked_name(key)?);
@@ -103,7 +105,7 @@ impl<'a> Remotes<'a> {
         if let Some(sha256) = &remote.sha256 {
             return Ok(fetch(Some(sha256))?.path);
         }
-        let address = download::shown(&remote.url);
+        let address = http::shown(&remote.url);
         let pin = self.pins.get(&address)?;
         let resolved = match self.engine.registry.resolvers().get(remote.scheme()) {
             Some(resolver) => resolver.resolve(&remote.url, pin.as_ref(), &self.downloader),

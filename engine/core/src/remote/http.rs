@@ -1,0 +1,159 @@
+//! Asking web servers, with patience for those that are busy or drop a connection.
+
+use std::io::{self, Read};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use ureq::config::{ConfigBuilder, RedirectAuthHeaders};
+use ureq::http::{Response, StatusCode};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
+use ureq::{Agent, Body, BodyReader};
+
+use crate::{Error, Result, ResultExt};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRIES: u32 = 4;
+const LARGEST_ANSWER: u64 = 64 << 20;
+const MOST_PAGES: usize = 1000;
+
+static AGENT: LazyLock<Agent> =
+    LazyLock::new(|| http_config().redirect_auth_headers(RedirectAuthHeaders::SameHost).build().into());
+
+/// HTTP with the system's certificates and proxy. It gives up on a silent server, but not on a long transfer.
+pub fn http_config() -> ConfigBuilder<AgentScope> {
+    #[expect(
+        deprecated,
+        reason = "the other provider needs minutes to build; all that is fetched is checked by digest"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(provider);
+    let config = Agent::config_builder().tls_config(tls.build()).http_status_as_error(false);
+    config.timeout_connect(Some(PATIENCE)).timeout_per_read(Some(PATIENCE)).timeout_per_write(Some(PATIENCE))
+}
+
+/// What to ask a server for.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// The address. Its last part names the file.
+    pub url: &'a str,
+    /// Extra headers. `Authorization` does not follow a redirect to another host.
+    pub headers: &'a [(&'a str, &'a str)],
+}
+
+impl<'a> Request<'a> {
+    /// A short answer, and the address of its next page if it has one on the same server.
+    pub(super) fn page(&self) -> Result<(Vec<u8>, Option<String>)> {
+        let response = self.call(&[])?;
+        let links = header(&response, "link").unwrap_or_default().split(',');
+        let next =
+            links.filter(|link| link.contains("rel=\"next\"")).find_map(|link| link.split(['<', '>']).nth(1));
+        // A mirror repeats the links of what it mirrors, and our headers are not for that host.
+        let next =
+            next.and_then(|url| Some(format!("{}?{}", self.url.split('?').next()?, url.split_once('?')?.1)));
+        let body = response.into_body().into_with_config().limit(LARGEST_ANSWER).read_to_vec();
+        Ok((body.context(self.failure())?, next))
+    }
+
+    pub(super) fn pages(&self) -> Result<Vec<Vec<u8>>> {
+        let (mut pages, mut next) = (Vec::new(), Some(self.url.to_owned()));
+        while let Some(url) = next {
+            if pages.len() == MOST_PAGES {
+                return Err(Error::new(format!("it has over {MOST_PAGES} pages")).context(self.failure()));
+            }
+            let page;
+            (page, next) = Request { url: &url, ..*self }.page()?;
+            pages.push(page);
+        }
+        Ok(pages)
+    }
+
+    /// The body, and its length if the server tells it.
+    pub(super) fn open(self) -> Result<(impl Read + 'a, Option<u64>)> {
+        let response = self.call(&[])?;
+        let strong = header(&response, "etag").filter(|tag| !tag.starts_with("W/"));
+        let version = strong.or(header(&response, "last-modified")).map(str::to_owned);
+        let (length, body) = (response.body().content_length(), response.into_body().into_reader());
+        Ok((Resuming { request: self, version, body, position: 0, broke_at: None }, length))
+    }
+
+    pub(super) fn failure(&self) -> String {
+        format!("cannot download `{}`", shown(self.url))
+    }
+
+    fn call(&self, more: &[(&str, &str)]) -> Result<Response<Body>> {
+        let mut retries = 0;
+        loop {
+            let headers = self.headers.iter().chain(more);
+            let call = headers.fold(AGENT.get(self.url), |call, (name, value)| call.header(*name, *value));
+            let response = call.call().context(self.failure())?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
+            let pause = asked.map_or(Duration::from_millis(250 << retries), Duration::from_secs);
+            if !matches!(status.as_u16(), 408 | 429 | 500 | 502..=504)
+                || retries == RETRIES
+                || pause > PATIENCE
+            {
+                let why = header(&response, "x-error-message")
+                    .map(|why| format!(": {why:.300}"))
+                    .unwrap_or_default();
+                return Err(Error::new(format!("the server answered {status}{why}")).context(self.failure()));
+            }
+            std::thread::sleep(pause);
+            retries += 1;
+        }
+    }
+}
+
+/// A body that goes on where its connection broke, if the server still has the same version.
+struct Resuming<'a> {
+    request: Request<'a>,
+    version: Option<String>,
+    body: BodyReader<'static>,
+    position: u64,
+    broke_at: Option<u64>,
+}
+
+impl Resuming<'_> {
+    fn rest(&mut self) -> Option<BodyReader<'static>> {
+        let has_advanced = self.broke_at.replace(self.position) != Some(self.position);
+        let (version, range) =
+            (self.version.as_deref().filter(|_| has_advanced)?, format!("bytes={}-", self.position));
+        let response = self.request.call(&[("Range", &range), ("If-Range", version)]).ok()?;
+        let fits = header(&response, "content-range")?.starts_with(&range.replace('=', " "));
+        (fits && response.status() == StatusCode::PARTIAL_CONTENT).then(|| response.into_body().into_reader())
+    }
+}
+
+impl Read for Resuming<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.body.read(buffer) {
+                Ok(length) => {
+                    self.position += length as u64;
+                    return Ok(length);
+                }
+                Err(error) => self.body = self.rest().ok_or(error)?,
+            }
+        }
+    }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// A URL without the user and password that it may hold, for messages and the lock file.
+pub(super) fn shown(url: &str) -> String {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    match rest[..host_end].rfind('@').filter(|_| scheme.starts_with("http")) {
+        Some(at) => format!("{scheme}://{}", &rest[at + 1..]),
+        None => url.to_owned(),
+    }
+}
