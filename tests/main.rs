@@ -6,12 +6,17 @@ mod mistakes;
 mod sandbox;
 mod starting;
 mod training;
+mod web;
 
+#[cfg(unix)]
+mod bucket;
 #[cfg(unix)]
 mod caching;
 mod datasets;
 #[cfg(unix)]
 mod downloads;
+#[cfg(unix)]
+mod faults;
 #[cfg(unix)]
 mod inspecting;
 mod models;
@@ -21,6 +26,8 @@ mod mpi;
 mod running;
 #[cfg(unix)]
 mod scripts;
+#[cfg(unix)]
+mod sharing;
 #[cfg(unix)]
 mod shell;
 #[cfg(unix)]

@@ -155,3 +155,22 @@ fn a_failed_run_leaves_a_name_with_its_results() {
     sandbox.engine(&["gc", "--older-than", "0s"]).succeeds();
     sandbox.engine(&["path", "base/job"]).succeeds();
 }
+
+#[test]
+fn linking_to_a_result_does_not_alter_it() {
+    let linking = sh(r#"ln "$ENGINE_INPUT_FROM/out" out"#, json!({"inputs": {"from": {"ref": "a"}}}));
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"a": sh("echo 1 > out", json!({})), "b": linking}));
+    assert_eq!(sandbox.run(&[]).succeeds().text("b", "out"), "1\n");
+}
+
+#[test]
+fn the_logs_of_earlier_attempts_are_kept() {
+    let (sandbox, script) = (Sandbox::new(), r#"cat "$NOTE"; grep -q second "$NOTE""#);
+    sandbox.pipeline(json!({"a": sh(script, json!({"env": {"NOTE": sandbox.path("note")}}))}));
+    sandbox.write("note", "first\n").run(&[]).fails(1, &[]);
+    sandbox.write("note", "second\n").run(&[]).succeeds();
+    assert_eq!(sandbox.engine(&["logs", "a"]).stdout, "second\n");
+    let all = sandbox.engine(&["logs", "a", "--all"]).stdout;
+    assert!(all.starts_with("first\nerror: ") && all.ends_with("UTC ---\nsecond\n"), "{all}");
+}

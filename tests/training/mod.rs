@@ -3,7 +3,7 @@
 mod accumulation;
 mod extending;
 mod mistakes;
-mod plugins;
+pub mod plugins;
 mod ranks;
 mod references;
 mod results;
@@ -75,7 +75,7 @@ pub fn train(changes: Value) -> Value {
 }
 
 /// The step that scores `model` on `data`.
-fn eval(model: &str, changes: Value) -> Value {
+pub fn eval(model: &str, changes: Value) -> Value {
     with(json!({"type": "eval", "model": {"ref": model}, "dataset": {"ref": "data"}}), changes)
 }
 

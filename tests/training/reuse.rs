@@ -28,6 +28,18 @@ fn a_run_that_was_interrupted_is_continued_by_one_of_another_length() {
 }
 
 #[test]
+fn a_run_that_crashed_is_continued_by_one_of_another_length() {
+    let (sandbox, empty, breaker) = (with_table(), with_table(), json!({"type": "breaker", "after": 8}));
+    let crashing = train(json!({"train_steps": 1000, "checkpoint_every": 3}));
+    run_on_table(&sandbox, with(crashing.clone(), json!({"callbacks": breaker})));
+    let [continued, alone] = [&sandbox, &empty].map(|it| run_on_table(it, train(json!({"train_steps": 10}))));
+    assert_eq!((continued.updates_run, continued.digest()), (4, alone.digest()));
+    run_on_table(&sandbox, with(crashing, json!({"checkpoint_every": 400})));
+    let states = engine_workspace::Listing::of(&sandbox.path(".engine/states"), None).unwrap();
+    assert_eq!(states.files.len(), 2, "only the last state of each finished run stays");
+}
+
+#[test]
 fn four_wsd_runs_in_one_pipeline_share_their_trunk() {
     let (sandbox, example) = (Sandbox::new(), repository().join("examples/lengths.json"));
     let shuffled = r#"steps.model.sweep={"train_steps": [2000, 500, 1500, 1000]}"#;

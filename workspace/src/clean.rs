@@ -11,8 +11,8 @@ use serde::Serialize;
 use crate::error::if_present;
 use crate::layout::Item;
 use crate::listing::Inode;
-use crate::run::USES;
-use crate::{Area, Digest, OrCannot, Result, Workspace, durable};
+use crate::uses::USES;
+use crate::{Area, Digest, Error, OrCannot, Result, Workspace, durable, team};
 
 /// Downloads and scratch folders are made before their run begins, so new ones may not be declared yet.
 const GRACE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -100,6 +100,15 @@ impl Workspace {
                     doomed.push(path);
                 }
             }
+            if !runs.iter().any(|id| self.is_live(id)) {
+                let shelves = kept.items.iter().flat_map(|item| self.places(*item)).filter(|place| {
+                    [Area::Checkpoints, Area::States]
+                        .iter()
+                        .any(|area| place.starts_with(self.root().join(area.name())))
+                });
+                let folders = shelves.chain([self.root().join(Area::Keys.name())]);
+                doomed.extend(folders.flat_map(|folder| durable::temporaries(&folder)));
+            }
             Ok(self.account(cleaned, doomed))
         })
     }
@@ -110,6 +119,7 @@ impl Workspace {
         dry_run: bool,
         choose: impl FnOnce(&mut Vec<PathBuf>) -> Result<Cleaned>,
     ) -> Result<Cleaned> {
+        team::admit_group(self.root());
         let lock = self.cleaning_lock()?;
         lock.lock().or_cannot("lock", self.root())?;
         let mut doomed = Vec::new();
@@ -117,12 +127,19 @@ impl Workspace {
         if dry_run {
             return Ok(cleaned);
         }
-        let trash = self.scratch()?;
+        // Named like the folder of a run that has ended, so that the next clean-up removes what is left.
+        let trash = self.temporary_folder("trash.").ok();
         for (index, path) in doomed.iter().enumerate() {
-            if_present(fs::rename(path, trash.path().join(index.to_string())).or_cannot("remove", path))?;
+            // A full disk may have no room for the trash, or for a name in it.
+            if trash
+                .as_ref()
+                .is_none_or(|trash| fs::rename(path, trash.path().join(index.to_string())).is_err())
+            {
+                durable::remove(path)?;
+            }
         }
         drop(lock);
-        durable::remove(trash.path())?;
+        trash.iter().try_for_each(|trash| durable::remove(trash.path()))?;
         let objects = self.root().join("objects");
         for path in durable::list(&objects)?.iter().map(|name| objects.join(name)) {
             if fs::metadata(&path).is_ok_and(|metadata| Inode::of(&metadata).links == Some(1)) {
@@ -134,8 +151,13 @@ impl Workspace {
 
     /// Named runs, live runs, and runs that overlapped a live one, which may be about to use their results.
     fn split_protected<'a>(&self, runs: &'a [String]) -> Result<(Vec<&'a String>, Vec<&'a String>)> {
-        let named: BTreeSet<_> =
-            self.run_names()?.iter().map(|name| self.named(name)).collect::<Result<_>>()?;
+        let named = self.run_names()?.iter().map(|name| self.named(name)).collect::<Result<BTreeSet<_>>>();
+        let named = named.map_err(|error| match error {
+            Error::Damaged(_) => Error::Refused(format!(
+                "{error}, so nothing was removed; delete that file to give up the name"
+            )),
+            other => other,
+        })?;
         let live: BTreeSet<_> = runs.iter().filter(|id| self.is_live(id)).collect();
         let oldest_live = live.first().and_then(|id| self.run(id).ok().flatten());
         let since = oldest_live.map(|run| Timestamp::now().duration_since(run.started).unsigned_abs());
@@ -172,12 +194,10 @@ impl Workspace {
             Some((Area::ALL.into_iter().find(|known| known.name() == area)?, name.parse().ok()?))
         };
         let mut items: BTreeSet<Item> = String::from_utf8_lossy(&text).lines().filter_map(item).collect();
-        // The record of a named run is synced and checksummed, which the list is not.
-        if let Some(run) = self.run(id).ok().flatten().filter(|run| run.name.is_some()) {
-            for step in self.steps(&run).unwrap_or_default() {
-                items.extend(step.key.map(|key| (Area::Keys, key)));
-                items.extend(step.result.map(|result| (Area::Results, result)));
-            }
+        // The record says the same of its steps, so that damage to either loses no result.
+        for step in self.steps_of(id).unwrap_or_default() {
+            items.extend(step.key.map(|key| (Area::Keys, key)));
+            items.extend(step.result.map(|result| (Area::Results, result)));
         }
         Ok(items)
     }

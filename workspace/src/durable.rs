@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,12 +45,18 @@ pub(crate) fn write_checked(path: &Path, bytes: &[u8], durability: Durability) -
 
 /// Reads what [`write_checked`] wrote.
 pub(crate) fn read_checked(path: &Path) -> Result<Option<Vec<u8>>> {
-    let Some(mut bytes) = if_present(fs::read(path).or_cannot("read", path))? else { return Ok(None) };
-    let found = bytes.split_off(bytes.len().saturating_sub(TRAILER));
-    if found == trailer(&bytes).as_bytes() { Ok(Some(bytes)) } else { Err(Error::Damaged(path.to_owned())) }
+    let bytes = if_present(fs::read(path).or_cannot("read", path))?;
+    bytes.map(|bytes| without_trailer(bytes).ok_or_else(|| Error::Damaged(path.to_owned()))).transpose()
 }
 
-fn trailer(bytes: &[u8]) -> String {
+/// What stands before the [`trailer`], if that matches it.
+pub fn without_trailer(mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    let found = bytes.split_off(bytes.len().saturating_sub(TRAILER));
+    (found == trailer(&bytes).as_bytes()).then_some(bytes)
+}
+
+/// The last line of a checked file that holds `bytes`.
+pub fn trailer(bytes: &[u8]) -> String {
     format!("\n{}\n", Digest::of(bytes))
 }
 
@@ -60,7 +66,7 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
 }
 
 /// The names in a folder, sorted, without temporary files. A missing folder is empty.
-pub(crate) fn list(folder: &Path) -> Result<Vec<String>> {
+pub fn list(folder: &Path) -> Result<Vec<String>> {
     let Some(entries) = if_present(fs::read_dir(folder).or_cannot("list", folder))? else {
         return Ok(Vec::new());
     };
@@ -71,6 +77,14 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<String>> {
     }
     names.sort_unstable();
     Ok(names)
+}
+
+/// The temporary files in a folder. Unless someone is writing there, killed processes left them.
+pub(crate) fn temporaries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp"))
+        .map(|entry| entry.path())
 }
 
 /// Removes a file or a whole folder, if it is there.

@@ -45,7 +45,7 @@ impl<T> OrCannot<T> for io::Result<T> {
 }
 
 /// Turns "no such file" into `None`.
-pub(crate) fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use crate::durable::{self, Durability};
 use crate::error::if_present;
-use crate::{Digest, Error, OrCannot, Result};
+use crate::{Digest, Error, OrCannot, Result, SharedCache, team};
 
 const FORMAT: u32 = 1;
+const RESTORE_FORMAT: &str = "if no newer engine wrote there, put the line `1` in that file";
 
 /// A folder of the workspace whose entries are named by a digest.
 ///
@@ -22,6 +23,8 @@ pub enum Area {
     Locks,
     /// What each key's step said when it last ran.
     Logs,
+    /// What it said in the attempts before that.
+    EarlierLogs,
     /// What unfinished steps saved, by key.
     Checkpoints,
     /// What steps saved for other steps to continue from.
@@ -33,9 +36,9 @@ pub enum Area {
 }
 
 impl Area {
-    pub(crate) const ALL: [Area; 8] = {
+    pub(crate) const ALL: [Area; 9] = {
         use Area::*;
-        [Keys, Results, Locks, Logs, Checkpoints, States, Downloads, Digests]
+        [Keys, Results, Locks, Logs, EarlierLogs, Checkpoints, States, Downloads, Digests]
     };
 
     pub(crate) fn name(self) -> &'static str {
@@ -44,6 +47,7 @@ impl Area {
             Area::Keys => "keys",
             Area::Locks => "locks",
             Area::Logs => "logs",
+            Area::EarlierLogs => "earlier-logs",
             Area::Checkpoints => "checkpoints",
             Area::States => "states",
             Area::Downloads => "downloads",
@@ -53,7 +57,10 @@ impl Area {
 
     /// The area under which a run declares its use of an entry here. A key stands for all that it names.
     pub(crate) fn used_as(self) -> Area {
-        if matches!(self, Area::Locks | Area::Logs | Area::Checkpoints) { Area::Keys } else { self }
+        match self {
+            Area::Locks | Area::Logs | Area::EarlierLogs | Area::Checkpoints => Area::Keys,
+            _ => self,
+        }
     }
 }
 
@@ -65,6 +72,7 @@ pub struct Workspace {
     root: Arc<Path>,
     /// What was used while no run had begun. The next run declares it.
     pub(crate) claimed: Arc<Mutex<BTreeSet<Item>>>,
+    shared: Option<Arc<dyn SharedCache>>,
 }
 
 impl Workspace {
@@ -78,21 +86,34 @@ impl Workspace {
         let marker = root.join("format");
         let refuse = |why: String| Err(Error::Refused(format!("`{}` {why}", root.display())));
         match if_present(fs::read(&marker).or_cannot("read", &marker))? {
+            None if ["keys", "results", "runs", "objects"].iter().all(|name| root.join(name).is_dir()) => {
+                return refuse(format!("has lost its file `format`; {RESTORE_FORMAT}"));
+            }
             None if occupied => {
                 return refuse("holds other files and is not a workspace; name an empty folder".into());
             }
             None => {}
             Some(text) => match String::from_utf8_lossy(&text).trim().parse::<u32>() {
                 Ok(FORMAT) => {}
-                Ok(other) => {
+                Ok(other) if other > FORMAT => {
                     return refuse(format!(
                         "has format {other} and this engine reads format {FORMAT}; upgrade it"
                     ));
                 }
-                Err(_) => return Err(Error::Damaged(marker)),
+                _ => return refuse(format!("has a damaged file `format`; {RESTORE_FORMAT}")),
             },
         }
-        Ok(Workspace { root: root.into(), claimed: Arc::default() })
+        Ok(Workspace { root: root.into(), claimed: Arc::default(), shared: None })
+    }
+
+    /// The same workspace, which looks up in `cache` what it lacks, and offers it what it computes.
+    pub fn sharing(self, cache: Arc<dyn SharedCache>) -> Self {
+        Workspace { shared: Some(cache), ..self }
+    }
+
+    /// The cache that it shares with others, if any.
+    pub fn shared(&self) -> Option<&Arc<dyn SharedCache>> {
+        self.shared.as_ref()
     }
 
     /// The workspace's folder, as an absolute path.
@@ -123,15 +144,17 @@ impl Workspace {
 
     /// A temporary folder on the workspace's file system, for work outside any run.
     pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        self.temporary_folder("scratch-")
+    }
+
+    pub(crate) fn temporary_folder(&self, prefix: &str) -> Result<tempfile::TempDir> {
         self.create()?;
         let parent = self.root.join("tmp");
-        tempfile::Builder::new()
-            .prefix("scratch-")
-            .tempdir_in(&parent)
-            .or_cannot("create a folder in", &parent)
+        tempfile::Builder::new().prefix(prefix).tempdir_in(&parent).or_cannot("create a folder in", &parent)
     }
 
     pub(crate) fn create(&self) -> Result<()> {
+        team::admit_group(&self.root);
         if !self.exists() {
             durable::replace(
                 &self.root.join("format"),
@@ -143,9 +166,11 @@ impl Workspace {
                 fs::write(&ignore, "*\n").or_cannot("write", &ignore)?;
             }
         }
-        Area::ALL.map(Area::name).into_iter().chain(["objects", "runs", "tmp"]).try_for_each(|name| {
-            let folder = self.root.join(name);
-            fs::create_dir_all(&folder).or_cannot("create", &folder)
-        })
+        Area::ALL.map(Area::name).into_iter().chain(["names", "objects", "runs", "tmp"]).try_for_each(
+            |name| {
+                let folder = self.root.join(name);
+                fs::create_dir_all(&folder).or_cannot("create", &folder)
+            },
+        )
     }
 }

@@ -23,6 +23,8 @@ pub struct Found {
     /// Its length in bytes.
     pub size: u64,
     pub(crate) executable: bool,
+    /// Its modification time, from the Unix epoch.
+    pub modified: Duration,
     /// A hash of its name, size, inode and times, which any write changes.
     pub(crate) stamp: Digest,
     /// Whether it last changed so long ago that another write would get a later time.
@@ -99,12 +101,14 @@ impl Found {
         stamp.extend(name.as_bytes());
         // Whole seconds betray a file system with a coarse clock; others tick at least every 16 ms.
         let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2500 } else { 50 });
-        let settled = changed + tick < since_epoch(now);
+        // Without a change time, an edit that restores the modification time would go unseen.
+        let settled = inode.changed.is_some() && changed + tick < since_epoch(now);
         Found {
             path,
             name,
             size: metadata.len(),
             executable: inode.executable,
+            modified,
             stamp: Digest::of(&stamp),
             settled,
         }

@@ -1,3 +1,5 @@
+use std::path::{Component, Path};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Listing};
@@ -37,7 +39,24 @@ impl Manifest {
         Manifest { files: entries.collect(), empty_folders: listing.empty_folders.clone() }
     }
 
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+    /// Reads a manifest from elsewhere. It must have this `digest`, and name nothing outside its folder.
+    pub fn from_bytes(bytes: &[u8], digest: Digest) -> Option<Self> {
+        let manifest: Manifest = serde_json::from_slice(bytes).ok()?;
+        let mut names = manifest.files.iter().map(|file| &file.name).chain(&manifest.empty_folders);
+        let is_sound = Digest::of(bytes) == digest
+            && manifest.digest() == digest
+            && manifest.files.is_sorted_by(|a, b| a.name < b.name)
+            && names.all(|name| name.split('/').all(is_plain_name));
+        is_sound.then_some(manifest)
+    }
+
+    /// The length of all files together.
+    pub fn size(&self) -> u64 {
+        self.files.iter().fold(0, |sum, file| sum.saturating_add(file.size))
+    }
+
+    /// What is stored, and hashed into its digest.
+    pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a manifest is plain data")
     }
 
@@ -79,4 +98,11 @@ impl Manifest {
         }
         differences
     }
+}
+
+/// Whether this system takes `name` for one entry of a folder.
+fn is_plain_name(name: &str) -> bool {
+    let is_special =
+        name.contains('\0') || cfg!(windows) && (name.contains(':') || name.ends_with(['.', ' ']));
+    !is_special && Path::new(name).components().eq([Component::Normal(name.as_ref())])
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use rayon::prelude::*;
+
 use crate::durable::{self, Durability};
-use crate::{Area, Digest, Found, Listing, Manifest, Result, Workspace, parallel};
+use crate::{Area, Digest, Found, Listing, Manifest, Result, Workspace};
 
 /// An input file or folder at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +77,6 @@ fn write<'a>(memo: &Path, pairs: impl Iterator<Item = (&'a Found, &'a Digest)>) 
 /// Reads the files whole.
 pub(crate) fn read_digests(files: &[&Found]) -> Result<Vec<Digest>> {
     let is_much = files.len() > 100 || files.iter().map(|file| file.size).sum::<u64>() > 4 << 20;
-    let threads = if is_much { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
-    parallel::map(files, threads, |file| Digest::of_file(&file.path))
+    let read = |file: &&Found| Digest::of_file_sized(&file.path, file.size);
+    if is_much { files.par_iter().map(read).collect() } else { files.iter().map(read).collect() }
 }

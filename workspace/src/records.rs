@@ -121,6 +121,9 @@ pub struct StepRecord {
     pub key: Option<Digest>,
     /// Its result, or the files of a remembered failure.
     pub result: Option<Digest>,
+    /// Whether the run had no need of the result's files, and left them in the shared cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_remote: bool,
     /// How long it took to compute, now or when it was cached.
     pub seconds: f64,
     /// Why it failed.
@@ -228,7 +231,11 @@ impl Workspace {
 
     /// The steps of a run, each after those that it needs. Until it finishes, only those that it started.
     pub fn steps(&self, run: &RunSummary) -> Result<Vec<StepRecord>> {
-        let folder = self.run_path(&run.id);
+        self.steps_of(&run.id)
+    }
+
+    pub(crate) fn steps_of(&self, id: &str) -> Result<Vec<StepRecord>> {
+        let folder = self.run_path(id);
         if let Some(steps) = durable::read_json(&folder.join("steps.json"))? {
             return Ok(steps);
         }

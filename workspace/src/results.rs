@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::durable::Durability;
 use crate::error::if_present;
-use crate::{Area, Digest, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo};
+use crate::{Area, Digest, Entry, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo};
 
 pub(crate) const FILES: &str = "files";
 pub(crate) const MANIFEST: &str = "manifest.json";
@@ -21,6 +22,9 @@ pub struct Outcome {
     pub failure: Option<String>,
     /// How long it took.
     pub seconds: f64,
+    /// The hashes under which it saved states, or looked for some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub states: Vec<Digest>,
 }
 
 /// A result that was just found sound.
@@ -67,14 +71,16 @@ impl Workspace {
         self.path(Area::Results, digest).join(FILES)
     }
 
+    /// Where a file with this content is, if some result has one. The caller must check it.
+    pub fn object_path(&self, file: &Entry) -> PathBuf {
+        self.root().join("objects").join(format!("{}{}", file.blake3, if file.executable { "x" } else { "" }))
+    }
+
     /// The manifest that was stored with a result.
     pub fn manifest(&self, digest: Digest) -> Result<Manifest> {
         let path = self.path(Area::Results, digest).join(MANIFEST);
         let bytes = fs::read(&path).or_cannot("read", &path)?;
-        serde_json::from_slice(&bytes)
-            .ok()
-            .filter(|_| Digest::of(&bytes) == digest)
-            .ok_or(Error::Damaged(path))
+        Manifest::from_bytes(&bytes, digest).ok_or(Error::Damaged(path))
     }
 
     /// Checks a result against its digest.
@@ -92,18 +98,24 @@ impl Workspace {
         });
         let Some(found) = if_present(read)? else { return Ok(Health::Damaged("it was deleted".to_owned())) };
         let is_sound = found.digest() == digest;
-        if is_sound && depth == Depth::Stamps {
+        if is_sound {
+            if depth == Depth::Content && self.manifest(digest).is_err() {
+                // The files say what the manifest was. Whoever may not write here can do without it.
+                let _ = durable::replace(&home.join(MANIFEST), &[&found.to_bytes()], Durability::Synced);
+            }
             return Ok(Health::Sound(Stored { digest, path, manifest: found }));
         }
-        let stored = self.manifest(digest);
-        let Ok(manifest) = stored else {
-            return Ok(Health::Damaged("its manifest is damaged".to_owned()));
+        let damaged = |why: String| {
+            // Damage that left the stamps alone must not pass the next quick check.
+            let _ = fs::remove_file(home.join(STAMPS));
+            Ok(Health::Damaged(why))
+        };
+        let Ok(manifest) = self.manifest(digest) else {
+            return damaged("its manifest is damaged".to_owned());
         };
         let is_whole = manifest.files.iter().all(|entry| found.file(&entry.name) == Some(entry));
         if !is_whole || manifest.empty_folders != found.empty_folders {
-            // Damage that left the stamps alone must not pass the next quick check.
-            let _ = fs::remove_file(home.join(STAMPS));
-            return Ok(Health::Damaged(manifest.differences(&found).join(", ")));
+            return damaged(manifest.differences(&found).join(", "));
         }
         for stray in found.files.iter().filter(|entry| manifest.file(&entry.name).is_none()) {
             let (from, to) = (path.join(&stray.name), home.join("strays").join(&stray.name));

@@ -1,19 +1,16 @@
 //! A run in progress: what it uses, the locks it holds and the folders it writes in.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::durable::{self, Durability};
 use crate::results::FILES;
-use crate::{Area, Digest, Invocation, OrCannot, Outcome, Result, RunSummary, Workspace, check_name};
-
-/// The file in which a run lists what it uses. It is locked for as long as the run lives.
-pub(crate) const USES: &str = "uses";
+use crate::uses::USES;
+use crate::{Area, Digest, Invocation, OrCannot, Outcome, Result, RunSummary, Uses, Workspace, check_name};
 
 /// A live run. Clean-up keeps whatever it has declared.
 pub struct Run {
@@ -21,24 +18,6 @@ pub struct Run {
     pub(crate) summary: RunSummary,
     uses: Uses,
     stagings: AtomicUsize,
-}
-
-/// A run's list of what it uses. Clones share it.
-#[derive(Clone)]
-pub struct Uses {
-    path: Arc<Path>,
-    /// The clean-up lock and the list. One mutex, because threads share a file's lock.
-    files: Arc<Mutex<(File, File)>>,
-}
-
-impl Uses {
-    /// Adds an entry. If clean-up is under way, it waits for it.
-    pub fn declare(&self, area: Area, name: Digest) -> Result<()> {
-        let (cleaning, list) = &mut *self.files.lock().unwrap();
-        let line = format!("{} {name}\n", area.used_as().name());
-        let written = cleaning.lock_shared().and_then(|()| list.write_all(line.as_bytes()));
-        cleaning.unlock().and(written).or_cannot("write", &self.path)
-    }
 }
 
 impl Workspace {
@@ -65,10 +44,11 @@ impl Workspace {
         self.write_summary(&summary, Durability::Lazy)?;
         cleaning.unlock().or_cannot("unlock", self.root())?;
 
-        let uses = Uses { path: path.into(), files: Arc::new(Mutex::new((cleaning, list))) };
+        let uses = Uses::new(&path, cleaning, list);
         let run = Run { workspace: self.clone(), summary, uses, stagings: AtomicUsize::new(0) };
         let claimed = std::mem::take(&mut *self.claimed.lock().unwrap());
-        claimed.into_iter().try_for_each(|(area, name)| run.use_entry(area, name).map(drop))?;
+        run.uses
+            .in_batch(|| claimed.into_iter().try_for_each(|(area, name)| run.uses.declare(area, name)))?;
         Ok(run)
     }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use crate::durable::{self, sync_folder};
@@ -10,11 +11,12 @@ use crate::listing::Inode;
 use crate::results::{FILES, MANIFEST, STAMPS};
 use crate::{
     Area, Depth, Digest, Error, Found, Health, Listing, Manifest, OrCannot, Result, Run, Staging, Stored,
-    memo, parallel,
+    memo, overlap,
 };
 
 /// A disk commits many waiting files as fast as one.
 const SYNCS_AT_ONCE: usize = 32;
+const LARGE: u64 = 4 << 20;
 
 impl Run {
     /// Stores the output of `staging` as a result, unless the same one is there.
@@ -22,7 +24,14 @@ impl Run {
         let (home, files) = (staging.home(), staging.output());
         let folders = make_own(&files)?;
         let listing = Listing::of(&files, None)?;
-        let digests = memo::read_digests(&listing.files.iter().collect::<Vec<_>>())?;
+        let digests = thread::scope(|scope| {
+            // The disk can write while the cores hash.
+            let large = || listing.files.iter().filter(|file| file.size > LARGE);
+            let write = move || large().try_for_each(|file| sync(&file.path).or_cannot("write", &file.path));
+            let writing = large().next().map(|_| scope.spawn(write));
+            let digests = memo::read_digests(&listing.files.iter().collect::<Vec<_>>());
+            writing.map_or(Ok(()), |writing| writing.join().expect("syncing does not panic")).and(digests)
+        })?;
         let manifest = Manifest::new(&listing, &digests);
         let digest = manifest.digest();
         let place = self.use_entry(Area::Results, digest)?;
@@ -34,16 +43,15 @@ impl Run {
         let manifest_path = home.join(MANIFEST);
         fs::write(&manifest_path, manifest.to_bytes()).or_cannot("write", &manifest_path)?;
         let mut new = Vec::new();
-        for (file, digest) in listing.files.iter().zip(&digests) {
-            let object = self.object_path(file, *digest);
-            if !link_to_twin(&object, *digest, file, staging) {
+        for (file, entry) in listing.files.iter().zip(&manifest.files) {
+            let object = self.workspace().object_path(entry);
+            if !link_to_twin(&object, entry.blake3, file, staging) {
                 freeze(&file.path).or_cannot("store", &file.path)?;
                 new.push((&file.path, object));
             }
         }
-        let unsynced: Vec<_> =
-            new.iter().map(|(path, _)| *path).chain(&folders).chain([&manifest_path, &home]).collect();
-        parallel::map(&unsynced, SYNCS_AT_ONCE, |path| sync(path).or_cannot("write", path))?;
+        let unsynced = new.iter().map(|(path, _)| *path).chain(&folders).chain([&manifest_path, &home]);
+        overlap(unsynced, SYNCS_AT_ONCE, |path| sync(path).or_cannot("write", path))?;
         for (path, object) in new.iter().filter(|_| cfg!(unix)) {
             // Sharing only saves space, and some file systems have no hard links.
             let _ = durable::remove(object).map(|()| fs::hard_link(path, object));
@@ -58,11 +66,6 @@ impl Run {
             fs::rename(&home, &place).or_cannot("store", &place)?;
         }
         Ok(Stored { digest, path: place.join(FILES), manifest })
-    }
-
-    fn object_path(&self, file: &Found, digest: Digest) -> PathBuf {
-        let name = format!("{digest}{}", if file.executable { "x" } else { "" });
-        self.workspace().root().join("objects").join(name)
     }
 }
 

@@ -87,6 +87,7 @@ impl Found {
     pub fn path(&self, workspace: &Workspace) -> Result<PathBuf> {
         let StepRecord { name, status, result, .. } = self.step();
         let result = result.ok_or_else(|| Error::new(format!("`{name}` has no result: it is {status}")))?;
+        workspace.fetch(self.step())?;
         match workspace.check(result, Depth::Stamps)? {
             Health::Sound(stored) => Ok(stored.path),
             Health::Damaged(why) => Err(Error::new(format!("the result of `{name}` cannot be used: {why}"))

@@ -15,6 +15,7 @@ mod failure;
 mod output;
 mod pipeline;
 mod ranks;
+mod remote;
 mod settings;
 mod starter;
 mod steps;
@@ -54,7 +55,8 @@ pub fn main(registry: Registry) -> ExitCode {
     let output = Output { json: arguments.json };
     let execute = || {
         let console = arguments.console();
-        let engine = Engine { registry, workspace: Workspace::open(&arguments.workspace)?, console };
+        let workspace = arguments.remote.attach(Workspace::open(&arguments.workspace)?, &console)?;
+        let engine = Engine { registry, workspace, console };
         arguments.command.execute(&engine, output)
     };
     execute().unwrap_or_else(|failure| failure.report(output))
@@ -88,6 +90,8 @@ struct Arguments {
     /// Also show what steps log, such as the running loss
     #[arg(short, long, global = true, display_order = 103)]
     verbose: bool,
+    #[command(flatten)]
+    remote: remote::RemoteArguments,
 }
 
 impl Arguments {

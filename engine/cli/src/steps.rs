@@ -11,7 +11,8 @@ use crate::table::Table;
 
 /// A step as `--json` reports it.
 pub(crate) fn json(workspace: &Workspace, step: &StepRecord) -> Value {
-    let path = step.result.map(|result| workspace.result_path(result).display().to_string());
+    let here = step.result.filter(|_| !workspace.is_elsewhere(step));
+    let path = here.map(|result| workspace.result_path(result).display().to_string());
     let mut fields = json!({"id": step.id, "status": step.status, "path": path});
     step.counters.iter().for_each(|(name, count)| fields[name] = (*count).into());
     step.error.iter().for_each(|error| fields["error"] = error.as_str().into());

@@ -1,8 +1,7 @@
-use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use engine_core::Engine;
-use engine_workspace::{Area, OrCannot};
+use engine_workspace::{Area, OrCannot, if_present};
 use serde_json::json;
 
 use crate::address;
@@ -14,21 +13,20 @@ use crate::output::Output;
 pub(crate) struct Logs {
     /// RUN/STEP, a STEP of the latest run, or the start of an ID
     result: String,
+    /// Begin with what it said in earlier attempts
+    #[arg(short, long)]
+    all: bool,
 }
 
 impl Logs {
     pub fn execute(self, Engine { workspace, console, .. }: &Engine, output: Output) -> Outcome {
         let found = address::find(workspace, &self.result)?;
         let step = found.step();
-        let bytes = match step
-            .key
-            .map(|key| workspace.path(Area::Logs, key))
-            .map(|path| (std::fs::read(&path), path))
-        {
-            Some((Err(error), _)) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            Some((read, path)) => read.or_cannot("read", &path)?,
-            None => Vec::new(),
-        };
+        let mut bytes = Vec::new();
+        for area in self.all.then_some(Area::EarlierLogs).into_iter().chain([Area::Logs]) {
+            let Some(path) = step.key.map(|key| workspace.path(area, key)) else { break };
+            bytes.extend(if_present(std::fs::read(&path).or_cannot("read", &path))?.unwrap_or_default());
+        }
         let log = String::from_utf8_lossy(&bytes);
         if log.is_empty() && !output.json {
             console.line(format_args!("`{}` logged nothing", step.name));

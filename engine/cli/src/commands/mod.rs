@@ -10,6 +10,8 @@ mod init;
 mod logs;
 mod path;
 mod predict;
+mod pull;
+mod push;
 mod rm;
 mod run;
 mod runs;
@@ -36,6 +38,8 @@ pub(crate) enum Command {
     Compare(compare::Compare),
     Predict(predict::Predict),
     Export(export::Export),
+    Push(push::Push),
+    Pull(pull::Pull),
     Verify(verify::Verify),
     Rm(rm::Rm),
     Gc(gc::Gc),
@@ -58,6 +62,8 @@ impl Command {
             Command::Compare(command) => command.execute(engine, output),
             Command::Predict(command) => command.execute(engine, output),
             Command::Export(command) => command.execute(engine, output),
+            Command::Push(command) => command.execute(engine, output),
+            Command::Pull(command) => command.execute(engine, output),
             Command::Verify(command) => command.execute(engine, output),
             Command::Rm(command) => command.execute(engine, output),
             Command::Gc(command) => command.execute(engine, output),

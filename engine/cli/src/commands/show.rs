@@ -2,7 +2,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use engine_core::{Engine, read_metrics};
+use engine_core::{Engine, Error, read_metrics};
 use serde_json::{Value, json};
 
 use crate::address;
@@ -25,7 +25,10 @@ impl Show {
     pub fn execute(self, Engine { workspace, .. }: &Engine, output: Output) -> Outcome {
         let found = address::find(workspace, &self.result)?;
         let (run, step, lineage) = (&found.record.run, found.step(), found.lineage());
-        let path = found.path(workspace);
+        let path = match workspace.is_elsewhere(step) {
+            true => Err(Error::new("it is in the shared cache").hint("`engine path` fetches it")),
+            false => found.path(workspace),
+        };
         let metrics = path.as_ref().ok().and_then(|path| read_metrics(path));
         let manifest =
             step.result.filter(|_| path.is_ok()).and_then(|result| workspace.manifest(result).ok());

@@ -75,7 +75,7 @@ fn check(
     findings: &mut Findings,
 ) -> Result<(), Failure> {
     for step in chosen.iter().map(|index| &record.steps[*index]) {
-        let Some(result) = step.result else { continue };
+        let Some(result) = step.result.filter(|_| !workspace.is_elsewhere(step)) else { continue };
         findings.checked += 1;
         if let Health::Damaged(why) = workspace.check(result, Depth::Content)? {
             findings.problems.push((step.name.clone(), why));

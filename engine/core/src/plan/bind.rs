@@ -144,6 +144,7 @@ impl<'a> Binder<'a> {
             )));
         };
         check_reference(link, reference, &step.kind)?;
+        workspace.fetch(step)?;
         workspace.claim(engine_workspace::Area::Results, result);
         Ok(Binding::Earlier { id: step.id.clone(), result })
     }

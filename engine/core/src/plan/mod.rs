@@ -41,6 +41,8 @@ pub struct Plan {
     pub(crate) nodes: Vec<Node>,
     /// The nodes that are asked for, or needed by those, in ascending order.
     pub(crate) wanted: Vec<usize>,
+    /// For each node, whether it was asked for by name.
+    pub(crate) targets: Vec<bool>,
 }
 
 impl Engine {
@@ -51,8 +53,8 @@ impl Engine {
         crate::machine::memory_cap()?;
         let templates = template::Templates::parse(source.steps()?, &self.registry)?;
         let mut nodes = expand::expand(templates, &self.registry)?;
-        let mut is_wanted =
-            if targets.is_empty() { vec![true; nodes.len()] } else { select(&nodes, targets)? };
+        let named = select(&nodes, targets)?;
+        let mut is_wanted = if targets.is_empty() { vec![true; nodes.len()] } else { named.clone() };
         for (index, node) in nodes.iter().enumerate().rev() {
             if is_wanted[index] {
                 node.needs.iter().for_each(|need| is_wanted[*need] = true);
@@ -68,7 +70,13 @@ impl Engine {
             let (earlier, rest) = nodes.split_at_mut(index);
             binder.identify(&mut rest[0], earlier).map_err(|error| rest[0].blame(error))?;
         }
-        Ok(Plan { engine: self.clone(), invocation: source.invocation().clone(), nodes, wanted })
+        Ok(Plan {
+            engine: self.clone(),
+            invocation: source.invocation().clone(),
+            nodes,
+            wanted,
+            targets: named,
+        })
     }
 }
 

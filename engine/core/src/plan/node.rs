@@ -121,6 +121,7 @@ impl Node {
             status,
             key: None,
             result: None,
+            is_remote: false,
             seconds: 0.0,
             error: None,
             counters: step.counters().iter().map(|name| (name.to_string(), 0)).collect(),

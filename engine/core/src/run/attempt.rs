@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use engine_workspace::{Area, Depth, Digest, Health, Outcome, Run, Shelf, Staging, Status, durable};
+use engine_workspace::{Area, Depth, Digest, Health, Outcome, Run, Shelf, Staging, Status};
 
 use super::resolve::Resolved;
 use super::{Ending, RunOptions};
@@ -58,7 +58,8 @@ impl Attempt<'_> {
     fn context(&self, staging: &Staging) -> Result<Context> {
         let (engine, key) = (&self.plan.engine, self.resolved.key);
         let checkpoints = Shelf::new(engine.workspace.path(Area::Checkpoints, key));
-        let log_path = match self.is_forced && self.options.compare_only {
+        let is_check = self.is_forced && self.options.compare_only;
+        let log_path = match is_check {
             true => self.run.file_for(&self.node.name, "log"),
             false => engine.workspace.path(Area::Logs, key),
         };
@@ -66,8 +67,8 @@ impl Attempt<'_> {
             checkpoints.clear()?;
         }
         // A step that resumes goes on with its log.
-        if checkpoints.names()?.is_empty() {
-            durable::remove(&log_path)?;
+        if !is_check && checkpoints.names()?.is_empty() {
+            engine.workspace.retire_log(key)?;
         }
         let (uses, is_forced) =
             (self.run.uses(), self.is_forced || !self.resolved.instance(self.node).cacheable());
@@ -75,8 +76,11 @@ impl Attempt<'_> {
         let open_states = move |hash| {
             // If the use cannot be written down, neither can a state, and that error is reported.
             let _ = uses.declare(Area::States, hash);
-            let shelf = Shelf::new(workspace.path(Area::States, hash));
-            if is_forced { shelf.hiding_earlier() } else { shelf }
+            if is_forced {
+                Shelf::new(workspace.path(Area::States, hash)).hiding_earlier()
+            } else {
+                workspace.states(hash)
+            }
         };
         Ok(Context {
             name: self.node.name.clone(),
@@ -117,11 +121,17 @@ impl Attempt<'_> {
         };
         let stored = self.run.commit(staging)?;
         let message = failure.as_ref().map(|error| error.message().to_owned());
-        let outcome =
-            Outcome { result: stored.digest, failure: message, seconds: started.elapsed().as_secs_f64() };
+        let (seconds, states) = (started.elapsed().as_secs_f64(), context.states.lock().unwrap());
+        let outcome = Outcome {
+            result: stored.digest,
+            failure: message,
+            seconds,
+            states: states.keys().copied().collect(),
+        };
         if instance.cacheable() && !(self.is_forced && self.options.compare_only) {
             self.run.file(key, &outcome)?;
         }
+        states.values().try_for_each(|shelf| shelf.end_loans(&context.checkpoints))?;
         context.checkpoints.clear()?;
         Ok(Ending { error: failure, ..Ending::stored(Status::Ran, key, outcome, stored) })
     }

@@ -1,6 +1,6 @@
 //! What a run would do, found without running or recording anything.
 
-use engine_workspace::{Status, StepRecord};
+use engine_workspace::{Depth, Status, StepRecord};
 
 use super::explain::History;
 use super::resolve::resolve;
@@ -30,11 +30,17 @@ impl Plan {
             let (ending, mut reasons) = self.foresee(node, forced[index], &endings, &mut history)?;
             reasons.extend(ending.error.as_ref().map(ToString::to_string));
             reasons.extend(self.uncertain_needs(node));
-            let description = (describe && ending.status == Status::Pending && !node.awaits_values())
-                .then(|| node.instance.step.describe(&self.engine.registry))
-                .and_then(|described| {
-                    described.unwrap_or_else(|error| Some(format!("it would fail: {error}")))
-                });
+            let reads_remote = node
+                .needs
+                .iter()
+                .filter_map(|need| endings[*need].as_ref())
+                .any(|need| need.remote.is_some());
+            let description =
+                (describe && ending.status == Status::Pending && !node.awaits_values() && !reads_remote)
+                    .then(|| node.instance.step.describe(&self.engine.registry))
+                    .and_then(|described| {
+                        described.unwrap_or_else(|error| Some(format!("it would fail: {error}")))
+                    });
             forecasts.push(Forecast { step: ending.record(node, &self.nodes), reasons, description });
             endings[index] = Some(ending);
         }
@@ -70,12 +76,21 @@ impl Plan {
             Ok(resolved) => resolved,
             Err(error) => return Ok((Ending::failed(None, error), Vec::new())),
         };
-        let reasons = match look_up(&self.engine.workspace, resolved.key, |_| Ok(()))? {
+        let workspace = &self.engine.workspace;
+        let reasons = match look_up(workspace, resolved.key, Depth::Stamps, |_| Ok(()))? {
             _ if is_forced => vec!["forced".to_owned()],
             _ if !resolved.instance(node).cacheable() => vec!["it is never cached".to_owned()],
             Lookup::Hit(ending) => return Ok((*ending, Vec::new())),
-            Lookup::Damaged(why) => vec![format!("its stored result is damaged: {why}")],
-            Lookup::Miss => history.why_missing(node, resolved.key)?,
+            lookup => {
+                match (workspace.shared().and_then(|cache| cache.find(&node.name, resolved.key)), lookup) {
+                    (Some((outcome, manifest)), _) => {
+                        let ending = Ending::remote(workspace, resolved.key, outcome, manifest);
+                        return Ok((ending, vec!["in the shared cache".to_owned()]));
+                    }
+                    (None, Lookup::Damaged(why)) => vec![format!("its stored result is damaged: {why}")],
+                    (None, _) => history.why_missing(node, resolved.key)?,
+                }
+            }
         };
         pending(Some(resolved.key), reasons)
     }

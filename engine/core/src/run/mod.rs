@@ -13,9 +13,11 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use engine_workspace::{Depth, Digest, Health, Outcome, RunSummary, Status, StepRecord, Stored, Workspace};
+use engine_workspace::{
+    Depth, Digest, Health, Manifest, Outcome, RunSummary, Status, StepRecord, Stored, Workspace,
+};
 
 use crate::plan::{Binding, Node, select};
 use crate::{Error, Plan, Result};
@@ -33,12 +35,20 @@ pub struct RunOptions {
     pub force: Vec<String>,
     /// Whether forced steps leave the stored outcome as it is, so that the two can be compared.
     pub compare_only: bool,
+    /// Whether to fetch every result that the shared cache has, and leave the other steps pending.
+    pub pull_only: bool,
     /// Whether steps are asked to [profile](crate::Context::profile) themselves.
     pub profile: bool,
     /// Set it to make running steps save and stop.
     pub interrupt: Arc<AtomicBool>,
     /// The ranks that this process leads, if `mpirun` or `srun` started several.
     pub world: Option<crate::World>,
+}
+
+impl RunOptions {
+    fn is_interrupted(&self) -> bool {
+        self.interrupt.load(Relaxed)
+    }
 }
 
 /// What a run did.
@@ -62,6 +72,7 @@ impl Plan {
             let run = self.engine.workspace.begin(self.invocation.clone(), options.name.as_deref())?;
             let commit = scope.spawn(|| git_commit(pipeline.parent()?));
             let mut endings = scheduler::run(&self, &run, options, &forced, on_failure);
+            self.engine.workspace.shared().inspect(|cache| cache.flush(&options.interrupt));
             let record = |&index: &usize| {
                 endings[index].take().expect("every step ends").record(&self.nodes[index], &self.nodes)
             };
@@ -89,6 +100,8 @@ struct Ending {
     key: Option<Digest>,
     /// Its result, or the files of a remembered failure.
     stored: Option<Stored>,
+    /// Its outcome, for as long as the files are in the shared cache only.
+    remote: Option<Outcome>,
     seconds: f64,
     error: Option<Error>,
     /// The remembered failure that ended it, its own or that of a step before it.
@@ -102,6 +115,7 @@ impl Ending {
             status,
             key,
             stored: None,
+            remote: None,
             seconds: 0.0,
             error: None,
             lasting_cause: None,
@@ -125,6 +139,12 @@ impl Ending {
         Ending { stored: Some(stored), seconds: outcome.seconds, lasting_cause: outcome.failure, ..ending }
     }
 
+    /// The ending of a node whose result was found in the shared cache, and left there.
+    fn remote(workspace: &Workspace, key: Digest, outcome: Outcome, manifest: Manifest) -> Self {
+        let stored = Stored { digest: outcome.result, path: workspace.result_path(outcome.result), manifest };
+        Ending { remote: Some(outcome.clone()), ..Ending::stored(Status::Cached, key, outcome, stored) }
+    }
+
     /// The ending of a node that cannot start, because a result that it needs is not there.
     fn for_lack(node: &Node, endings: &[Option<Ending>]) -> Option<Self> {
         let lacking = node.bindings.iter().find_map(|binding| match binding {
@@ -144,6 +164,7 @@ impl Ending {
         StepRecord {
             key: self.key,
             result: self.stored.as_ref().map(|stored| stored.digest),
+            is_remote: self.remote.is_some(),
             seconds: self.seconds,
             error: self.error.as_ref().map(Error::to_string),
             ..record
@@ -159,7 +180,12 @@ enum Lookup {
 }
 
 /// Looks a key up, calling `declare` on the result before it is checked.
-fn look_up(workspace: &Workspace, key: Digest, declare: impl FnOnce(Digest) -> Result<()>) -> Result<Lookup> {
+fn look_up(
+    workspace: &Workspace,
+    key: Digest,
+    depth: Depth,
+    declare: impl FnOnce(Digest) -> Result<()>,
+) -> Result<Lookup> {
     let outcome = match workspace.outcome(key) {
         Err(engine_workspace::Error::Damaged(_)) => {
             return Ok(Lookup::Damaged("its entry is unreadable".to_owned()));
@@ -168,7 +194,7 @@ fn look_up(workspace: &Workspace, key: Digest, declare: impl FnOnce(Digest) -> R
     };
     let Some(outcome) = outcome else { return Ok(Lookup::Miss) };
     declare(outcome.result)?;
-    Ok(match workspace.check(outcome.result, Depth::Stamps)? {
+    Ok(match workspace.check(outcome.result, depth)? {
         Health::Sound(stored) => Lookup::Hit(Box::new(Ending::stored(Status::Cached, key, outcome, stored))),
         Health::Damaged(why) => Lookup::Damaged(why),
     })

@@ -1,6 +1,6 @@
 //! From a node and the results before it to its key.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use engine_workspace::{Depth, Digest, Health, Stored, Workspace};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ impl Resolved {
     }
 }
 
-/// Points a node's links at the results that they name. It is called once for a node.
+/// Points a node's links at the results that they name.
 pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> Result<Resolved> {
     let mut reads = Vec::new();
     let mut written = None;
@@ -39,21 +39,17 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
                     endings[*need].as_ref().and_then(Ending::success).expect("needs end first")
                 }
                 Binding::Earlier { result, .. } => {
-                    earlier = load_earlier(&plan.engine.workspace, *result, reference)?;
+                    earlier = load_earlier(&plan.engine.workspace, link, *result, Depth::Stamps)?;
                     &earlier
                 }
                 Binding::Points(needs) => {
-                    gather(
-                        link,
-                        needs.clone().map(|need| (&plan.nodes[need], endings[need].as_ref())),
-                        &mut reads,
-                    );
-                    return Ok(());
+                    let needs = needs.clone().map(|need| (&plan.nodes[need], endings[need].as_ref()));
+                    return gather(link, needs, &mut reads);
                 }
                 Binding::Unresolved | Binding::Path { .. } => unreachable!("a reference is bound to results"),
             };
             if link.usage == Use::Value {
-                let value = values::pick(stored, reference)?;
+                let value = values::pick(&plan.engine.workspace, stored, reference)?;
                 values::put(
                     written.get_or_insert_with(|| Value::clone(&node.variant.written)),
                     &link.field,
@@ -71,8 +67,14 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
     Ok(Resolved { key, completed, reads })
 }
 
-fn load_earlier(workspace: &Workspace, result: Digest, reference: &Reference) -> Result<Stored> {
-    match workspace.check(result, Depth::Stamps)? {
+pub(super) fn load_earlier(
+    workspace: &Workspace,
+    link: &Link,
+    result: Digest,
+    depth: Depth,
+) -> Result<Stored> {
+    let Target::Step(reference) = &link.target else { unreachable!("only a reference names a result") };
+    match workspace.check(result, depth)? {
         Health::Sound(stored) => Ok(stored),
         Health::Damaged(why) => {
             let error =
@@ -95,15 +97,23 @@ fn point_at(link: &Link, reference: &Reference, stored: &Stored) -> Result<()> {
             content(stored.manifest.folder(&name).ok_or_else(unknown)?.digest(), None)
         }
     };
-    let _ = (link.path.set(path), link.key.set(identity));
-    Ok(())
+    settle(&link.path, path).and_then(|()| settle(&link.key, identity))
+}
+
+/// Sets what a link knows. A node is resolved anew if a need was reopened, but a link cannot change.
+fn settle<T: Clone + PartialEq>(known: &OnceLock<T>, value: T) -> Result<()> {
+    if *known.get_or_init(|| value.clone()) == value {
+        return Ok(());
+    }
+    let error = Error::new("the result that it names was damaged, and computing it again gave other bytes");
+    Err(error.hint("run the pipeline again"))
 }
 
 fn gather<'a>(
     link: &Link,
     needs: impl Iterator<Item = (&'a Node, Option<&'a Ending>)>,
     reads: &mut Vec<Digest>,
-) {
+) -> Result<()> {
     let (mut points, mut identities) = (Vec::new(), Vec::new());
     for (node, ending) in needs {
         let stored = ending.and_then(Ending::success);
@@ -115,7 +125,8 @@ fn gather<'a>(
         reads.extend(stored.map(|stored| stored.digest));
         points.push(Point { settings: node.point.clone(), result });
     }
-    let _ = (link.points.set(points), link.key.set(identities.into()));
+    let _ = link.points.set(points);
+    settle(&link.key, identities.into())
 }
 
 /// Parses a config again with its values in place, and carries over what its other links know.

@@ -3,6 +3,8 @@
 mod command;
 mod process;
 mod scratch;
+#[cfg(unix)]
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

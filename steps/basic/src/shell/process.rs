@@ -42,6 +42,8 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
     command.stdout(writer.try_clone()?).stderr(writer);
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    #[cfg(unix)]
+    super::watchdog::start();
     let is_located = Path::new(command.get_program()).is_absolute();
     let mut child = spawn(command).map_err(|error| {
         // A search that passes a folder it may not read ends in "permission denied".
@@ -51,6 +53,8 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
         Error::from(error).context(format!("cannot start `{program}`"))
     })?;
     let (id, (sender, events)) = (child.id(), mpsc::channel());
+    #[cfg(unix)]
+    let _watched = super::watchdog::watch(id);
     let lines = sender.clone();
     thread::spawn(move || forward(output, &lines));
     thread::spawn(move || sender.send(Event::Exited(child.wait())));

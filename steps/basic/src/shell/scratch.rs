@@ -6,16 +6,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use engine_core::{Context, Digest, Error, Input, Result};
-use engine_workspace::OrCannot;
+use engine_core::{Context, Error, Input, Result};
+use engine_workspace::{Listing, OrCannot};
 
 pub(super) struct Scratch<'a> {
     context: &'a Context,
     folder: PathBuf,
     /// The source of each name in the folder.
     sources: BTreeMap<String, PathBuf>,
-    /// The copies of results, with their stamps.
-    results: Vec<(Input, PathBuf, Digest)>,
+    /// The copies of results, as they were.
+    results: Vec<(Input, PathBuf, Listing)>,
 }
 
 impl<'a> Scratch<'a> {
@@ -73,16 +73,21 @@ impl<'a> Scratch<'a> {
             place(&file.path, &to).or_cannot("copy", &file.path)?;
         }
         if input.is_reference() {
-            self.results.push((input.clone(), target.clone(), self.context.list(&target)?.stamp()));
+            self.results.push((input.clone(), target.clone(), self.context.list(&target)?));
         }
         Ok(target)
     }
 
     /// Fails if the program wrote to a result that it was given.
     pub fn check_unaltered(&self) -> Result<()> {
-        let is_altered =
-            |path: &Path, stamp: Digest| !self.context.list(path).is_ok_and(|now| now.stamp() == stamp);
-        let Some((input, ..)) = self.results.iter().find(|(_, path, stamp)| is_altered(path, *stamp)) else {
+        // The change time does not count, since a new link to a file moves it too.
+        let traces = |listing: &Listing| -> Vec<_> {
+            listing.files.iter().map(|file| (file.name.clone(), file.size, file.modified)).collect()
+        };
+        let is_altered = |path: &Path, before: &Listing| {
+            !self.context.list(path).is_ok_and(|now| traces(&now) == traces(before))
+        };
+        let Some((input, ..)) = self.results.iter().find(|(_, path, before)| is_altered(path, before)) else {
             return Ok(());
         };
         let error =
@@ -95,7 +100,7 @@ impl<'a> Scratch<'a> {
 fn place(from: &Path, to: &Path) -> io::Result<()> {
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::copy(from, to)?;
-    // One fixed time hides the source's, and makes any write show in the stamp.
+    // One fixed time hides the source's, and makes any write show.
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
     File::options().read(true).write(cfg!(windows)).open(to)?.set_modified(time)
 }

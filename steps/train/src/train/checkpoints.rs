@@ -72,6 +72,8 @@ struct Place {
     shelf: Shelf,
     name: String,
     keep: usize,
+    /// Where other runs find it too, and by what name, until this run ends or saves again.
+    loan: Option<(Shelf, String)>,
 }
 
 /// A run's recovery checkpoints, and the states that it shares with other runs.
@@ -115,9 +117,10 @@ impl<'a> Checkpoints<'a> {
             candidates
                 .extend(trunk.stored()?.into_iter().map(|(updates, name)| (updates, Some(trunk), name)));
         }
+        // The sort is stable, so a checkpoint comes before its own loan.
         candidates.sort_by_key(|(updates, ..)| std::cmp::Reverse(*updates));
         for (updates, trunk, name) in candidates {
-            if trunk.is_some_and(|trunk| trunk.name(updates) != name) {
+            if trunk.is_some_and(|trunk| !name.starts_with(&trunk.name(updates))) {
                 continue;
             }
             let (shelf, what) = trunk
@@ -182,12 +185,14 @@ impl<'a> Checkpoints<'a> {
     }
 
     fn own_place(&self, updates: u64) -> Place {
-        Place { shelf: self.own.clone(), name: format!("{updates:012}"), keep: self.keep }
+        // After a crash, too, people change a run's length.
+        let loan = self.shared_place(updates, true).map(|place| (place.shelf, place.name));
+        Place { shelf: self.own.clone(), name: format!("{updates:012}"), keep: self.keep, loan }
     }
 
     fn shared_place(&self, updates: u64, ends_here: bool) -> Option<Place> {
         let trunk = self.trunk.as_ref().filter(|trunk| trunk.branches_at(updates, ends_here))?;
-        Some(Place { shelf: trunk.shelf.clone(), name: trunk.name(updates), keep: usize::MAX })
+        Some(Place { shelf: trunk.shelf.clone(), name: trunk.name(updates), keep: usize::MAX, loan: None })
     }
 
     /// Only the copy holds the training up. The oldest go once the new one is durable.
@@ -195,7 +200,7 @@ impl<'a> Checkpoints<'a> {
         &mut self,
         state: &mut TrainState,
         machine: &mut Machine,
-        Place { shelf, name, keep }: Place,
+        Place { shelf, name, keep, loan }: Place,
     ) -> Result<()> {
         self.wait();
         ranks::collect_moments(state, machine)?;
@@ -205,6 +210,7 @@ impl<'a> Checkpoints<'a> {
         let encoded = state.encode(machine, self.parameters)?;
         let write = move || {
             shelf.put(&name, bytemuck::cast_slice(&encoded))?;
+            loan.map_or(Ok(()), |(trunk, alias)| shelf.lend(&name, &trunk, &alias))?;
             shelf.names()?.iter().rev().skip(keep).try_for_each(|old| Ok(shelf.remove(old)?))
         };
         self.writer = Some(thread::Builder::new().spawn(write)?);

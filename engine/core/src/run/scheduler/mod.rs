@@ -1,18 +1,19 @@
 //! Moves each node through its states. One thread decides; each running step has a thread of its own.
 //!
 //! ```text
-//! waiting -> ready -> (held back) -> queued <-> locked out
-//!              |                       |
-//!              +------> ended <---- running
+//! waiting -> ready -> missing -> (held back) -> queued <-> locked out
+//!              |         |                        |
+//!              +------> ended <--------------- running
 //! ```
 
+mod supply;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, Scope};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use engine_workspace::{Area, Digest, Lock, Run, Status};
+use engine_workspace::{Area, Depth, Digest, Lock, Offer, Run, Status};
 
 use super::attempt::Attempt;
 use super::resolve::{Resolved, resolve};
@@ -22,6 +23,10 @@ use crate::{Error, Plan, Result, SharedWork};
 
 /// How often to try the locks that another process holds.
 const POLL: Duration = Duration::from_millis(10);
+/// A step that waited longer than this asks the shared cache again before it starts.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// How many ready nodes are looked up while clean-up is held off.
+const BATCH: usize = 256;
 const STACK: usize = 16 << 20;
 
 struct Scheduler<'a> {
@@ -35,6 +40,14 @@ struct Scheduler<'a> {
     /// How many of its needs each node still waits for.
     waiting: Vec<usize>,
     ready: Vec<usize>,
+    /// Not in the workspace.
+    missing: BTreeMap<usize, Resolved>,
+    /// When the shared cache was last asked for each.
+    asked: BTreeMap<usize, Instant>,
+    /// The results that this run made, fetched or read whole.
+    proven: BTreeSet<Digest>,
+    /// The nodes that had ended with a result that then turned out bad.
+    reopened: BTreeSet<usize>,
     /// Not cached, and waiting for their turn at shared work.
     held_back: BTreeMap<usize, Resolved>,
     /// Not cached, and waiting for cores.
@@ -67,6 +80,10 @@ pub(super) fn run(
         followers: vec![Vec::new(); nodes.len()],
         waiting: nodes.iter().map(|node| node.needs.len()).collect(),
         ready: plan.wanted.iter().rev().copied().filter(|index| nodes[*index].needs.is_empty()).collect(),
+        missing: BTreeMap::new(),
+        asked: BTreeMap::new(),
+        proven: BTreeSet::new(),
+        reopened: BTreeSet::new(),
         held_back: BTreeMap::new(),
         queued: BTreeMap::new(),
         locked_out: BTreeMap::new(),
@@ -78,10 +95,8 @@ pub(super) fn run(
     for &index in &plan.wanted {
         nodes[index].needs.iter().for_each(|need| scheduler.followers[*need].push(index));
         // The order only saves time, so a step that cannot name its work simply shares none.
-        if let Ok(Some(shared)) = nodes[index].instance.step.shared_work() {
-            scheduler.shared_work[index] = Some(shared);
-            scheduler.turns.entry(shared.work).or_default().insert((shared.order, index));
-        }
+        scheduler.shared_work[index] = nodes[index].instance.step.shared_work().ok().flatten();
+        scheduler.take_turn(index);
     }
     thread::scope(|scope| scheduler.drive(scope));
     scheduler.endings
@@ -94,11 +109,12 @@ impl<'a> Scheduler<'a> {
     {
         let (sender, receiver) = mpsc::channel();
         loop {
-            while let Some(index) = self.ready.pop() {
-                self.consider(index);
+            while !self.is_settled() {
+                self.consider_ready();
+                self.settle_misses();
             }
             self.start_queued(scope, &sender);
-            if !self.ready.is_empty() {
+            if !self.is_settled() {
                 continue;
             }
             if self.machine.is_idle() && self.locked_out.is_empty() {
@@ -110,35 +126,58 @@ impl<'a> Scheduler<'a> {
             let patience = if self.locked_out.is_empty() { Duration::MAX } else { POLL };
             for (index, ending) in receiver.recv_timeout(patience).into_iter().chain(receiver.try_iter()) {
                 self.machine.release(index);
-                self.end(index, ending);
+                self.end_here(index, ending);
             }
             self.queued.extend(std::mem::take(&mut self.locked_out));
         }
     }
 
-    /// Ends a ready node if nothing has to run for it, and else lines it up.
+    /// Whether each node that could move on now waits for cores, a lock or its turn.
+    fn is_settled(&self) -> bool {
+        self.ready.is_empty() && self.missing.is_empty()
+    }
+
+    fn consider_ready(&mut self) {
+        let uses = self.run.uses();
+        while !self.ready.is_empty() {
+            uses.in_batch(|| {
+                for _ in 0..BATCH {
+                    let Some(index) = self.ready.pop() else { break };
+                    self.consider(index);
+                }
+            });
+        }
+    }
+
+    /// Ends a ready node if the workspace has its result, or it cannot run.
     fn consider(&mut self, index: usize) {
         let node = &self.plan.nodes[index];
-        if self.options.interrupt.load(Relaxed) {
+        if self.options.is_interrupted() {
             return self.end(index, Ending::new(Status::Skipped, None));
+        } else if self.waits_again(index) {
+            return;
         } else if let Some(ending) = Ending::for_lack(node, &self.endings) {
             return self.end(index, ending);
         }
         let resolved = match resolve(self.plan, node, &self.endings) {
             Ok(resolved) => resolved,
+            // A value that it takes may come from a bad result.
+            Err(_) if node.awaits_values() && node.needs.iter().any(|need| self.is_unproven(*need)) => {
+                let is_supplied = self.supply(index);
+                return self.ready.extend(is_supplied.then_some(index));
+            }
             Err(error) => return self.end(index, Ending::failed(None, error)),
         };
         let declared = self.run.use_entry(Area::Keys, resolved.key).map_err(Error::from);
         match declared.and_then(|_| self.look_up(index, &resolved)) {
-            Ok(Lookup::Hit(ending)) => return self.end(index, *ending),
+            Ok(Lookup::Hit(ending)) => return self.end_here(index, *ending),
             Err(error) => return self.end(index, Ending::failed(Some(resolved.key), error)),
             Ok(Lookup::Damaged(why)) => {
                 self.say(index, &format!("its stored result is damaged ({why}), so it runs again"))
             }
             Ok(Lookup::Miss) => {}
         }
-        let has_turn = self.shared_work[index].is_none_or(|shared| self.next_turn(shared) == Some(index));
-        if has_turn { &mut self.queued } else { &mut self.held_back }.insert(index, resolved);
+        self.missing.insert(index, resolved);
     }
 
     /// Starts the queued nodes that fit, in order.
@@ -154,17 +193,22 @@ impl<'a> Scheduler<'a> {
                 break;
             }
             let (index, resolved) = first.remove_entry();
+            if self.asked.get(&index).is_some_and(|asked| asked.elapsed() > ASK_AGAIN_AFTER) {
+                self.asked.remove(&index);
+                self.missing.insert(index, resolved);
+                break;
+            }
             match self.claim(index, &resolved) {
                 Ok(Claim::Granted(lock)) => {
                     starting.push((index, resolved, lock, self.machine.admit(index, demand)))
                 }
-                Ok(Claim::Ended(ending)) => self.end(index, *ending),
+                Ok(Claim::Ended(ending)) => self.end_here(index, *ending),
                 Ok(Claim::LockedOut) => drop(self.locked_out.insert(index, resolved)),
                 Err(error) => self.end(index, Ending::failed(Some(resolved.key), error)),
             }
         }
         // Cores that are handed out are not taken back, so none go while a ready step may want them.
-        if self.ready.is_empty() {
+        if self.is_settled() {
             self.machine.share_out(&starting.iter().map(|(index, ..)| *index).collect::<Vec<_>>());
         }
         for (index, resolved, lock, cores) in starting {
@@ -191,7 +235,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn claim(&mut self, index: usize, resolved: &Resolved) -> Result<Claim> {
-        if self.options.interrupt.load(Relaxed) {
+        if self.options.is_interrupted() {
             return Ok(Claim::Ended(Box::new(Ending::new(Status::Skipped, Some(resolved.key)))));
         }
         let Some(lock) = self.run.try_lock(resolved.key)? else {
@@ -207,13 +251,33 @@ impl<'a> Scheduler<'a> {
         })
     }
 
+    fn may_be_cached(&self, index: usize, resolved: &Resolved) -> bool {
+        !self.forced[index] && resolved.instance(&self.plan.nodes[index]).cacheable()
+    }
+
     fn look_up(&self, index: usize, resolved: &Resolved) -> Result<Lookup> {
-        if self.forced[index] || !resolved.instance(&self.plan.nodes[index]).cacheable() {
+        if !self.may_be_cached(index, resolved) {
             return Ok(Lookup::Miss);
         }
-        look_up(self.run.workspace(), resolved.key, |result| {
+        let depth = if self.reopened.contains(&index) { Depth::Content } else { Depth::Stamps };
+        look_up(self.run.workspace(), resolved.key, depth, |result| {
             Ok(self.run.use_entry(Area::Results, result).map(drop)?)
         })
+    }
+
+    /// Ends a node that ran or was looked up in the workspace, and offers its outcome to the shared cache.
+    fn end_here(&mut self, index: usize, ending: Ending) {
+        if let (Some(key), Some(stored)) = (ending.key, &ending.stored) {
+            if ending.status == Status::Ran || self.reopened.contains(&index) {
+                self.proven.insert(stored.digest);
+            }
+            let only_reads = self.options.pull_only || self.options.compare_only;
+            if let Some(cache) = self.run.workspace().shared().filter(|_| !only_reads) {
+                let offer = if self.forced[index] { Offer::Replace } else { Offer::IfAbsent };
+                cache.offer(&self.plan.nodes[index].name, key, offer);
+            }
+        }
+        self.end(index, ending);
     }
 
     fn end(&mut self, index: usize, ending: Ending) {
@@ -237,6 +301,12 @@ impl<'a> Scheduler<'a> {
             self.turns.entry(shared.work).or_default().remove(&(shared.order, index));
             let next = self.next_turn(shared).and_then(|next| self.held_back.remove_entry(&next));
             self.queued.extend(next);
+        }
+    }
+
+    fn take_turn(&mut self, index: usize) {
+        if let Some(shared) = self.shared_work[index] {
+            self.turns.entry(shared.work).or_default().insert((shared.order, index));
         }
     }
 

@@ -1,0 +1,161 @@
+//! A shared cache in a folder.
+
+use std::fs;
+
+use engine_workspace::durable::{list, trailer, without_trailer};
+use engine_workspace::{Digest, Entry, Manifest};
+
+use super::*;
+use crate::scripts::{random, scored};
+
+struct Folder(Sandbox);
+
+fn folder() -> Folder {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("cache")).unwrap();
+    Folder(sandbox)
+}
+
+impl Remote for Folder {
+    fn environment(&self) -> Vec<(&'static str, String)> {
+        vec![("ENGINE_REMOTE", self.0.path("cache").display().to_string())]
+    }
+
+    fn list(&self, folder: &str) -> Vec<String> {
+        list(&self.0.path("cache/v1").join(folder)).unwrap()
+    }
+
+    fn get(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path("cache/v1").join(name)).unwrap()
+    }
+
+    fn set(&self, name: &str, bytes: Option<&[u8]>) {
+        let path = self.0.path("cache/v1").join(name);
+        bytes.map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes)).unwrap();
+    }
+}
+
+#[test]
+fn an_empty_workspace_computes_nothing_and_fetches_only_what_it_needs() {
+    scenarios::an_empty_workspace_computes_nothing_and_fetches_only_what_it_needs(&folder());
+}
+
+#[test]
+fn a_longer_run_continues_from_a_state_that_another_machine_kept() {
+    scenarios::a_longer_run_continues_from_a_state_that_another_machine_kept(&folder());
+}
+
+#[test]
+fn writers_at_once_leave_a_cache_that_agrees_with_itself() {
+    scenarios::writers_at_once_leave_a_cache_that_agrees_with_itself(&folder());
+}
+
+#[test]
+fn damage_is_noticed_and_repaired() {
+    assert_eq!(scenarios::damage_is_noticed_and_repaired(&folder()), 21);
+}
+
+#[test]
+fn push_and_pull_move_results_and_read_only_writes_nothing() {
+    scenarios::push_and_pull_move_results_and_read_only_writes_nothing(&folder());
+}
+
+#[test]
+fn a_result_arrives_with_its_folders_programs_and_empty_files() {
+    let script = "mkdir -p 'a b/é' empty; : > nothing; echo 'echo hi' > 'a b/é/run'; chmod +x 'a b/é/run'";
+    let (remote, steps) = (folder(), json!({"tree": sh(script, json!({}))}));
+    remote.run(&colleague(&steps), &[]).succeeds();
+    let reader = colleague(&steps);
+    let run = remote.run(&reader, &[]).succeeds();
+    assert_eq!((run.statuses(), run.text("tree", "nothing")), ("tree:cached".into(), String::new()));
+    assert!(run.result("tree").join("empty").is_dir());
+    reader.engine(&["verify"]).succeeds();
+}
+
+#[test]
+fn a_value_is_taken_without_the_rest_of_its_result() {
+    let source = sh(r#"echo '{"best": 3}' > choice.json; yes | head -c 100000 > large"#, json!({}));
+    let steps =
+        json!({"source": source, "user": scored(json!({"params": {"n": {"ref": "source", "key": "best"}}}))});
+    let (remote, reader) = (folder(), colleague(&steps));
+    remote.run(&colleague(&steps), &[]).succeeds();
+    let run = remote.run(&reader, &[]).succeeds();
+    assert_eq!(
+        (run.statuses(), &run.step("source")["path"]),
+        ("source:cached user:cached".into(), &Value::Null)
+    );
+
+    remote.set(&format!("objects/{}.0", Digest::of(b"{\"best\": 3}\n")), Some(b"{\"best\": 4}\n"));
+    let reader = colleague(&steps);
+    let run = remote.run(&reader, &[]).fails(0, &["is damaged"]);
+    assert_eq!((run.statuses(), run.metrics("user")), ("source:ran user:cached".into(), json!({"n": 3})));
+}
+
+#[test]
+fn the_first_result_of_a_nondeterministic_step_stands_until_it_is_forced() {
+    let (remote, steps) = (folder(), json!({"dice": random(json!({}))}));
+    let shared = || {
+        let reader = colleague(&steps);
+        remote.run(&reader, &[]).text("dice", "out")
+    };
+    let (first, other) = (shared(), colleague(&steps));
+    other.run(&[]).succeeds();
+    remote.engine(&other, &["push"]).succeeds();
+    assert_eq!(shared(), first);
+    assert_eq!(remote.run(&other, &["--force", "dice"]).text("dice", "out"), shared());
+}
+
+#[test]
+fn a_damaged_result_that_does_not_repeat_never_reaches_a_step_under_its_old_key() {
+    let (remote, reader) =
+        (folder(), colleague(&json!({"dice": random(json!({})), "copy": copy_of("dice")})));
+    remote.run(&colleague(&json!({"dice": random(json!({}))})), &[]).succeeds();
+    remote.set(&format!("objects/{}", remote.list("objects")[0]), Some(b"junk"));
+    remote.run(&reader, &[]).fails(1, &["gave other bytes", "run the pipeline again"]);
+    let again = remote.run(&reader, &[]).succeeds();
+    assert_eq!(
+        (again.statuses(), again.text("copy", "out")),
+        ("dice:cached copy:ran".into(), again.text("dice", "out"))
+    );
+}
+
+#[test]
+fn a_manifest_cannot_name_a_path_outside_its_folder() {
+    let (remote, steps) = (folder(), json!({"only": sh("echo one > out", json!({}))}));
+    remote.run(&colleague(&steps), &[]).succeeds();
+    let key = format!("keys/{}", remote.list("keys")[0]);
+    let mut record: Value = serde_json::from_slice(&without_trailer(remote.get(&key)).unwrap()).unwrap();
+    for (name, is_folder) in [
+        ("../../../../../outside", false),
+        ("ABSOLUTE", false),
+        ("ABSOLUTE", true),
+        ("a//b", false),
+        ("", false),
+    ] {
+        let reader = colleague(&steps);
+        let name = name.replace("ABSOLUTE", reader.path("outside").to_str().unwrap());
+        let manifest = match is_folder {
+            true => Manifest { empty_folders: vec![name], files: Vec::new() },
+            false => Manifest {
+                files: vec![Entry { name, size: 4, blake3: Digest::of(b"one\n"), executable: false }],
+                ..Manifest::default()
+            },
+        };
+        remote.set(&format!("manifests/{}", manifest.digest()), Some(&manifest.to_bytes()));
+        record[1]["result"] = json!(manifest.digest());
+        remote.set(&key, Some((record.to_string() + &trailer(record.to_string().as_bytes())).as_bytes()));
+        assert_eq!(remote.run(&reader, &[]).fails(0, &["outside its folder"]).statuses(), "only:ran");
+        assert!(!reader.path("outside").exists());
+    }
+}
+
+#[test]
+fn a_folder_that_is_not_there_is_named_and_the_results_are_kept() {
+    let sandbox = colleague(&chain());
+    sandbox
+        .run(&["--remote", "unmounted/cache"])
+        .fails(0, &["there is no folder", "unmounted", "engine push"]);
+    sandbox.engine(&["push", "--remote", "unmounted/cache"]).fails(1, &["there is no folder"]);
+    sandbox.engine(&["push"]).fails(2, &["--remote"]);
+    sandbox.engine(&["push", "--remote", "cache"]).fails(0, &["uploaded 3 results"]);
+}
