@@ -68,6 +68,19 @@ impl Sandbox {
         command
     }
 
+    /// Runs a Python script of the repository here, and returns what it printed.
+    #[track_caller]
+    pub fn python(&self, script: &str, arguments: &[&str]) -> String {
+        let output = python()
+            .arg(repository().join(script))
+            .args(arguments)
+            .current_dir(self.0.path())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     /// Calls `engine ARGUMENTS`.
     pub fn engine(&self, arguments: &[&str]) -> Call {
         Call::of(&mut self.command(arguments))

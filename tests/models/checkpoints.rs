@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with};
 use super::formula::{integers, noise};
-use crate::sandbox::{Call, Sandbox, repository};
+use crate::sandbox::{Call, Sandbox};
 
 const TOLERANCE: f32 = 1e-3;
 const TEXT: &str = "The film was, in the end, very";
@@ -57,12 +57,9 @@ fn run(sandbox: &Sandbox, steps: Value) -> Call {
 
 /// What tests/reference/checkpoints.py gives for each job: logits, and an answer to [`TEXT`].
 fn in_python<const N: usize>(sandbox: &Sandbox, jobs: [Value; N]) -> [(Vec<f32>, Value); N] {
-    let mut command = crate::sandbox::python();
-    command.arg(repository().join("tests/reference/checkpoints.py")).current_dir(sandbox.path(""));
-    let output = command.args([TEXT, &json!(jobs[..]).to_string()]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let (answers, logits) =
-        (lines(&String::from_utf8(output.stdout).unwrap()), Reader::open(&sandbox.path("logits")).unwrap());
+    let answers =
+        lines(&sandbox.python("tests/reference/checkpoints.py", &[TEXT, &json!(jobs[..]).to_string()]));
+    let logits = Reader::open(&sandbox.path("logits")).unwrap();
     std::array::from_fn(|job| {
         (logits.floats(&job.to_string()).unwrap().into_iter().collect(), answers[job].clone())
     })

@@ -1,17 +1,22 @@
 //! The `train` and `eval` steps.
 
 mod accumulation;
+#[cfg(unix)]
+mod browser;
+mod diagnosis;
 mod extending;
 mod mistakes;
 pub mod plugins;
 mod ranks;
 mod references;
+mod reports;
 mod results;
 pub mod resuming;
 mod reuse;
 mod same_bytes;
 mod stages;
 mod tasks;
+mod tensorboard;
 mod watching;
 
 use std::collections::BTreeMap;

@@ -9,13 +9,13 @@ fn the_log_has_counts_running_means_speed_and_parameter_statistics() {
     let model = train(json!({
         "train_steps": 9,
         "log_every": 4,
+        "lr_scheduler": "linear",
         "validation_split": "test",
         "callbacks": "parameter_statistics",
     }));
-    let losses = column(
-        &sandbox.pipeline(json!({"data": table("kind"), "model": model})).run(&[]).succeeds().result("model"),
-        "loss",
-    );
+    let model =
+        sandbox.pipeline(json!({"data": table("kind"), "model": model})).run(&[]).succeeds().result("model");
+    let (losses, rates) = (column(&model, "loss"), column(&model, "learning_rate"));
     let log = sandbox.engine(&["logs", "model"]).succeeds().stdout;
     for words in [
         "45 parameters, 45 of them trained",
@@ -25,9 +25,11 @@ fn the_log_has_counts_running_means_speed_and_parameter_statistics() {
     ] {
         assert!(log.contains(words), "no {words:?} in:\n{log}");
     }
-    let logged: f64 =
-        log.split_once("\nupdate 8: loss ").unwrap().1.split_once(',').unwrap().0.parse().unwrap();
-    assert_close("the running mean", &[logged], &[losses[4..8].iter().sum::<f64>() / 4.0], 1e-4);
+    let line = log.split_once("\nupdate 8:").unwrap().1;
+    let logged =
+        |name: &str| -> f64 { line.split_once(name).unwrap().1.split_once(',').unwrap().0.parse().unwrap() };
+    assert_close("the running mean", &[logged(" loss ")], &[losses[4..8].iter().sum::<f64>() / 4.0], 1e-4);
+    assert_close("the update's own rate", &[logged(" learning_rate ")], &[rates[7]], 1e-6);
 }
 
 #[test]

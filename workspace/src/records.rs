@@ -229,6 +229,11 @@ impl Workspace {
         Ok(Some(summary))
     }
 
+    /// The name that a run asked for. It gets it only when it finishes.
+    pub fn requested_name(&self, id: &str) -> Result<Option<String>> {
+        Ok(durable::read_json::<RunSummary>(&self.run_path(id).join("run.json"))?.and_then(|run| run.name))
+    }
+
     /// The steps of a run, each after those that it needs. Until it finishes, only those that it started.
     pub fn steps(&self, run: &RunSummary) -> Result<Vec<StepRecord>> {
         self.steps_of(&run.id)

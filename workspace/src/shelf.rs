@@ -144,6 +144,11 @@ impl Shelf {
         durable::remove(&self.path(name)?)
     }
 
+    /// The place of a plain file that goes with the shelf but is none of its blobs, such as news of progress.
+    pub fn side_file(&self, name: &str) -> PathBuf {
+        self.folder.join(format!(".{name}"))
+    }
+
     /// Removes everything.
     pub fn clear(&self) -> Result<()> {
         durable::remove(&self.folder)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::scoring::Scoring;
 
-/// Scores a trained model on one split, and writes `metrics.json`.
+/// Scores a trained model on one split, and writes `metrics.json`. `diagnosis.json` shows where it errs.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(!transparent)]
@@ -17,14 +17,14 @@ pub struct Eval {
 
 impl Config for Eval {
     const NAME: &str = "eval";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 }
 
 impl Step for Eval {
     type Output = Files;
 
     fn run(&self, context: &Context) -> Result<()> {
-        context.write_json("metrics.json", &self.scoring.reports(context, &[None])?[0])
+        context.write_json("metrics.json", &self.scoring.reports(context, &[None], true)?[0])
     }
 
     fn check(&self) -> Result<()> {

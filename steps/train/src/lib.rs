@@ -5,6 +5,7 @@
 //! [`Inference`] runs it on all cores.
 
 pub mod callback;
+mod diagnosis;
 mod eval;
 mod executor;
 mod gathering;

@@ -11,7 +11,7 @@ use crate::loss::Loss;
 use crate::metric::{self, Metric};
 use crate::task::Task;
 use crate::trained::{ModelKind, TrainedModel};
-use crate::{Head, weights};
+use crate::{Head, diagnosis, weights};
 
 /// A model, the data to score it on, and the measures to take.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -50,7 +50,13 @@ impl Scoring {
     }
 
     /// A report for each of the model's snapshots after `updates`, where `None` is the model itself.
-    pub fn reports(&self, context: &Context, updates: &[Option<u64>]) -> Result<Vec<Map<String, Value>>> {
+    /// With `diagnoses`, the files of a [`diagnosis`] are written too.
+    pub fn reports(
+        &self,
+        context: &Context,
+        updates: &[Option<u64>],
+        diagnoses: bool,
+    ) -> Result<Vec<Map<String, Value>>> {
         let folder = self.model.path()?;
         let (network, provenance) =
             TrainedModel::describe(folder, context.registry()).map_err(|error| self.model.blame(error))?;
@@ -68,7 +74,7 @@ impl Scoring {
             Some(given) => given.to_vec(),
             None => context.registry().parse(&trained_with.loss).map_err(unknown("loss"))?,
         };
-        let metrics = match self.metrics.given() {
+        let mut metrics = match self.metrics.given() {
             Some(given) => given.to_vec(),
             None => {
                 let own: Vec<Part<dyn Metric>> =
@@ -76,11 +82,12 @@ impl Scoring {
                 [own, metric::defaults_for(&head.signature.target)].concat()
             }
         };
+        metrics.extend(diagnosis::metric_for(&head.signature.target).filter(|_| diagnoses));
         let task = Task::new(&network, position, &losses, &metrics)?;
 
         let dataset = Dataset::open(self.dataset.path()?).at("dataset")?;
-        let loader = scoring_loader(self.dataloader.as_ref(), &dataset.split(&self.split).at("split")?, head)
-            .at("dataset")?;
+        let split = dataset.split(&self.split).at("split")?;
+        let loader = scoring_loader(self.dataloader.as_ref(), &split, head).at("dataset")?;
         loader.notes().iter().for_each(|note| context.notice(note));
         let mut runner = Runner::new(&network, &task);
         // One replica may take more than the step's share, as long as the machine has it.
@@ -99,13 +106,16 @@ impl Scoring {
                 }
                 context.stop_if_interrupted()
             })?;
-            let report = task.report(&sums);
+            let mut report = task.report(&sums);
             if report["loss"].is_null() {
                 let cause = match sums.targets {
                     0 => "none of its examples has a label that counts",
                     _ => "the model's outputs for it are not finite; look for extreme values in the data",
                 };
                 return Err(Error::new(format!("cannot score `{}`: {cause}", self.split)).at("split"));
+            }
+            if diagnoses {
+                diagnosis::write(context, &mut report, &network, position, &weights, &split)?;
             }
             Ok(report)
         };

@@ -94,10 +94,12 @@ impl Step for EvalSnapshots {
             .into_iter()
             .map(Some)
             .collect();
-        let lines = updates.iter().zip(self.scoring.reports(context, &updates)?).map(|(&update, report)| {
-            let line: Map<_, _> = [("step".to_owned(), update.into())].into_iter().chain(report).collect();
-            format!("{}\n", Value::Object(line))
-        });
+        let lines =
+            updates.iter().zip(self.scoring.reports(context, &updates, false)?).map(|(&update, report)| {
+                let line: Map<_, _> =
+                    [("step".to_owned(), update.into())].into_iter().chain(report).collect();
+                format!("{}\n", Value::Object(line))
+            });
         context.write("snapshots.jsonl", lines.collect::<String>())
     }
 

@@ -152,12 +152,12 @@ impl TrainedModel {
     }
 
     /// Where the weights after `update` are kept, if they are a snapshot.
-    pub(crate) fn snapshot_path(folder: &Path, update: u64) -> PathBuf {
+    pub fn snapshot_path(folder: &Path, update: u64) -> PathBuf {
         folder.join("snapshots").join(format!("{update}.safetensors"))
     }
 
     /// The updates after which the model in `folder` has a snapshot, in order.
-    pub(crate) fn snapshots(folder: &Path) -> Result<Vec<u64>> {
+    pub fn snapshots(folder: &Path) -> Result<Vec<u64>> {
         let Ok(entries) = fs::read_dir(folder.join("snapshots")) else {
             return Err(Error::new("the model has no snapshots")
                 .hint("add `snapshots` to the `callbacks` of its step"));

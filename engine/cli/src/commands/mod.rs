@@ -12,12 +12,14 @@ mod path;
 mod predict;
 mod pull;
 mod push;
+mod report;
 mod rm;
 mod run;
 mod runs;
 mod schema;
 mod show;
 mod status;
+mod tensorboard;
 mod verify;
 
 use engine_core::Engine;
@@ -36,6 +38,8 @@ pub(crate) enum Command {
     Logs(logs::Logs),
     Path(path::Path),
     Compare(compare::Compare),
+    Report(report::Report),
+    Tensorboard(tensorboard::Tensorboard),
     Predict(predict::Predict),
     Export(export::Export),
     Push(push::Push),
@@ -60,6 +64,8 @@ impl Command {
             Command::Logs(command) => command.execute(engine, output),
             Command::Path(command) => command.execute(engine, output),
             Command::Compare(command) => command.execute(engine, output),
+            Command::Report(command) => command.execute(engine, output),
+            Command::Tensorboard(command) => command.execute(engine, output),
             Command::Predict(command) => command.execute(engine, output),
             Command::Export(command) => command.execute(engine, output),
             Command::Push(command) => command.execute(engine, output),

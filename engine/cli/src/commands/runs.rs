@@ -57,7 +57,7 @@ impl Runs {
     }
 }
 
-fn state(workspace: &Workspace, run: &RunSummary) -> &'static str {
+pub(super) fn state(workspace: &Workspace, run: &RunSummary) -> &'static str {
     match run.finished {
         Some(_) => "finished",
         None if workspace.is_live(&run.id) => "running",

@@ -1,10 +1,11 @@
-//! The progress bar and the lines of the step's log.
+//! The progress bar, the lines of the step's log, and the history so far.
 
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use engine_core::{Context, Progress, Result};
 
+use super::feed::Feed;
 use super::{Hooks, Report, Run};
 
 /// Updates can take microseconds, so lines are gathered and written together.
@@ -21,6 +22,7 @@ pub struct Log<'a> {
     last_line: Mark,
     last_write: Instant,
     lines: String,
+    feed: Feed,
     /// What the bar says about the last validation.
     validation: String,
     val_metric_name: &'a str,
@@ -63,6 +65,7 @@ impl<'a> Log<'a> {
             last_line: started,
             last_write: started.time,
             lines,
+            feed: Feed::new(context),
             validation,
             val_metric_name,
         }
@@ -101,6 +104,7 @@ impl Hooks for Log<'_> {
             text
         };
         self.progress.iter().for_each(|progress| progress.set(run.updates, message));
+        self.feed.write_if_due(run.history);
         Ok(())
     }
 
@@ -108,7 +112,9 @@ impl Hooks for Log<'_> {
         let (now, mut digits) = (Mark::of(run), itoa::Buffer::new());
         self.lines.extend(["update ", digits.format(run.updates), ": "]);
         for (name, mean) in run.history.means(self.window).filter(|(_, mean)| !mean.is_nan()) {
-            write_value(&mut self.lines, name, mean);
+            // A setting is told as it stands now; only what is measured has noise to average out.
+            let is_setting = matches!(name, "learning_rate" | "loss_scale");
+            write_value(&mut self.lines, name, if is_setting { run.history.mean(name, 1) } else { mean });
         }
         now.write_speed(self.last_line, &mut self.lines);
         let pace = (now.time - self.started.time).as_secs_f64() / (now.updates - self.started.updates) as f64;
@@ -137,6 +143,7 @@ impl Hooks for Log<'_> {
         }
         writeln!(self.lines, "{} examples", report["count"])?;
         self.write_lines();
+        self.feed.write_if_due(run.history);
         Ok(())
     }
 }

@@ -35,6 +35,7 @@
 
 mod early_stopping;
 mod ema;
+mod feed;
 mod goal;
 pub(crate) mod log;
 mod parameter_statistics;
@@ -46,6 +47,7 @@ use engine_core::{Family, Registry, Result};
 
 pub(crate) use self::goal::Patience;
 pub use self::goal::{Goal, Outline, Report};
+pub use self::parameter_statistics::{Histogram, Logged};
 pub(crate) use self::run::Controls;
 pub use self::run::{Memory, Run};
 pub use crate::train::History;

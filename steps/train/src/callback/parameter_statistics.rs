@@ -1,6 +1,6 @@
 //! Gradient norms and weight histograms in the log.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use engine_core::{Config, Error, Result};
 use schemars::JsonSchema;
@@ -46,29 +46,88 @@ impl Callback for ParameterStatistics {
 
 impl Hooks for ParameterStatistics {
     fn on_log(&mut self, run: &Run) -> Result<()> {
-        let mut lines = format!("parameters after update {}:", run.updates);
+        let mut lines = Logged::Update(run.updates).to_string();
         for (index, parameter) in run.network.parameters.iter().enumerate() {
-            write!(lines, "\n  {}: grad_norm {:.3e}", parameter.name, (run.gradient_norms)(index))?;
-            if self.bins > 0 {
-                let (low, high, counts) = histogram(&parameter.export(run.weights), self.bins);
-                write!(lines, ", weights from {low:.3e} to {high:.3e} {counts:?}")?;
-            }
+            let weights = (self.bins > 0).then(|| Histogram::of(&parameter.export(run.weights), self.bins));
+            let (name, grad_norm) = (&parameter.name, (run.gradient_norms)(index));
+            write!(lines, "\n{}", Logged::Parameter { name, grad_norm, weights })?;
         }
         run.context.log(lines);
         Ok(())
     }
 }
 
-/// The least and the greatest value, and the counts in equal bins between them.
-fn histogram(values: &[f32], bins: usize) -> (f32, f32, Vec<usize>) {
-    let (low, high) = values
-        .iter()
-        .fold((f32::INFINITY, f32::NEG_INFINITY), |(low, high), &value| (low.min(value), high.max(value)));
-    let mut counts = vec![0; bins];
-    for value in values {
-        counts[(((value - low) / (high - low) * bins as f32) as usize).min(bins - 1)] += 1;
+/// The counts in equal bins between the least and the greatest of some values.
+#[derive(Debug, PartialEq)]
+pub struct Histogram {
+    /// The least value.
+    pub low: f32,
+    /// The greatest value, which the last bin includes.
+    pub high: f32,
+    /// The values in each bin.
+    pub counts: Vec<usize>,
+}
+
+impl Histogram {
+    /// Counts `values` in `bins` bins, of which there is at least one.
+    pub fn of(values: &[f32], bins: usize) -> Self {
+        let (low, high) = values.iter().fold((f32::INFINITY, f32::NEG_INFINITY), |(low, high), &value| {
+            (low.min(value), high.max(value))
+        });
+        let mut counts = vec![0; bins];
+        for value in values {
+            counts[(((value - low) / (high - low) * bins as f32) as usize).min(bins - 1)] += 1;
+        }
+        Self { low, high, counts }
     }
-    (low, high, counts)
+}
+
+/// A line that `parameter_statistics` logs. The log is its only record, as it must not change the result.
+#[derive(Debug, PartialEq)]
+pub enum Logged<'a> {
+    /// The lines that follow are from after this update.
+    Update(u64),
+    /// One parameter.
+    Parameter {
+        /// Its name.
+        name: &'a str,
+        /// The norm of its gradient.
+        grad_norm: f64,
+        /// Its values, unless `bins` is 0.
+        weights: Option<Histogram>,
+    },
+}
+
+impl fmt::Display for Logged<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Update(update) => write!(f, "parameters after update {update}:"),
+            Self::Parameter { name, grad_norm, weights } => {
+                write!(f, "  {name}: grad_norm {grad_norm:.3e}")?;
+                weights.iter().try_for_each(|Histogram { low, high, counts }| {
+                    write!(f, ", weights from {low:.3e} to {high:.3e} {counts:?}")
+                })
+            }
+        }
+    }
+}
+
+impl<'a> Logged<'a> {
+    /// Reads a line of a training log back, if it is one of these.
+    pub fn parse(line: &'a str) -> Option<Self> {
+        if let Some(update) = line.strip_prefix("parameters after update ") {
+            return update.strip_suffix(':')?.parse().ok().map(Self::Update);
+        }
+        let (name, rest) = line.strip_prefix("  ")?.rsplit_once(": grad_norm ")?;
+        let (grad_norm, rest) = rest.split_once(", weights from ").unwrap_or((rest, ""));
+        let weights = || {
+            let (low, rest) = rest.split_once(" to ")?;
+            let (high, counts) = rest.split_once(' ')?;
+            let counts = serde_json::from_str(counts).ok()?;
+            Some(Histogram { low: low.parse().ok()?, high: high.parse().ok()?, counts })
+        };
+        Some(Self::Parameter { name, grad_norm: grad_norm.parse().ok()?, weights: weights() })
+    }
 }
 
 #[cfg(test)]
@@ -77,7 +136,17 @@ mod tests {
 
     #[test]
     fn the_last_bin_includes_the_greatest_value() {
-        assert_eq!(histogram(&[0.0, 0.1, 0.5, 0.9, 1.0], 4), (0.0, 1.0, vec![2, 0, 1, 2]));
-        assert_eq!(histogram(&[3.0, 3.0], 2), (3.0, 3.0, vec![2, 0]));
+        let expected = Histogram { low: 0.0, high: 1.0, counts: vec![2, 0, 1, 2] };
+        assert_eq!(Histogram::of(&[0.0, 0.1, 0.5, 0.9, 1.0], 4), expected);
+        assert_eq!(Histogram::of(&[3.0, 3.0], 2), Histogram { low: 3.0, high: 3.0, counts: vec![2, 0] });
+    }
+
+    #[test]
+    fn lines_are_read_back() {
+        let parameter = |weights| Logged::Parameter { name: "odd: name.weight", grad_norm: 0.125, weights };
+        for line in [Logged::Update(30), parameter(None), parameter(Some(Histogram::of(&[-0.5, 2.0], 3)))] {
+            assert_eq!(Logged::parse(&line.to_string()).unwrap(), line);
+        }
+        assert_eq!(Logged::parse("update 10: loss 0.5, grad_norm 1.0"), None);
     }
 }

@@ -13,7 +13,7 @@ const MOST_CLASSES: usize = 1000;
 
 /// The `labels`, and `counts` with a row for each true class and a column for each predicted one.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(super) struct ConfusionMatrix {}
+pub(crate) struct ConfusionMatrix {}
 
 impl Config for ConfusionMatrix {
     const NAME: &str = "confusion_matrix";

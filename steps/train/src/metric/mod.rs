@@ -5,7 +5,7 @@
 
 mod accuracy;
 mod classes;
-mod confusion;
+pub(crate) mod confusion;
 mod language;
 mod regression;
 mod roc_auc;

@@ -50,7 +50,17 @@ pub(super) struct Record {
     pub overflows: u64,
 }
 
+/// How much of a history is in a file.
+#[derive(Default)]
+pub(crate) struct Written {
+    updates: u64,
+    validations: usize,
+}
+
 impl History {
+    /// The name of its file in a result, and beside the checkpoints of a run that has no result yet.
+    pub const FILE: &str = "history.jsonl";
+
     pub(super) fn new(setup: &Setup, tasks: &[Tasks]) -> Self {
         let column = |name: &str, format| Column { name: name.to_owned(), format };
         let mut columns: Vec<_> = ALWAYS
@@ -138,22 +148,23 @@ impl History {
 
     /// Writes a JSON line for each update and each validation, in the order in which they happened.
     pub(super) fn write(&self, folder: &Path) -> Result<()> {
-        let path = folder.join("history.jsonl");
+        let path = folder.join(Self::FILE);
         let write = || -> io::Result<()> {
             let mut file = BufWriter::with_capacity(1 << 16, File::create(&path)?);
-            self.write_lines(&mut file)?;
+            self.write_lines(&mut file, &mut Written::default())?;
             file.flush()
         };
         write().context(format!("cannot write `{}`", path.display()))
     }
 
-    fn write_lines(&self, out: &mut impl Write) -> io::Result<()> {
+    /// Writes the lines that are not yet `written`.
+    pub(crate) fn write_lines(&self, out: &mut impl Write, written: &mut Written) -> io::Result<()> {
         let keys: Vec<String> =
             self.columns.iter().map(|column| format!(",{}:", Value::from(&*column.name))).collect();
-        let (mut validations, mut rows) =
-            (self.validations.iter().peekable(), self.numbers.chunks_exact(self.width()));
+        let mut validations = self.validations[written.validations..].iter().peekable();
+        let mut rows = self.numbers.chunks_exact(self.width()).skip(written.updates as usize);
         let (mut integers, mut floats) = (itoa::Buffer::new(), zmij::Buffer::new());
-        for step in 0u64.. {
+        for step in written.updates.. {
             if let Some((_, report)) = validations.next_if(|(after, _)| *after == step) {
                 writeln!(out, "{}", json!({"step": step, "validation": report}))?;
             }
@@ -174,6 +185,8 @@ impl History {
             }
             out.write_all(b"}\n")?;
         }
+        let updates = (self.numbers.len() / self.width()) as u64;
+        *written = Written { updates, validations: self.validations.len() };
         Ok(())
     }
 }

@@ -35,6 +35,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::history::History;
+pub(crate) use self::history::Written;
 use self::preparation::Preparation;
 use self::recipe::Recipe;
 use self::setup::Setup;

@@ -1,0 +1,111 @@
+//! The numbers in the lines of `history.jsonl`, whether `train` or a user's script wrote it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use engine_core::parse_result_json;
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// Names beyond these are left out, so that a file with a new name in each line cannot swamp a page.
+const MOST_NAMES: usize = 200;
+
+/// Parses one line after another, and numbers the names that it meets.
+#[derive(Default)]
+pub struct Lines {
+    /// A validation's numbers are named `validation/NAME`.
+    pub names: Vec<String>,
+    /// The last line's numbers, each with its position in `names`. What was not finite is NaN.
+    pub numbers: Vec<(usize, f64)>,
+    positions: HashMap<String, usize>,
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Lines {
+    /// Fills [`numbers`](Self::numbers) and returns the line's `step`, if it is an object with one.
+    pub fn parse(&mut self, line: &str) -> Option<u64> {
+        let mut parse = |line: &str| {
+            self.numbers.clear();
+            serde_json::Deserializer::from_str(line).deserialize_map(&mut *self)
+        };
+        parse(line).or_else(|_| parse(&parse_result_json(line)?.to_string())).ok()?
+    }
+
+    fn add(&mut self, name: &str, number: f64) {
+        // Most lines have the same names in the same order, which spares the hashing.
+        let usual = self.numbers.len();
+        let position = match self.names.get(usual).is_some_and(|usual| usual == name) {
+            true => usual,
+            false => match self.positions.get(name) {
+                Some(position) => *position,
+                None if self.names.len() == MOST_NAMES => return,
+                None => {
+                    self.positions.insert(name.to_owned(), self.names.len());
+                    self.names.push(name.to_owned());
+                    self.names.len() - 1
+                }
+            },
+        };
+        self.numbers.push((position, number));
+    }
+
+    fn add_validation(&mut self, report: &str) {
+        for (name, value) in serde_json::from_str::<BTreeMap<String, Value>>(report).unwrap_or_default() {
+            let is_size = matches!(name.rsplit('/').next(), Some("count" | "tokens"));
+            if !is_size && (value.is_number() || value.is_null()) {
+                self.add(&format!("validation/{name}"), value.as_f64().unwrap_or(f64::NAN));
+            }
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Lines {
+    type Value = Option<u64>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let mut step = None;
+        while let Some((Name(name), value)) = fields.next_entry::<Name, &RawValue>()? {
+            match (&*name, fast_float2::parse::<f64, _>(value.get())) {
+                ("step", number) => step = number.ok().map(|number| number as u64),
+                (_, Ok(number)) => self.add(&name, number),
+                ("validation", _) => self.add_validation(value.get()),
+                _ if value.get() == "null" => self.add(&name, f64::NAN),
+                _ => {}
+            }
+        }
+        Ok(step)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_of_train_and_of_python_are_read() {
+        let mut lines = Lines::default();
+        let mut parse = |line: &str| {
+            let step = lines.parse(line)?;
+            let numbers =
+                lines.numbers.iter().map(|(name, number)| format!(" {}={number}", lines.names[*name]));
+            Some(format!("{step}{}", numbers.collect::<String>()))
+        };
+        assert_eq!(
+            parse(r#"{"step":1,"loss":0.5,"task":"a","rate":1e-3}"#).unwrap(),
+            "1 loss=0.5 rate=0.001"
+        );
+        assert_eq!(parse(r#"{"r\"": 2, "loss": NaN, "step": 2.0}"#).unwrap(), "2 r\"=2 loss=NaN");
+        let validation = r#"{"step":2,"validation":{"count":9,"a/count":4,"a/f1":1.0,"matrix":{}}}"#;
+        assert_eq!(parse(validation).unwrap(), "2 validation/a/f1=1");
+        assert_eq!([r#"{"loss":1}"#, r#"{"step":3,"lo"#, "[1]", ""].map(parse), [None, None, None, None]);
+    }
+}

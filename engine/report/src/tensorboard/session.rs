@@ -1,0 +1,143 @@
+//! The events of one training step.
+
+use std::path::Path;
+
+use engine_core::{Kind, Result, read_metrics};
+use engine_formats::safetensors::Reader;
+use engine_train::callback::{Histogram, History, Logged};
+use engine_train::{ModelKind, TrainedModel};
+use engine_workspace::{Area, Stored, Workspace};
+use jiff::Timestamp;
+
+use super::event_file::EventFile;
+use super::messages::Value;
+use crate::Step;
+use crate::history::Lines;
+use crate::tail::Tail;
+
+/// As many as TensorBoard draws.
+const BINS: usize = 30;
+
+/// A step's event file, and how far its history and its log have been copied there.
+pub struct Session {
+    pub file: EventFile,
+    history: Tail,
+    log: Tail,
+    /// The update that the log was last telling of.
+    logged_update: u64,
+    clock: Clock,
+    /// The updates in all, once the step has its result.
+    updates: Option<u64>,
+}
+
+/// A history holds no times, so a finished step's are spread evenly over the time that it took.
+#[derive(Clone, Copy)]
+struct Clock {
+    start: f64,
+    per_update: f64,
+}
+
+impl Clock {
+    fn at(self, update: u64) -> f64 {
+        self.start + self.per_update * update as f64
+    }
+}
+
+fn seconds(time: Timestamp) -> f64 {
+    time.as_millisecond() as f64 / 1000.0
+}
+
+impl Session {
+    pub fn open(path: &Path, name: &str, step: &Step, started: Timestamp) -> Result<Self> {
+        let clock = Clock { start: seconds(started), per_update: 0.0 };
+        let mut file = EventFile::open(path, clock.start)?;
+        file.add(0, clock.start, [Value::hyperparameters(name, &step.settings)]);
+        Ok(Self {
+            file,
+            history: Tail::default(),
+            log: Tail::default(),
+            logged_update: 0,
+            clock,
+            updates: None,
+        })
+    }
+
+    /// Adds what a step without a result has done since the last call.
+    pub fn follow(&mut self, workspace: &Workspace, step: &Step, history: &Path) -> Result<()> {
+        let now = Clock { start: seconds(Timestamp::now()), per_update: 0.0 };
+        self.copy_history(history, false, now)?;
+        self.copy_log(workspace, step, now)
+    }
+
+    /// Adds the rest, once the step has its result.
+    pub fn complete(&mut self, workspace: &Workspace, step: &Step, stored: &Stored) -> Result<()> {
+        if self.updates.is_some() {
+            return Ok(());
+        }
+        let metrics = read_metrics(&stored.path).unwrap_or_default();
+        self.clock.per_update =
+            metrics.get("updates").map_or(0.0, |updates| step.record.seconds / updates.max(1.0));
+        self.history = Tail::default();
+        let updates = self.copy_history(&stored.path.join(History::FILE), true, self.clock)?;
+        self.copy_log(workspace, step, self.clock)?;
+
+        if step.record.kind == ModelKind::NAME && step.record.error.is_none() {
+            for update in TrainedModel::snapshots(&stored.path).unwrap_or_default() {
+                self.add_weights(&TrainedModel::snapshot_path(&stored.path, update), update)?;
+            }
+            let kept = metrics.get("best_step").map_or(updates, |best| *best as u64);
+            self.add_weights(&stored.path.join(TrainedModel::WEIGHTS), kept)?;
+        }
+        self.updates = Some(updates);
+        Ok(())
+    }
+
+    /// Adds the metrics in `folder`, which a later step took of the result, at the last update.
+    pub fn add_scores(&mut self, name: &str, folder: &Path) {
+        let (Some(updates), Some(metrics)) = (self.updates, read_metrics(folder)) else { return };
+        let scores =
+            metrics.into_iter().map(|(metric, value)| Value::scalar(format!("{name}/{metric}"), value));
+        self.file.add(updates, self.clock.at(updates), scores);
+    }
+
+    /// Returns the last update that it met.
+    fn copy_history(&mut self, path: &Path, is_complete: bool, clock: Clock) -> Result<u64> {
+        let (mut lines, mut last) = (Lines::default(), 0);
+        self.history.read(path, is_complete, |line| {
+            let Some(update) = lines.parse(line) else { return };
+            let scalar = |&(name, value): &(usize, f64)| {
+                let name = &lines.names[name];
+                Value::scalar([if name.contains('/') { "" } else { "train/" }, name].concat(), value)
+            };
+            self.file.add(update, clock.at(update), lines.numbers.iter().map(scalar));
+            last = update;
+        })?;
+        Ok(last)
+    }
+
+    fn copy_log(&mut self, workspace: &Workspace, step: &Step, clock: Clock) -> Result<()> {
+        let Some(key) = step.record.key else { return Ok(()) };
+        Ok(self.log.read(&workspace.path(Area::Logs, key), false, |line| match Logged::parse(line) {
+            Some(Logged::Update(update)) => self.logged_update = update,
+            Some(Logged::Parameter { name, grad_norm, weights }) => {
+                let norm = Value::scalar(format!("grad_norm/{name}"), grad_norm);
+                let values = weights.iter().map(|weights| histogram(name, weights)).chain([norm]);
+                self.file.add(self.logged_update, clock.at(self.logged_update), values);
+            }
+            None => {}
+        })?)
+    }
+
+    fn add_weights(&mut self, path: &Path, update: u64) -> Result<()> {
+        let reader = Reader::open(path)?;
+        for name in reader.names() {
+            let (values, _) = reader.floats(&name)?.into_raw_vec_and_offset();
+            self.file.add(update, self.clock.at(update), [histogram(&name, &Histogram::of(&values, BINS))]);
+        }
+        Ok(())
+    }
+}
+
+fn histogram(parameter: &str, weights: &Histogram) -> Value {
+    Value::histogram(format!("weights/{parameter}"), weights)
+}

@@ -1,0 +1,162 @@
+"""Looks at a report in Chromium, as a reader would. tests/training/browser.rs makes the runs."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+# The highest row of a canvas that has a coloured pixel, and its column, as shares of the canvas's size.
+HIGHEST_COLOUR = """canvas => {
+  const {width, height} = canvas, {data} = canvas.getContext("2d").getImageData(0, 0, width, height);
+  for (let at = 0; at < data.length; at += 4) {
+    const colour = data.slice(at, at + 3);
+    if (data[at + 3] > 60 && Math.max(...colour) - Math.min(...colour) > 60) {
+      return [Math.floor(at / 4 / width) / height, (at / 4 % width) / width];
+    }
+  }
+}"""
+
+
+def plot(page, name):
+    return page.locator(f'.chart[data-name="{name}"] .u-over')
+
+
+def point(page, name, x, y=0.5):
+    """A place in a chart, given as shares of its size."""
+    page.locator(f'.chart[data-name="{name}"]').scroll_into_view_if_needed()
+    expect(plot(page, name)).to_be_visible()
+    box = plot(page, name).bounding_box()
+    return box["x"] + x * box["width"], box["y"] + y * box["height"]
+
+
+def hover(page, name, x):
+    """The update that the tooltip tells of."""
+    page.mouse.move(0, 0)
+    page.mouse.move(*point(page, name, x))
+    return int(re.search(r"updates? ([\d,]+)", page.locator("#tooltip").inner_text())[1].replace(",", ""))
+
+
+def pick(page, name):
+    page.locator("#trials button", has=page.get_by_text(name, exact=True)).click()
+
+
+def sweep(page, _):
+    steps = json.loads(Path("run.json").read_text())["steps"]
+    names = [f"learning_rate={rate}" for rate in [0.0001, 0.02, 0.005]]
+    models, scores = ({name: steps[f"{step}[optimizer.{name}]"] for name in names} for step in ["model", "score"])
+    # The second run only repeats the first, and `best` stands for its winner.
+    expect(page.locator("#trials .name")).to_have_text(names)
+    expect(page.locator(".node .chip")).to_have_text(["cached", "3/3 cached", "3/3 cached", "cached"])
+    expect(page.locator(".totals")).to_contain_text(re.compile(r"8 of 8Time saved[1-9]"))
+    pick(page, names[0])
+    page.locator(".node", has_text="model").click()
+    expect(page.locator(".details")).to_contain_text(models[names[0]]["id"])
+
+    assert hover(page, "loss", 0.5) == 30
+    history = Path(models[names[1]]["path"], "history.jsonl").read_text().splitlines()
+    loss = next(it["loss"] for it in map(json.loads, history) if it["step"] == 30 and "loss" in it)
+    expect(page.locator("#tooltip tr", has_text=names[1])).to_contain_text(f"{loss:#.4g}")
+    page.mouse.down()
+    page.mouse.move(*point(page, "loss", 0.75), steps=4)
+    page.mouse.up()
+    expect(page.locator("#reset")).to_be_visible()
+    assert hover(page, "learning_rate", 0.2) == 33
+    page.mouse.dblclick(*point(page, "loss", 0.5))
+    expect(page.locator("#reset")).to_be_hidden()
+    assert hover(page, "learning_rate", 0.2) == 12
+
+    def score(name):
+        return json.loads(Path(scores[name]["path"], "metrics.json").read_text())
+
+    ranked = sorted(names, key=lambda name: score(name)["loss"])
+    for order in [ranked, ranked[::-1]]:
+        page.get_by_role("button", name="score. loss").click()
+        expect(page.locator("#results td:first-child")).to_have_text(order)
+
+    pick(page, names[1])
+    expect(page.locator("#differences tbody tr > *")).to_have_text(
+        ["optimizer.learning_rate", "0.02", "0.0001", "0.005"]
+    )
+    right = sum(map(int, page.locator(".confusion .right").all_inner_texts()))
+    assert right == round(50 * score(names[1])["accuracy"])
+    page.fill("#filter", "0.005")
+    expect(page.locator("#results td:first-child")).to_have_text(names[2:])
+
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"light => {background} !== light", arg=light)
+
+
+def text(page, hostile):
+    name = """<img src=x onerror="alert('3')"><script>"""
+    pick(page, name)
+    expect(page.locator(".confusion tbody th").first).to_have_text(hostile)
+    page.locator(".node", has_text=name).click()
+    expect(page.locator(".details h3")).to_have_text(name)
+    hover(page, "accuracy", 0.5)
+    expect(page.locator("#tooltip")).to_contain_text(name)
+    pick(page, "gpt")
+    expect(page.locator("#outputs pre")).to_contain_text(hostile)
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 4)
+
+    with page.expect_download() as download:
+        page.click("#csv")
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["params.note"]]
+    assert [row["params.note"] for row in rows] == ["'=1+1", "'+A1", "'-2+3", "'@SUM(A1)", "-4", hostile]
+    assert all(row["name"].startswith("'=script") and row["'-gain"] == "-1.5" for row in rows)
+
+
+def outputs(page, _):
+    expect(page.locator("#pipeline .error")).to_contain_text("training diverged")
+    pick(page, "prices")
+    expect(page.locator("#outputs h3")).to_have_text("Residuals of price")
+    assert [bool(it.evaluate(HIGHEST_COLOUR)) for it in page.locator("#outputs canvas").all()] == [True, True]
+    pick(page, "unet")
+    expect(page.locator(".example figcaption")).to_have_text(["image", "true", "predicted"] * 5)
+    page.wait_for_function("() => [...document.images].every(image => image.naturalWidth === 8)")
+
+    # One update in 100,000 reaches the top of the chart, a little past its middle.
+    page.fill("#filter", "script")
+    assert hover(page, "loss", 0.999) > 99_000
+    row, column = page.locator(".chart canvas:not(.overlay)").evaluate(HIGHEST_COLOUR)
+    assert row < 0.2 and 0.5 < column < 0.62, (row, column)
+
+
+def live(page, _):
+    expect(page.locator(".node", has_text="model")).to_contain_text("running")
+    expect(page.locator("#connection")).to_have_text("live")
+    reach = "charts[0]?.plot.scales.x.max"
+    first = page.wait_for_function(f"() => {reach}").json_value()
+    page.wait_for_function(f"first => {reach} > first", arg=first)
+    page.context.set_offline(True)
+    expect(page.locator("#connection")).to_have_text("offline")
+
+
+def main(check, argument):
+    url = argument if check == "live" else Path("report.html").resolve().as_uri()
+    with sync_playwright() as playwright:
+        chromium = os.environ.get("ENGINE_TEST_CHROMIUM") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page, faults = browser.new_page(viewport={"width": 1400, "height": 900}), []
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda it: it.url.startswith((url, "data:", "blob:")) or faults.append(it.url))
+        page.goto(url)
+        try:
+            {"sweep": sweep, "text": text, "outputs": outputs, "live": live}[check](page, argument)
+        finally:
+            assert not faults, faults
+
+
+main(*sys.argv[1:])
