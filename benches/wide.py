@@ -1,0 +1,67 @@
+"""Times many kinds of work beside eager PyTorch, and prints the milliseconds and ratio of each.
+
+The engine's time is the slope between a short and a long run of the binary, so it includes loading batches and
+writing what they give, but not start-up. PyTorch is timed warm, in this process, on batches in memory.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from cases import Case, Work
+from cases_pretrained import PRETRAINED
+from cases_shapes import SHAPES
+from processes import engine_binary, print_header, print_row, run
+from workloads import ms_per_update
+
+CASES: dict[str, Case] = SHAPES | PRETRAINED
+
+
+def time_peer(work: Work, seconds: float) -> float:
+    work.peer(0)
+    start = time.perf_counter()
+    work.peer(1)
+    rounds = 3
+    steps = max(1, int(seconds / (rounds + 1) / (time.perf_counter() - start)))
+    return ms_per_update(work.peer, lambda: None, steps, rounds)
+
+
+def time_engine(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
+    def seconds(units: int, seed: int) -> float:
+        pipeline = folder / "pipeline.json"
+        pipeline.write_text(json.dumps({"steps": work.steps(units, seed)}))
+        return run([binary, "run", str(pipeline), "-w", str(folder / "workspace")]).seconds
+
+    # The first run stores the dataset and any model that the work starts from. A new seed shares nothing else.
+    seconds(1, 0)
+    units = min(units, work.most_units - 1)
+    slopes = [(seconds(1 + units, 2 * index + 1) - seconds(1, 2 * index + 2)) / units for index in range(rounds)]
+    return statistics.median(slopes) * 1e3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seconds", type=float, default=4, help="about how long PyTorch works on each case")
+    parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
+    args = parser.parse_args()
+    binary = engine_binary()
+    torch.set_flush_denormal(True)
+
+    print_header("case", "engine ms", "PyTorch ms", "ratio")
+    for name in args.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            torch.manual_seed(0)
+            work = CASES[name](Path(folder))
+            theirs = time_peer(work, args.seconds)
+            ours = time_engine(binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds)
+        print_row(name, f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}")
+
+
+if __name__ == "__main__":
+    main()
