@@ -1,26 +1,41 @@
 //! Batch norm over the columns of a matrix, in three parts: statistics, a scale and shift per column, and
 //! the gradient through both.
 
+use crate::buffer::Scratch;
 use crate::lanes::{At, Stored};
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::{Terms, column_sums, sum_down_columns};
+use crate::reduce::{Terms, sum_down_columns};
+use crate::rule::add_into;
 use crate::{Epilogue, Number, Team};
 
-/// Writes each column's mean and biased variance. It takes two passes, since one would cancel.
+/// Writes each column's mean and biased variance, in one pass. Sums of squares would cancel, so they are
+/// taken about the mean of a few rows.
 pub fn statistics(team: &Team, input: &[f32], [mean, variance]: [&mut [f32]; 2]) {
-    struct Squares<'a>(&'a [f32], &'a [f32]);
-    impl Terms<1> for Squares<'_> {
+    const SAMPLED_ROWS: usize = 16;
+    struct Deviations<'a>(&'a [f32], &'a [f32]);
+    impl Terms<2> for Deviations<'_> {
         #[inline(always)]
-        fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; 1] {
+        fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; 2] {
             let centred = column.plus(row * self.1.len()).get(self.0) - column.get(self.1);
-            [centred * centred]
+            [centred, centred * centred]
         }
     }
-    let rows = input.len() / mean.len();
-    column_sums(team, input, mean);
-    mean.iter_mut().for_each(|sum| *sum /= rows as f32);
-    sum_down_columns(team, rows, &Squares(input, mean), [variance]);
-    variance.iter_mut().for_each(|sum| *sum /= rows as f32);
+    let (width, rows) = (mean.len(), input.len() / mean.len());
+    let sampled = SAMPLED_ROWS.min(rows);
+    mean.fill(0.0);
+    for sample in 0..sampled {
+        let row = (2 * sample + 1) * rows / (2 * sampled);
+        add_into(team.instruction_set(), mean, &input[row * width..][..width]);
+    }
+    mean.iter_mut().for_each(|sum| *sum /= sampled as f32);
+
+    let mut scratch = Scratch::holding([width]);
+    let [offsets] = scratch.pieces([width]);
+    sum_down_columns(team, rows, &Deviations(input, mean), [offsets, variance]);
+    for ((mean, variance), offset) in mean.iter_mut().zip(variance).zip(offsets) {
+        let offset = *offset / rows as f32;
+        (*mean, *variance) = (*mean + offset, (*variance / rows as f32 - offset * offset).at_least(0.0));
+    }
 }
 
 /// Writes `(input - mean) * scale`, with a mean and a scale per column, through `epilogue`.

@@ -16,6 +16,10 @@ pub struct Epilogue<'a> {
 }
 
 impl Epilogue<'_> {
+    pub(crate) fn is_empty(&self) -> bool {
+        matches!(self, Self { bias: None, addend: None, relu: false, gate: None })
+    }
+
     /// The epilogue of the part of the output that starts at `offset`, in column `column`.
     pub(crate) fn from(self, offset: usize, column: usize) -> Self {
         Self {

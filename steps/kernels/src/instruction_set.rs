@@ -15,7 +15,7 @@ pub(crate) enum Kind {
     #[cfg(target_arch = "aarch64")]
     Neon,
     Scalar,
-    /// Scalar arithmetic in AVX-512's tile shapes, so that any machine tests those.
+    /// Scalar arithmetic in AVX-512's tile shapes and bfloat16 pairs, so that any machine tests those.
     #[cfg(test)]
     WideTiles,
 }
@@ -63,6 +63,20 @@ impl InstructionSet {
                 offered: available.iter().map(|set| set.name()).collect::<Vec<_>>().join(", "),
             }
         })
+    }
+
+    /// Whether products in bfloat16 take two terms at once.
+    pub(crate) fn multiplies_pairs(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 => {
+                static HAS_PAIRS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+                *HAS_PAIRS.get_or_init(crate::product::bf16::x86::has_pairs)
+            }
+            #[cfg(test)]
+            Kind::WideTiles => true,
+            _ => false,
+        }
     }
 
     /// Its name in `ENGINE_SIMD`.

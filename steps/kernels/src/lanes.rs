@@ -3,12 +3,14 @@
 use std::marker::PhantomData;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use fearless_simd::{Fallback, Select, Simd, SimdBase, SimdFloat, f32x4, f32x16};
+use fearless_simd::{Fallback, Select, Simd, SimdBase, SimdFloat, f32x4, f32x8, f32x16};
 
 use crate::Number;
 
 /// The number of logical lanes in a vector.
 pub const LANES: usize = 16;
+/// Widths are often a multiple of this but not of a whole vector, and it is one register in AVX2.
+pub(crate) const HALF: usize = LANES / 2;
 
 /// A number that is read from and written to the start of a slice.
 pub(crate) trait Stored: Number {
@@ -18,22 +20,36 @@ pub(crate) trait Stored: Number {
 }
 
 pub(crate) trait Lanes: Stored {
+    /// The same, but it loads and stores only its first [`HALF`] lanes. The compiler drops the work on the rest.
+    type Half: Lanes;
     /// How many vectors wide a product's register tile is.
     const TILE_WIDTH: usize;
+    const IS_AVX512: bool;
     /// Runs `body` as a function compiled for this instruction set.
     fn with_instructions<R>(body: impl FnOnce() -> R) -> R;
     /// Adds the lanes, halving four times.
     fn sum(self) -> f32;
     fn largest(self) -> f32;
+    /// A bit for each lane that is not zero.
+    fn nonzero_lanes(self) -> u32;
+    fn to_array(self) -> [f32; LANES];
+    /// The nearest bfloat16, with ties to even.
+    fn to_bf16(self) -> Self;
+    /// Two bfloat16 numbers in each lane, this one in the lower half.
+    fn paired_with(self, upper: Self) -> Self;
+    /// The even and the odd lanes of the two together.
+    fn deinterleave(self, next: Self) -> (Self, Self);
+    fn interleave(self, odd: Self) -> (Self, Self);
     fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4];
 }
 
 /// Only `simd!` names this type, and only for an `InstructionSet`, which proves that the CPU has `S`.
 #[derive(Clone, Copy)]
-pub(crate) struct Vector<S: Token, const TILE_WIDTH: usize>(f32x16<S>);
+pub(crate) struct Vector<S: Token, const TILE_WIDTH: usize, const WIDTH: usize = LANES>(f32x16<S>);
 
 pub(crate) trait Token: Simd {
     const HAS_FMA: bool = true;
+    const IS_AVX512: bool = size_of::<Self::f32s>() == LANES * size_of::<f32>();
     fn get() -> Self;
 }
 
@@ -63,14 +79,14 @@ hardware_token!("aarch64", Neon);
 
 macro_rules! operator {
     ($name:ident, $method:ident) => {
-        impl<S: Token, const W: usize> $name for Vector<S, W> {
+        impl<S: Token, const W: usize, const N: usize> $name for Vector<S, W, N> {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
                 Self(self.0.$method(other.0))
             }
         }
-        impl<S: Token, const W: usize> $name<f32> for Vector<S, W> {
+        impl<S: Token, const W: usize, const N: usize> $name<f32> for Vector<S, W, N> {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: f32) -> Self {
@@ -84,7 +100,7 @@ operator!(Sub, sub);
 operator!(Mul, mul);
 operator!(Div, div);
 
-impl<S: Token, const W: usize> Neg for Vector<S, W> {
+impl<S: Token, const W: usize, const N: usize> Neg for Vector<S, W, N> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
@@ -98,7 +114,7 @@ fn emulated_mul_add<S: Simd>(a: f32x16<S>, b: f32x16<S>, c: f32x16<S>) -> f32x16
     a.mul_add_precise(b, c)
 }
 
-impl<S: Token, const W: usize> Number for Vector<S, W> {
+impl<S: Token, const W: usize, const N: usize> Number for Vector<S, W, N> {
     #[inline(always)]
     fn of(value: f32) -> Self {
         Self(f32x16::splat(S::get(), value))
@@ -129,15 +145,22 @@ impl<S: Token, const W: usize> Number for Vector<S, W> {
     }
 }
 
-impl<S: Token, const W: usize> Stored for Vector<S, W> {
-    const WIDTH: usize = LANES;
+impl<S: Token, const W: usize, const N: usize> Stored for Vector<S, W, N> {
+    const WIDTH: usize = N;
     #[inline(always)]
     fn load(from: &[f32]) -> Self {
-        Self(f32x16::from_slice(S::get(), &from[..LANES]))
+        let simd = S::get();
+        Self(match N {
+            LANES => f32x16::from_slice(simd, &from[..LANES]),
+            _ => simd.combine_f32x8(f32x8::from_slice(simd, &from[..HALF]), f32x8::splat(simd, 0.0)),
+        })
     }
     #[inline(always)]
     fn store(self, to: &mut [f32]) {
-        self.0.store_slice(&mut to[..LANES]);
+        match N {
+            LANES => self.0.store_slice(&mut to[..LANES]),
+            _ => S::get().split_f32x16(self.0).0.store_slice(&mut to[..HALF]),
+        }
     }
 }
 
@@ -153,8 +176,10 @@ impl Stored for f32 {
     }
 }
 
-impl<S: Token, const W: usize> Lanes for Vector<S, W> {
+impl<S: Token, const W: usize, const N: usize> Lanes for Vector<S, W, N> {
+    type Half = Vector<S, W, HALF>;
     const TILE_WIDTH: usize = W;
+    const IS_AVX512: bool = S::IS_AVX512;
 
     #[inline(always)]
     fn with_instructions<R>(body: impl FnOnce() -> R) -> R {
@@ -170,6 +195,34 @@ impl<S: Token, const W: usize> Lanes for Vector<S, W> {
     #[inline(always)]
     fn largest(self) -> f32 {
         self.0.reduce_max()
+    }
+    #[inline(always)]
+    fn nonzero_lanes(self) -> u32 {
+        let zeros = S::get().to_bitmask_mask32x16(self.0.simd_eq(Self::of(0.0).0));
+        u32::from(!(zeros as u16))
+    }
+    #[inline(always)]
+    fn to_array(self) -> [f32; LANES] {
+        self.0.to_array()
+    }
+    #[inline(always)]
+    fn to_bf16(self) -> Self {
+        let bits = self.0.to_bits();
+        Self(f32x16::from_bits((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff_0000))
+    }
+    #[inline(always)]
+    fn paired_with(self, upper: Self) -> Self {
+        Self(f32x16::from_bits(self.0.to_bits() >> 16 | upper.0.to_bits()))
+    }
+    #[inline(always)]
+    fn deinterleave(self, next: Self) -> (Self, Self) {
+        let (even, odd) = self.0.deinterleave(next.0);
+        (Self(even), Self(odd))
+    }
+    #[inline(always)]
+    fn interleave(self, odd: Self) -> (Self, Self) {
+        let (low, high) = self.0.interleave(odd.0);
+        (Self(low), Self(high))
     }
     #[inline(always)]
     fn transpose([a, b, c, d]: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
@@ -208,7 +261,7 @@ impl<N: Stored> At<N> {
     }
 }
 
-/// `each!(V, len, |at| body)` runs `body` on whole vectors, then on the numbers that are left.
+/// `each!(V, len, |at| body)` runs `body` on whole vectors, then on half of one, then on the numbers left.
 macro_rules! each {
     ($vector:ty, $len:expr, |$at:ident| $body:expr) => {{
         let len: usize = $len;
@@ -216,7 +269,12 @@ macro_rules! each {
             let $at = $crate::lanes::At::<$vector>::new(vector * $crate::LANES);
             $body;
         }
-        for index in len - len % $crate::LANES..len {
+        if len % $crate::LANES >= $crate::lanes::HALF {
+            let $at =
+                $crate::lanes::At::<<$vector as $crate::lanes::Lanes>::Half>::new(len - len % $crate::LANES);
+            $body;
+        }
+        for index in len - len % $crate::lanes::HALF..len {
             let $at = $crate::lanes::At::<f32>::new(index);
             $body;
         }

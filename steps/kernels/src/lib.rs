@@ -5,7 +5,7 @@
 //!
 //! - Per-element maths uses only operations that IEEE 754 rounds exactly: see [`Number`].
 //! - Every sum has one order, set by the shapes: see [`product`] and [`reduce`].
-//! - Threads share out a kernel's outputs, never the terms of a sum: see [`Team`].
+//! - Threads share out a kernel's outputs, or runs of terms that the shapes fix: see [`Team`].
 //!
 //! Kernels panic if their operands' sizes disagree. The graph checks shapes before it calls them.
 
@@ -21,6 +21,7 @@ pub mod batch_norm;
 mod buffer;
 pub mod convolution;
 pub mod cross_entropy;
+pub mod dense;
 mod disjoint;
 pub mod dropout;
 pub mod embedding;
@@ -29,6 +30,7 @@ pub mod layer_norm;
 pub mod map;
 pub mod max_pool;
 mod number;
+mod prefetch;
 pub mod product;
 pub mod reduce;
 pub mod replicas;

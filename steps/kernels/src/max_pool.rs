@@ -1,5 +1,8 @@
 //! Max pooling. The winning taps are kept, so that the larger input need not be.
 
+use std::ops::Range;
+
+use crate::lanes::{Lanes, Stored};
 use crate::map::WORK_PER_ELEMENT;
 use crate::{Number, Team, Window};
 
@@ -37,6 +40,9 @@ pub fn backward(team: &Team, window: Window, upstream: &[f32], winners: &[f32], 
         gradient.len() * WORK_PER_ELEMENT,
         [gradient],
         |rows, [gradient]| {
+            if window.kernel == window.stride && window.padding == [0; 2] {
+                return simd!(set, |V| backward_in_tiles::<V>(window, rows, [upstream, winners], gradient));
+            }
             simd!(set, |V| window.each_input(
                 rows,
                 #[inline(always)]
@@ -46,8 +52,7 @@ pub fn backward(team: &Team, window: Window, upstream: &[f32], winners: &[f32], 
                         #[inline(always)]
                         |sum, tap, source| {
                             let at = at.plus(source * channels);
-                            let distance = (at.get(winners) - tap as u16 as f32).abs();
-                            sum + distance.if_below(at.of(0.5), at.get(upstream), at.of(0.0))
+                            sum + if_won(at.get(winners), tap, at.get(upstream))
                         },
                     );
                     at.plus(pixel * channels).set(gradient, sum);
@@ -55,4 +60,37 @@ pub fn backward(team: &Team, window: Window, upstream: &[f32], winners: &[f32], 
             ));
         },
     );
+}
+
+#[inline(always)]
+fn if_won<N: Stored>(winner: N, tap: usize, slope: N) -> N {
+    (winner - tap as u16 as f32).abs().if_below(N::of(0.5), slope, N::of(0.0))
+}
+
+/// The usual case, where each pixel is in one window at most.
+#[inline(always)]
+fn backward_in_tiles<V: Lanes>(
+    window: Window,
+    rows: Range<usize>,
+    [upstream, winners]: [&[f32]; 2],
+    gradient: &mut [f32],
+) {
+    let ([height, width], [tall, wide], windows) = (window.input, window.kernel, window.output());
+    let channels = gradient.len() / (rows.len() * width);
+    for (row, gradient) in rows.zip(gradient.chunks_exact_mut(width * channels)) {
+        let y = row % height;
+        let (read, unread) =
+            gradient.split_at_mut(if y / tall < windows[0] { windows[1] * wide * channels } else { 0 });
+        unread.fill(0.0);
+        let (first, first_tap) = (row / height * windows[0] + y / tall, y % tall * wide);
+        for (source, gradient) in (first * windows[1]..).zip(read.chunks_exact_mut(wide * channels)) {
+            each!(V, channels, |at| {
+                let (winner, slope) =
+                    (at.plus(source * channels).get(winners), at.plus(source * channels).get(upstream));
+                for x in 0..wide {
+                    at.plus(x * channels).set(gradient, if_won(winner, first_tap + x, slope));
+                }
+            });
+        }
+    }
 }

@@ -1,15 +1,22 @@
 //! Sums in a fixed order.
 //!
 //! Along a row, whole vectors are added lane by lane, then the lanes by halving, then the numbers left
-//! over. Down a column, rows are added in order within blocks of 16, and then the blocks in order.
+//! over. Down a column, rows are added in order within blocks of 16, the blocks in order within runs whose
+//! number follows from the shape, and then the runs in order.
 
-use std::ops::Add;
+use std::ops::{Add, Range};
 
+use crate::buffer::Scratch;
 use crate::lanes::{At, Lanes, Stored};
 use crate::map::WORK_PER_ELEMENT;
-use crate::{InstructionSet, LANES, Number, Team};
+use crate::rule::add_into;
+use crate::{InstructionSet, LANES, Number, Team, share};
 
 const ROWS_PER_BLOCK: usize = 16;
+const LEAST_ROWS_IN_A_RUN: usize = 128;
+const LEAST_NUMBERS_IN_A_RUN: usize = 1 << 15;
+/// A long sum is cut into at most this many runs, which threads share out.
+const MOST_RUNS: usize = 64;
 
 /// The sum of the squares of `values`.
 pub fn sum_of_squares(set: InstructionSet, values: &[f32]) -> f32 {
@@ -55,14 +62,35 @@ pub(crate) fn sum_down_columns<const SUMS: usize>(
     terms: &impl Terms<SUMS>,
     sums: [&mut [f32]; SUMS],
 ) {
+    let width = sums[0].len();
+    let runs = run_count((rows / LEAST_ROWS_IN_A_RUN).min(rows * width / LEAST_NUMBERS_IN_A_RUN));
+    if runs == 1 {
+        return sum_rows(team, 0..rows, terms, sums);
+    }
+    let mut scratch = Scratch::holding([SUMS * width]);
+    let [totals] = scratch.pieces([SUMS * width]);
+    sum_in_runs(team, runs, totals, &|team, run, sums| {
+        let mut sums = sums.chunks_exact_mut(width);
+        sum_rows(team, share(rows, runs, run), terms, std::array::from_fn(|_| sums.next().expect("a sum")));
+    });
+    sums.into_iter().zip(totals.chunks_exact(width)).for_each(|(sums, totals)| sums.copy_from_slice(totals));
+}
+
+#[inline(never)]
+fn sum_rows<const SUMS: usize>(
+    team: &Team,
+    rows: Range<usize>,
+    terms: &impl Terms<SUMS>,
+    sums: [&mut [f32]; SUMS],
+) {
     let (set, width) = (team.instruction_set(), sums[0].len());
-    team.split(width, rows * width * WORK_PER_ELEMENT / 2, sums, |columns, mut sums| {
+    team.split(width, rows.len() * width * WORK_PER_ELEMENT / 2, sums, |columns, mut sums| {
         sums.iter_mut().for_each(|sums| sums.fill(0.0));
         simd!(set, |V| {
-            for first in (0..rows).step_by(ROWS_PER_BLOCK) {
+            for first in rows.clone().step_by(ROWS_PER_BLOCK) {
                 each!(V, columns.len(), |at| {
                     let mut block = [at.of(0.0); SUMS];
-                    for row in first..rows.min(first + ROWS_PER_BLOCK) {
+                    for row in first..rows.end.min(first + ROWS_PER_BLOCK) {
                         let terms = terms.at(row, at.plus(columns.start));
                         for sum in 0..SUMS {
                             block[sum] = Add::add(block[sum], terms[sum]);
@@ -75,6 +103,48 @@ pub(crate) fn sum_down_columns<const SUMS: usize>(
                 });
             }
         });
+    });
+}
+
+/// As many runs as are `worthwhile`, or fewer: a power of two, so that they share out evenly.
+pub(crate) fn run_count(worthwhile: usize) -> usize {
+    1 << worthwhile.clamp(1, MOST_RUNS).ilog2()
+}
+
+/// Calls `task(team, run, its sums)` for each run, and writes the totals. Threads take whole runs if there
+/// are enough, and otherwise work on each together.
+pub(crate) fn sum_in_runs(
+    team: &Team,
+    runs: usize,
+    totals: &mut [f32],
+    task: &(dyn Fn(&Team, usize, &mut [f32]) + Sync),
+) {
+    if runs == 1 {
+        return task(team, 0, totals);
+    }
+    let (set, len) = (team.instruction_set(), totals.len());
+    let stride = len.next_multiple_of(LANES);
+    let mut scratch = Scratch::holding([runs * stride]);
+    let [sums] = scratch.pieces([runs * stride]);
+    let compute = |team: &Team, runs: Range<usize>, sums: &mut [f32]| {
+        runs.zip(sums.chunks_exact_mut(stride)).for_each(|(run, sums)| task(team, run, &mut sums[..len]));
+    };
+    if runs >= team.threads() {
+        team.split(runs, usize::MAX, [sums], |runs, [sums]| compute(&Team::solo(set), runs, sums));
+    } else {
+        compute(team, 0..runs, sums);
+    }
+    totals.copy_from_slice(&sums[..len]);
+    add_runs(team, totals, &sums[stride..]);
+}
+
+/// Adds the sums of later runs, which each start on a whole vector, to those of the first.
+pub(crate) fn add_runs(team: &Team, first: &mut [f32], later: &[f32]) {
+    let (set, len) = (team.instruction_set(), first.len());
+    team.split(len, later.len() * WORK_PER_ELEMENT, [first], |range, [first]| {
+        later
+            .chunks_exact(len.next_multiple_of(LANES))
+            .for_each(|run| add_into(set, first, &run[range.clone()]));
     });
 }
 

@@ -5,21 +5,29 @@
 //! group. A transposed convolution is [`Convolution::input_gradient`] run forwards. Wide 3x3
 //! layers take a shorter way, in `winograd`; which way depends on the layer alone, not on the batch.
 
-mod depthwise;
 mod input_gradient;
+mod merged;
 mod padded;
 mod winograd;
 
 use std::ops::Range;
 
+use self::merged::Merged;
 use self::padded::Frame;
 use crate::buffer::Scratch;
-use crate::product::{Axis, Left, Output, Right, multiply, panels_len};
-use crate::{Epilogue, Team, Window};
+use crate::product::{Axis, Left, Method, Output, Right, multiply_by, panels_len};
+use crate::reduce::{run_count, sum_in_runs};
+use crate::{Epilogue, LANES, Team, Window, share};
 
 /// Images are padded and multiplied about this many output pixels at a time, to stay in the cache. The
 /// weight gradient adds these batches in order, so this is part of its result.
 const PIXELS_AT_ONCE: usize = 1024;
+/// The weights' gradient is summed apart over runs of examples, if each has this many pixels and all their
+/// sums together have no more numbers than this.
+const LEAST_PIXELS_IN_A_RUN: usize = 512;
+const MOST_NUMBERS_IN_RUNS: usize = 1 << 19;
+/// With fewer terms or columns, rounding to bfloat16 takes longer than it saves.
+const LEAST_BF16_SIDE: usize = 32;
 
 /// The sizes of a convolution.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +40,9 @@ pub struct Convolution {
     pub outputs: usize,
     /// The number of groups that both are divided into.
     pub groups: usize,
+    /// Whether the factors are rounded to bfloat16. Narrow layers, and those that Winograd's method
+    /// takes, gain nothing by it and stay as they are.
+    pub bf16: bool,
 }
 
 impl Convolution {
@@ -57,53 +68,74 @@ impl Convolution {
         output: &mut [f32],
         epilogue: Epilogue,
     ) {
-        if self.is_depthwise() {
-            return depthwise::forward(team, self, [images, weights], output, epilogue);
+        if let Some(mut merged) = Merged::of(self, self.outputs) {
+            return { merged.wide }.forward(team, [images, merged.weights(weights)], output, epilogue);
         }
         if winograd::pays(self) {
             return winograd::forward(team, self, [images, weights], output, epilogue);
         }
-        let (columns, pixels) = (self.outputs / self.groups, self.pixels());
+        let (columns, pixels) = (self.outputs / self.matrices(), self.pixels());
         self.each_batch(team, self.frame(), images, output, &|team, examples, padded, output| {
             for (group, weights) in weights.chunks_exact(panels_len(self.depth(), columns)).enumerate() {
                 let first = group * columns;
                 let rows = Axis::new(examples.len() * pixels, self.outputs);
                 let epilogue = epilogue.from(examples.start * pixels * self.outputs + first, first);
-                let (left, right) = (
+                let factors = (
                     self.patches(padded, examples.len(), group),
                     Right::panels(weights, [self.depth(), columns]),
                 );
-                multiply(team, left, right, Output::rows(&mut output[first..], rows), epilogue);
+                multiply_by(self.method(), team, factors, Output::rows(&mut output[first..], rows), epilogue);
             }
         });
     }
 
     /// The gradient of the weights, given the images and the gradient of the output.
     pub fn weight_gradient(&self, team: &Team, [images, upstream]: [&[f32]; 2], gradient: &mut [f32]) {
-        if self.is_depthwise() {
-            return depthwise::weight_gradient(team, self, [images, upstream], gradient);
+        if let Some(merged) = Merged::of(self, self.outputs) {
+            return merged
+                .gradient(gradient, |wide, sums| wide.weight_gradient(team, [images, upstream], sums));
         }
         if winograd::pays(self) {
             return winograd::weight_gradient(team, self, [images, upstream], gradient);
         }
-        let (frame, columns, pixels) = (self.frame(), self.outputs / self.groups, self.pixels());
-        let mut scratch = Scratch::holding([frame.room(self.examples_at_once())]);
-        for examples in self.batches(0..self.window.examples) {
-            let padded = frame.pad(team, images, examples.clone(), &mut scratch);
-            for (group, gradient) in gradient.chunks_exact_mut(panels_len(self.depth(), columns)).enumerate()
-            {
-                let upstream = &upstream[examples.start * pixels * self.outputs + group * columns..];
-                let right = Right::rows(upstream, [examples.len() * pixels, columns], self.outputs);
-                let output = Output::panels(gradient).accumulating(examples.start > 0);
-                multiply(
-                    team,
-                    self.patches(padded, examples.len(), group).transposed(),
-                    right,
-                    output,
-                    Epilogue::default(),
-                );
+        let (frame, columns, pixels) = (self.frame(), self.outputs / self.matrices(), self.pixels());
+        let count = self.window.examples;
+        let runs = run_count(
+            count.min(count * pixels / LEAST_PIXELS_IN_A_RUN).min(MOST_NUMBERS_IN_RUNS / gradient.len()),
+        );
+        sum_in_runs(team, runs, gradient, &|team, run, sums| {
+            let mut scratch = Scratch::holding([frame.room(self.examples_at_once())]);
+            for (index, examples) in self.batches(share(count, runs, run)).enumerate() {
+                let padded = frame.pad(team, images, examples.clone(), &mut scratch);
+                for (group, sums) in sums.chunks_exact_mut(panels_len(self.depth(), columns)).enumerate() {
+                    let upstream = &upstream[examples.start * pixels * self.outputs + group * columns..];
+                    let right = Right::rows(upstream, [examples.len() * pixels, columns], self.outputs);
+                    let factors = (self.patches(padded, examples.len(), group).transposed(), right);
+                    let output = Output::panels(sums).accumulating(index > 0);
+                    multiply_by(self.method(), team, factors, output, Epilogue::default());
+                }
             }
+        });
+    }
+
+    /// The matrices that the weights form.
+    fn matrices(&self) -> usize {
+        if self.is_depthwise() { 1 } else { self.groups }
+    }
+
+    fn method(&self) -> Method {
+        if self.is_depthwise() {
+            Method::Lanewise
+        } else if self.bf16 && self.depth().min(self.outputs / self.groups) >= LEAST_BF16_SIDE {
+            Method::Bf16
+        } else {
+            Method::Plain
         }
+    }
+
+    /// How far past the last pixel a product reads.
+    fn slack(&self) -> usize {
+        if self.is_depthwise() { self.inputs.next_multiple_of(LANES) - self.inputs } else { 0 }
     }
 
     fn depth(&self) -> usize {
@@ -120,6 +152,7 @@ impl Convolution {
             channels: self.inputs,
             before: self.window.padding,
             after: self.window.padding,
+            slack: self.slack(),
         }
     }
 

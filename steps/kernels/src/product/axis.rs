@@ -21,6 +21,9 @@ impl Axis {
 
     /// This whole axis `count` times, `stride` apart. It can be repeated twice.
     pub fn repeated(mut self, count: usize, stride: usize) -> Self {
+        if self.len == 1 {
+            return Self::new(count, stride);
+        }
         assert_eq!(self.levels[2].0, 1, "an axis has three levels");
         let outer = usize::from(self.levels[1].0 > 1);
         let (outer_count, outer_stride) = self.levels[outer];
@@ -84,7 +87,14 @@ impl Axis {
     }
 
     /// Writes the offsets of the positions from `first` on.
+    #[inline(always)]
     pub(super) fn offsets(&self, first: usize, mut offsets: &mut [usize]) {
+        if first + offsets.len() <= self.levels[0].0 {
+            return offsets
+                .iter_mut()
+                .zip(first..)
+                .for_each(|(offset, index)| *offset = index * self.stride());
+        }
         for (start, len) in self.runs(first..first + offsets.len()) {
             for (index, offset) in offsets.split_off_mut(..len).into_iter().flatten().enumerate() {
                 *offset = start + index * self.stride();

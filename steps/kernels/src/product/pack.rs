@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::operands::{Layout, Right};
+use super::tile::Rows;
 use crate::lanes::Lanes;
 use crate::{InstructionSet, LANES};
 
@@ -33,9 +34,8 @@ impl Right<'_> {
                     for (panel, vector) in vectors.iter().enumerate() {
                         V::load(vector).store(&mut packed[panel * panel_stride + to * LANES..]);
                     }
-                    for (lane, &value) in rest.iter().enumerate() {
-                        packed[vectors.len() * panel_stride + to * LANES + lane] = value;
-                    }
+                    let last = vectors.len() * panel_stride + to * LANES;
+                    each!(V, rest.len(), |at| at.plus(last).set(packed, at.get(rest)));
                 }
             }
             Layout::Columns { stride, depth: axis } => {
@@ -82,13 +82,7 @@ pub(super) const PACKED_ROWS: usize = 12;
 /// Gathers the rows at `offsets`, so that a group's terms follow each other, and updates the offsets.
 /// The terms of a row are then `PACKED_ROWS` apart.
 #[inline(always)]
-pub(super) fn pack_left(
-    data: &[f32],
-    offsets: &mut [usize],
-    runs: &[(usize, usize)],
-    stride: usize,
-    packed: &mut [f32],
-) {
+pub(super) fn pack_left(Rows { data, runs, stride }: Rows, offsets: &mut [usize], packed: &mut [f32]) {
     let depth: usize = runs.iter().map(|(_, len)| len).sum();
     let packed = packed.as_chunks_mut::<PACKED_ROWS>().0;
     for (group, (offsets, packed)) in

@@ -4,10 +4,18 @@ use super::*;
 use crate::testing::{bits, random, same_everywhere};
 
 /// The definition of the product, a number at a time.
-fn plain(left: &[f32], right: &[f32], [rows, depth, columns]: [usize; 3]) -> Vec<f32> {
+fn plain(method: Method, left: &[f32], right: &[f32], [rows, depth, columns]: [usize; 3]) -> Vec<f32> {
     let cell = |row: usize, column: usize| {
         let chain = |block: Range<usize>| {
-            block.fold(0.0, |sum, term| left[row * depth + term].mul_add(right[term * columns + column], sum))
+            let (round, swap): (fn(f32) -> f32, _) = match method {
+                Method::Bf16 => (|value| half::bf16::from_f32(value).to_f32(), 1),
+                _ => (|value| value, 0),
+            };
+            let terms =
+                (block.start..block.end + swap).map(|term| term ^ swap).filter(|term| block.contains(term));
+            terms.fold(0.0, |sum, term| {
+                round(left[row * depth + term]).mul_add(round(right[term * columns + column]), sum)
+            })
         };
         depth_blocks(depth).map(chain).reduce(|sum, block| sum + block).unwrap()
     };
@@ -39,11 +47,15 @@ fn blocks_have_the_documented_lengths() {
 #[test]
 fn every_layout_gives_the_bits_of_the_definition() {
     let large = [[150, 400, 70], [70, 20, 530], [13, 260, 300], [1, 700, 64], [160, 9, 16], [8, 64, 48]];
-    for case in 0..96 {
+    let methods = [Method::Plain, Method::SkippingZeros, Method::Bf16];
+    for (method, case) in methods.into_iter().flat_map(|method| (0..96).map(move |case| (method, case))) {
         let key = Key::new(case);
         let drawn = [0, 1, 2].map(|axis| 1 + key.below(axis, 70) as usize);
         let size @ [rows, depth, columns] = if case % 4 == 0 { large[case as usize / 16] } else { drawn };
-        let (a, b) = (random(key.at(0), rows * depth), random(key.at(1), depth * columns));
+        let (mut a, b) = (random(key.at(0), rows * depth), random(key.at(1), depth * columns));
+        if method == Method::SkippingZeros {
+            a.iter_mut().for_each(|value| *value = (*value - 0.5).max(0.0));
+        }
         let (a_transposed, b_transposed) = (transposed(&a, rows), transposed(&b, depth));
         let (b_panels, b_transposed_panels) = (as_panels(&b, depth), as_panels(&b_transposed, columns));
         let left = match key.below(3, 2) {
@@ -56,25 +68,44 @@ fn every_layout_gives_the_bits_of_the_definition() {
             2 => Right::panels(&b_panels, [depth, columns]),
             _ => Right::transposed_panels(&b_transposed_panels, [columns, depth]),
         };
-        let expected = plain(&a, &b, size);
+        let expected = plain(method, &a, &b, size);
         if key.below(4, 3) == 0 {
             let found = same_everywhere(panels_len(rows, columns), |team, output| {
-                multiply(team, left, right, Output::panels(output), Epilogue::default());
+                multiply_by(method, team, (left, right), Output::panels(output), Epilogue::default());
             });
-            assert!(found == as_panels(&expected, rows), "case {case}: {size:?}");
+            assert!(found == as_panels(&expected, rows), "{method:?}, case {case}: {size:?}");
             continue;
         }
         let [bias, addend, gate] = [2, 3, 4].map(|stream| random(key.at(stream), rows * columns));
         let epilogue = Epilogue { bias: Some(&bias), addend: Some(&addend), relu: true, gate: Some(&gate) };
         let found = same_everywhere(rows * columns, |team, output| {
-            multiply(team, left, right, Output::rows(output, Axis::new(rows, columns)), epilogue);
+            multiply_by(
+                method,
+                team,
+                (left, right),
+                Output::rows(output, Axis::new(rows, columns)),
+                epilogue,
+            );
         });
         let finish = |(index, sum): (usize, &f32)| {
             if gate[index] > 0.0 { (sum + bias[index % columns] + addend[index]).max(0.0) } else { 0.0 }
         };
         let expected: Vec<f32> = expected.iter().enumerate().map(finish).collect();
-        assert!(bits(&found) == bits(&expected), "case {case}: {size:?}");
+        assert!(bits(&found) == bits(&expected), "{method:?}, case {case}: {size:?}");
     }
+}
+
+#[test]
+fn sums_that_underflow_have_the_same_bits_by_any_method() {
+    let (a, b) = ([-1e-30, 0.0, 1e-20, 0.0], [1e-20; 2]);
+    let by = |method| {
+        bits(&same_everywhere(2, |team, output| {
+            let factors = (Left::rows(&a, [2, 2], 2), Right::rows(&b, [2, 1], 1));
+            multiply_by(method, team, factors, Output::rows(output, Axis::new(2, 1)), Epilogue::default());
+        }))
+    };
+    assert_eq!(by(Method::SkippingZeros), by(Method::Plain));
+    assert_eq!(by(Method::Bf16), [0, 0]);
 }
 
 #[test]

@@ -3,20 +3,70 @@
 use std::slice;
 
 use crate::lanes::{At, Lanes};
+use crate::prefetch::prefetch_line;
 use crate::{Epilogue, LANES};
+
+/// One block of the depth of the left factor.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'a> {
+    pub data: &'a [f32],
+    /// The block's terms, as offsets from the start of a row and counts of terms `stride` apart.
+    pub runs: &'a [(usize, usize)],
+    pub stride: usize,
+}
+
+impl Rows<'_> {
+    pub fn from(self, offset: usize) -> Self {
+        Self { data: &self.data[offset..], ..self }
+    }
+}
+
+/// Whole vectors of the right factor.
+#[derive(Clone, Copy)]
+pub(super) struct Vectors<'a> {
+    pub data: &'a [f32],
+    pub row_stride: usize,
+    pub panel_stride: usize,
+}
+
+impl Vectors<'_> {
+    #[inline]
+    pub fn from(self, row: usize, panel: usize) -> Self {
+        Self { data: &self.data[row * self.row_stride + panel * self.panel_stride..], ..self }
+    }
+
+    #[inline]
+    pub fn assert_has(self, rows: usize, panels: usize) {
+        assert!(self.from(rows - 1, panels - 1).data.len() >= LANES);
+    }
+}
+
+/// How one term joins a vector of sums.
+pub(super) trait Step {
+    /// Whether the left factor has a number for each lane, in place of one for all.
+    const IS_LANEWISE: bool = false;
+
+    #[inline(always)]
+    fn add<V: Lanes>(left: V, right: V, sum: V) -> V {
+        left.mul_add(right, sum)
+    }
+}
+
+pub(super) struct Numbers;
+impl Step for Numbers {}
+
+pub(super) struct Lanewise;
+impl Step for Lanewise {
+    const IS_LANEWISE: bool = true;
+}
 
 /// One block of the depth, for some rows and a strip of columns.
 pub(super) struct Strip<'a> {
-    pub left: *const f32,
+    pub left: Rows<'a>,
     /// Where each row starts in `left`.
     pub left_rows: &'a [usize],
-    /// The block's terms, as offsets from the start of a row and counts of terms `left_stride` apart.
-    pub runs: &'a [(usize, usize)],
-    pub left_stride: usize,
-    /// The strip's first vector in the block's first row.
-    pub right: *const f32,
-    pub right_row_stride: usize,
-    pub right_panel_stride: usize,
+    /// It starts at the strip's first vector in the block's first row.
+    pub right: Vectors<'a>,
     /// The strip's first column in a row at offset zero. The epilogue starts there too.
     pub output: *mut f32,
     pub output_rows: &'a [usize],
@@ -28,10 +78,24 @@ pub(super) struct Strip<'a> {
 
 impl Strip<'_> {
     /// # Safety
+    /// As for [`compute`](Self::compute), with a `width` of 1, 2 or 4 that fits the tile.
+    #[inline(always)]
+    pub unsafe fn compute_any<V: Lanes, S: Step>(&self, width: usize) {
+        // SAFETY: as the caller vouches.
+        unsafe {
+            match width {
+                4 if V::TILE_WIDTH >= 4 => self.compute::<V, S, 4>(),
+                2 if V::TILE_WIDTH >= 2 => self.compute::<V, S, 2>(),
+                _ => self.compute::<V, S, 1>(),
+            }
+        }
+    }
+
+    /// # Safety
     /// Every element that the strip describes is in bounds, the right factor in whole vectors, and
     /// nothing else uses these outputs meanwhile. The strip is `WIDTH` vectors wide, the last maybe in part.
     #[inline(never)]
-    pub unsafe fn compute<V: Lanes, const WIDTH: usize>(&self) {
+    pub unsafe fn compute<V: Lanes, S: Step, const WIDTH: usize>(&self) {
         V::with_instructions(
             #[inline(always)]
             || {
@@ -40,10 +104,15 @@ impl Strip<'_> {
                     // SAFETY: as the caller vouches.
                     first += unsafe {
                         match self.left_rows.len() - first {
-                            1 => self.tile::<V, 1, WIDTH>(first),
+                            1 => self.tile::<V, S, 1, WIDTH>(first),
+                            2..=4 => self.tile::<V, S, 4, WIDTH>(first),
+                            // Where a row is one register, it takes eight to keep the multipliers busy.
+                            _ if const { WIDTH == 1 && (V::WIDTH < LANES || V::TILE_WIDTH >= 4) } => {
+                                self.tile::<V, S, 8, WIDTH>(first)
+                            }
                             // Two tiles of four waste less than one of six and one of two.
-                            2..=4 | 8 => self.tile::<V, 4, WIDTH>(first),
-                            _ => self.tile::<V, 6, WIDTH>(first),
+                            8 => self.tile::<V, S, 4, WIDTH>(first),
+                            _ => self.tile::<V, S, 6, WIDTH>(first),
                         }
                     };
                 }
@@ -57,46 +126,67 @@ impl Strip<'_> {
         clippy::needless_range_loop,
         reason = "constant ranges unroll, which keeps the sums in registers"
     )]
-    unsafe fn tile<V: Lanes, const HEIGHT: usize, const WIDTH: usize>(&self, first: usize) -> usize {
+    unsafe fn tile<V: Lanes, S: Step, const HEIGHT: usize, const WIDTH: usize>(&self, first: usize) -> usize {
         let height = HEIGHT.min(self.left_rows.len() - first);
-        let mut rows = [self.left; HEIGHT];
+        let mut rows = [self.left.data.as_ptr(); HEIGHT];
         for row in 0..HEIGHT {
-            rows[row] = self.left.wrapping_add(self.left_rows[first + row.min(height - 1)]);
+            rows[row] = rows[row].wrapping_add(self.left_rows[first + row.min(height - 1)]);
+        }
+        let outputs = &self.output_rows[first..first + height];
+        // A long chain leaves time to fetch what it is stored with.
+        if self.left.runs[0].1 >= 64 {
+            let other =
+                self.epilogue.addend.or(self.epilogue.gate).map_or(self.output.cast_const(), <[f32]>::as_ptr);
+            for &row in outputs {
+                for panel in 0..WIDTH {
+                    prefetch_line(self.output.wrapping_add(row + panel * self.output_panel_stride));
+                    prefetch_line(other.wrapping_add(row + panel * self.output_panel_stride));
+                }
+            }
         }
         let mut sums = [[V::of(0.0); WIDTH]; HEIGHT];
-        let mut right = self.right;
-        for &(mut term, len) in self.runs {
+        let mut right = self.right.data.as_ptr();
+        for &(mut term, len) in self.left.runs {
             for _ in 0..len {
                 let mut vectors = [V::of(0.0); WIDTH];
                 for panel in 0..WIDTH {
                     // SAFETY: the strip's vectors are in bounds.
                     let vector =
-                        unsafe { slice::from_raw_parts(right.add(panel * self.right_panel_stride), LANES) };
+                        unsafe { slice::from_raw_parts(right.add(panel * self.right.panel_stride), LANES) };
                     vectors[panel] = V::load(vector);
                 }
                 for row in 0..HEIGHT {
                     // SAFETY: the strip's rows and terms are in bounds.
-                    let factor = V::of(unsafe { *rows[row].add(term) });
+                    let factor = unsafe {
+                        let start = rows[row].add(term);
+                        if S::IS_LANEWISE {
+                            V::load(slice::from_raw_parts(start, LANES))
+                        } else {
+                            V::of(*start)
+                        }
+                    };
                     for panel in 0..WIDTH {
-                        sums[row][panel] = factor.mul_add(vectors[panel], sums[row][panel]);
+                        sums[row][panel] = S::add(factor, vectors[panel], sums[row][panel]);
                     }
                 }
-                term += self.left_stride;
-                right = right.wrapping_add(self.right_row_stride);
+                term += self.left.stride;
+                right = right.wrapping_add(self.right.row_stride);
             }
         }
         // SAFETY: as the caller vouches.
-        unsafe { self.store(sums, &self.output_rows[first..first + height]) };
+        unsafe { self.store(sums, outputs) };
         height
     }
 
+    /// # Safety
+    /// As for [`compute`](Self::compute), and `rows` are among the strip's.
     #[inline(always)]
-    unsafe fn store<V: Lanes, const HEIGHT: usize, const WIDTH: usize>(
+    pub unsafe fn store<V: Lanes, const HEIGHT: usize, const WIDTH: usize>(
         &self,
         mut sums: [[V; WIDTH]; HEIGHT],
         rows: &[usize],
     ) {
-        if rows.len() < HEIGHT || self.columns < WIDTH * LANES {
+        if rows.len() < HEIGHT || self.columns < WIDTH * V::WIDTH {
             let mut numbers = [[[0.0; LANES]; WIDTH]; HEIGHT];
             for row in 0..HEIGHT {
                 for panel in 0..WIDTH {
@@ -122,9 +212,11 @@ impl Strip<'_> {
             };
         }
         // SAFETY: these are whole vectors of the strip's own outputs.
-        let output = |offset| unsafe { slice::from_raw_parts_mut(self.output.add(offset), LANES) };
+        let output = |offset| unsafe { slice::from_raw_parts_mut(self.output.add(offset), V::WIDTH) };
         let Epilogue { bias, addend, relu, gate } = self.epilogue;
         let none = Epilogue::default();
+        // A sum that underflows can be -0 or 0, depending on the terms of zero that follow.
+        tile!(|sum, _offset, _column| *sum = *sum + 0.0);
         if self.accumulate {
             tile!(|sum, offset, _column| *sum = V::load(output(offset)) + *sum);
         }
@@ -158,8 +250,8 @@ impl Strip<'_> {
                         let output =
                             unsafe { slice::from_raw_parts_mut(self.output.add(offset), sums.len()) };
                         each!(V, sums.len(), |at| {
-                            let sum =
-                                if self.accumulate { at.get(output) + at.get(sums) } else { at.get(sums) };
+                            let sum = at.get(sums) + 0.0;
+                            let sum = if self.accumulate { at.get(output) + sum } else { sum };
                             at.set(output, self.epilogue.apply(sum, at.plus(offset), panel * LANES + at.0));
                         });
                     }

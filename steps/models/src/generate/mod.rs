@@ -63,7 +63,7 @@ impl Generate {
 
 impl Config for Generate {
     const NAME: &str = "generate";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.sampling.validate()

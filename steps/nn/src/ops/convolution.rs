@@ -142,8 +142,13 @@ impl Graph {
     pub fn convolution(&mut self, name: &str, x: Value, layer: Convolution) -> Result<Value> {
         self.scope(name, |graph| {
             let window = graph.window(x, [layer.kernel, layer.stride, layer.padding])?;
-            let sizes =
-                Sizes { window, inputs: graph.width(x), outputs: layer.outputs, groups: layer.groups };
+            let sizes = Sizes {
+                window,
+                inputs: graph.width(x),
+                outputs: layer.outputs,
+                groups: layer.groups,
+                bf16: graph.is_bf16(),
+            };
             graph.convolve(Convolve(Pass::Forward, sizes), x, layer, window.output())
         })
     }
@@ -161,7 +166,13 @@ impl Graph {
                 format!("a padding of {padding:?} leaves nothing of images of shape {:?}", graph.shape(x))
             })?;
             let window = Window { examples, input, kernel, stride, padding };
-            let sizes = Sizes { window, inputs: layer.outputs, outputs: channels, groups: layer.groups };
+            let sizes = Sizes {
+                window,
+                inputs: layer.outputs,
+                outputs: channels,
+                groups: layer.groups,
+                bf16: graph.is_bf16(),
+            };
             graph.convolve(Convolve(Pass::Transposed, sizes), x, layer, input)
         })
     }
@@ -173,7 +184,7 @@ impl Graph {
         layer: Convolution,
         [height, width]: [usize; 2],
     ) -> Result<Value> {
-        let sizes @ Sizes { window, inputs, outputs, groups } = operation.1;
+        let sizes @ Sizes { window, inputs, outputs, groups, .. } = operation.1;
         self.require(groups > 0 && inputs % groups == 0 && outputs % groups == 0, || {
             format!(
                 "{groups} groups do not divide both {} input and {} output channels",

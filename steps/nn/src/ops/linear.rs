@@ -2,7 +2,7 @@
 
 use engine_kernels::Window;
 use engine_kernels::convolution::Convolution;
-use engine_kernels::product::{Axis, Left, Output, Right, multiply};
+use engine_kernels::dense::Dense;
 
 use crate::description::ProductPass as Pass;
 use crate::{
@@ -59,6 +59,7 @@ struct Product {
     rows: usize,
     inputs: usize,
     outputs: usize,
+    bf16: bool,
 }
 
 impl Operation for Product {
@@ -71,33 +72,21 @@ impl Operation for Product {
     }
 
     fn describe(&self) -> Option<Description<'_>> {
-        let Self { pass, rows, inputs, outputs, .. } = *self;
+        let Self { pass, rows, inputs, outputs, bf16 } = *self;
         let window =
             Window { examples: rows, input: [1; 2], kernel: [1; 2], stride: [1; 2], padding: [0; 2] };
-        Some(Description::Product(pass, Convolution { window, inputs, outputs, groups: 1 }))
+        Some(Description::Product(pass, Convolution { window, inputs, outputs, groups: 1, bf16 }))
     }
 
     fn run(&self, mut call: Call) {
-        let (Self { pass, inputs, outputs, .. }, ([a, b], [result])) = (*self, call.operands());
-        let rows = a.len() / if pass == Pass::InputGradient { outputs } else { inputs };
-        let (left, right, output) = match pass {
-            Pass::Forward => (
-                Left::rows(a, [rows, inputs], inputs),
-                Right::panels(b, [inputs, outputs]),
-                Output::rows(result, Axis::new(rows, outputs)),
-            ),
-            Pass::InputGradient => (
-                Left::rows(a, [rows, outputs], outputs),
-                Right::transposed_panels(b, [inputs, outputs]),
-                Output::rows(result, Axis::new(rows, inputs)),
-            ),
-            Pass::WeightGradient => (
-                Left::rows(a, [rows, inputs], inputs).transposed(),
-                Right::rows(b, [rows, outputs], outputs),
-                Output::panels(result),
-            ),
+        let (Self { pass, inputs, outputs, bf16, .. }, (factors, [result])) = (*self, call.operands());
+        let rows = factors[0].len() / if pass == Pass::InputGradient { outputs } else { inputs };
+        let compute = match pass {
+            Pass::Forward => Dense::forward,
+            Pass::InputGradient => Dense::input_gradient,
+            Pass::WeightGradient => Dense::weight_gradient,
         };
-        multiply(call.team, left, right, output, call.epilogue);
+        compute(Dense { rows, inputs, outputs, bf16 }, call.team, factors, result, call.epilogue);
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
@@ -184,7 +173,13 @@ impl Graph {
             format!("an input of shape {shape:?} does not fit a weight of shape [{outputs}, {inputs}]")
         })?;
         shape.pop();
-        let product = Product { pass: Pass::Forward, rows: crate::graph::count(&shape), inputs, outputs };
+        let product = Product {
+            pass: Pass::Forward,
+            rows: crate::graph::count(&shape),
+            inputs,
+            outputs,
+            bf16: self.is_bf16(),
+        };
         shape.push(outputs);
         Ok(self.apply_product(product, [x, value], &shape))
     }

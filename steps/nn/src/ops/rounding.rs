@@ -1,12 +1,12 @@
-//! Mixed precision: products take and give 16-bit values, and add them up in `f32`.
+//! Mixed precision: products take 16-bit values, and add them up in `f32`.
 
-use engine_kernels::rounding::{to_bf16, to_fp16};
+use engine_kernels::rounding::to_fp16;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Backward, Call, Gradients, Graph, Operation, Result, Rows, Value};
 
-/// What the factors and results of dense and convolutional layers, and their gradients, are rounded to.
+/// What the factors in dense and convolutional layers, and in their gradients, are rounded to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
@@ -15,12 +15,12 @@ pub enum Precision {
     F32,
     /// bfloat16: the range of `f32` with 8 significant bits.
     Bf16,
-    /// IEEE half precision: 11 significant bits, up to 65,504.
+    /// IEEE half precision: 11 significant bits, up to 65,504. Results are rounded too.
     Fp16,
 }
 
 #[derive(Clone, Copy)]
-struct Round(fn(&engine_kernels::Team, &[f32], &mut [f32]));
+struct Round;
 
 impl Operation for Round {
     fn name(&self) -> &'static str {
@@ -29,7 +29,7 @@ impl Operation for Round {
 
     fn run(&self, mut call: Call) {
         let ([input], [output]) = call.operands();
-        self.0(call.team, input, output);
+        to_fp16(call.team, input, output);
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
@@ -46,6 +46,11 @@ impl Operation for Round {
 }
 
 impl Graph {
+    /// Whether products are to round their own factors to bfloat16.
+    pub(super) fn is_bf16(&self) -> bool {
+        self.mode.precision == Precision::Bf16
+    }
+
     /// Adds `product` of `factors` in the graph's precision.
     pub(super) fn apply_product(
         &mut self,
@@ -53,13 +58,11 @@ impl Graph {
         factors: [Value; 2],
         shape: &[usize],
     ) -> Value {
-        let round = match self.mode.precision {
-            Precision::F32 => return self.apply(product, &factors, shape),
-            Precision::Bf16 => Round(to_bf16),
-            Precision::Fp16 => Round(to_fp16),
-        };
-        let factors = factors.map(|factor| self.apply_alike(round, &[factor]));
+        if self.mode.precision != Precision::Fp16 {
+            return self.apply(product, &factors, shape);
+        }
+        let factors = factors.map(|factor| self.apply_alike(Round, &[factor]));
         let exact = self.apply(product, &factors, shape);
-        self.apply_alike(round, &[exact])
+        self.apply_alike(Round, &[exact])
     }
 }

@@ -46,5 +46,5 @@ fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
     let digest = numbers
         .inspect(|number| assert!(number.is_finite()))
         .fold(engine_nn::Key::new(0), |key, number| key.at(number.to_bits().into()));
-    assert_eq!(digest.bits(0), 0x94433dba17bb14b5);
+    assert_eq!(digest.bits(0), 0x8c8a984b7800849f);
 }

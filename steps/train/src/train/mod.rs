@@ -57,7 +57,7 @@ impl<'de> Deserialize<'de> for Train {
 
 impl Config for Train {
     const NAME: &str = "train";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.0.validate()

@@ -4,8 +4,9 @@
 //! matrix products over the channels, and interpolating gives a 4x4 tile of the output. Every step has a
 //! fixed order, so the bits repeat everywhere; the rounding error is a few times a direct sum's.
 
-mod tiles;
+#[macro_use]
 mod transforms;
+mod tiles;
 
 use std::ops::Range;
 
@@ -14,9 +15,10 @@ use self::transforms::{FromInput, FromUpstream};
 use super::Convolution;
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
-use crate::map::WORK_PER_ELEMENT;
+
+use crate::prefetch::prefetch;
 use crate::product::{Axis, Left, Output, Right, multiply, panels_len};
-use crate::rule::add_into;
+use crate::reduce::{add_runs, run_count};
 use crate::team::share;
 use crate::{Epilogue, InstructionSet, LANES, Team, Window};
 
@@ -27,11 +29,12 @@ const POINTS: usize = 36;
 const TRANSFORM_COST: usize = 8;
 /// The weights' gradient is summed apart over runs of at least this many tiles, which threads share out.
 const LEAST_TILES_IN_A_RUN: usize = 256;
-const MOST_RUNS: usize = 64;
+const MOST_NUMBERS_IN_RUNS: usize = 1 << 21;
 
 /// Whether the layer can go this way, and gains by it.
 pub(super) fn pays(sizes: &Convolution) -> bool {
-    let (Convolution { window, inputs, outputs, groups }, [height, width]) = (*sizes, sizes.window.output());
+    let (Convolution { window, inputs, outputs, groups, .. }, [height, width]) =
+        (*sizes, sizes.window.output());
     let Window { kernel, stride, padding, .. } = window;
     let possible =
         (kernel, stride, groups) == ([3; 2], [1; 2], 1) && padding.iter().all(|&padding| padding <= 2);
@@ -42,12 +45,13 @@ pub(super) fn pays(sizes: &Convolution) -> bool {
             < height * width * 9 * inputs * outputs * 2
 }
 
-/// How the work is cut up. It depends on the sizes alone.
+/// How the work is cut up.
 struct Cuts {
     input: Tiling,
     output: Tiling,
     tiles: usize,
-    /// Output channels are handled in slabs, so that the transformed filters stay in the cache.
+    /// Output channels are handled in slabs, so that the transformed filters stay in the cache and
+    /// that many threads have work. Slabs do not affect the bits.
     slabs: usize,
     widest_slab: usize,
     /// Tiles are handled this many at a time, so that their planes do.
@@ -55,18 +59,18 @@ struct Cuts {
 }
 
 impl Cuts {
-    fn new(&Convolution { window, inputs, outputs, .. }: &Convolution) -> Self {
+    fn new(&Convolution { window, inputs, outputs, .. }: &Convolution, least_slabs: usize) -> Self {
         let count = window.output().map(|side| side.div_ceil(TILE));
         let panels = outputs / LANES;
-        let slabs = panels.div_ceil((1024 / inputs).max(4));
+        let slabs = panels.div_ceil((1024 / inputs).max(8)).max(least_slabs).min(panels);
         let widest_slab = (panels.div_ceil(slabs) * LANES + outputs % LANES).next_multiple_of(LANES);
         Self {
             input: Tiling { count, size: window.input, channels: inputs, padding: window.padding },
             output: Tiling { count, size: window.output(), channels: outputs, padding: [0; 2] },
-            tiles: window.examples * count[0] * count[1],
+            tiles: tile_count(window),
             slabs,
             widest_slab,
-            block: if inputs + widest_slab <= 96 { 48 } else { 72 },
+            block: if inputs + outputs <= 96 { 48 } else { 72 },
         }
     }
 
@@ -80,11 +84,20 @@ impl Cuts {
         tiles.clone().step_by(self.block).map(move |first| first..tiles.end.min(first + self.block))
     }
 
+    /// The block after `tiles`.
+    fn after(&self, tiles: &Range<usize>) -> Range<usize> {
+        tiles.end..self.tiles.min(tiles.end + self.block)
+    }
+
     /// The lengths of the planes of filters, inputs and outputs.
     fn rooms(&self) -> [usize; 3] {
         let inputs = self.input.channels;
         [inputs * self.widest_slab, self.block * inputs, self.block * self.widest_slab].map(Planes::room)
     }
+}
+
+fn tile_count(window: Window) -> usize {
+    window.examples * window.output().iter().map(|side| side.div_ceil(TILE)).product::<usize>()
 }
 
 pub(super) fn forward(
@@ -94,19 +107,27 @@ pub(super) fn forward(
     output: &mut [f32],
     epilogue: Epilogue,
 ) {
-    let (set, cuts, inputs, output) =
-        (team.instruction_set(), Cuts::new(sizes), sizes.inputs, Shared::new(output));
+    // Each thread transforms the filters of its slabs, which takes about as long as multiplying by 48 tiles.
+    let cuts = Cuts::new(sizes, team.threads() * 48 / tile_count(sizes.window));
+    let (set, inputs, output) = (team.instruction_set(), sizes.inputs, Shared::new(output));
     // Threads take equal stretches of all slabs' tiles, one slab after another.
     team.split(cuts.slabs * cuts.tiles, sizes.work() / 4, [], |mine, []| {
         let mut scratch = Scratch::holding(cuts.rooms());
         let [mut filters, mut patches, mut products] = scratch.pieces(cuts.rooms()).map(Planes::new);
+        let mut loaded = 0..0;
         for slab in mine.start / cuts.tiles..mine.end.div_ceil(cuts.tiles) {
             let (channels, first) = (cuts.slab(slab), slab * cuts.tiles);
             let weights = &weights[channels.start * 9 * inputs..];
             simd!(set, |V| filters.load_filters::<V>(weights, inputs, channels.len().div_ceil(LANES)));
             for tiles in cuts.blocks(mine.start.saturating_sub(first)..cuts.tiles.min(mine.end - first)) {
-                load_patches(&cuts, set, images, tiles.clone(), &mut patches);
+                load_patches(&cuts, set, images, (tiles.clone(), &mut loaded), &mut patches);
+                let (next, written) = (cuts.input.span(cuts.after(&tiles)), cuts.output.span(tiles.clone()));
                 for point in 0..POINTS {
+                    prefetch(images.as_ptr(), &next, [POINTS, point]);
+                    let alike = [epilogue.addend, epilogue.gate].into_iter().flatten().map(<[f32]>::as_ptr);
+                    for start in alike.chain([output.start().cast_const()]).filter(|_| cuts.slabs == 1) {
+                        prefetch(start, &written, [POINTS, point]);
+                    }
                     let left = Left::rows(patches.plane(point), [tiles.len(), inputs], inputs);
                     let right = Right::panels(filters.plane(point), [inputs, channels.len()]);
                     let product =
@@ -128,23 +149,30 @@ pub(super) fn weight_gradient(
     [images, upstream]: [&[f32]; 2],
     gradient: &mut [f32],
 ) {
-    let (set, cuts, inputs, len) = (team.instruction_set(), Cuts::new(sizes), sizes.inputs, gradient.len());
-    let runs = 1 << (cuts.tiles / LEAST_TILES_IN_A_RUN).clamp(1, MOST_RUNS.div_ceil(cuts.slabs)).ilog2();
+    let (set, inputs, len) = (team.instruction_set(), sizes.inputs, gradient.len());
+    let runs = run_count((tile_count(sizes.window) / LEAST_TILES_IN_A_RUN).min(MOST_NUMBERS_IN_RUNS / len));
+    let cuts = Cuts::new(sizes, team.threads() / runs);
     let mut scratch = Scratch::holding([(runs - 1) * len]);
     let [later_runs] = scratch.pieces([(runs - 1) * len]);
     let sums = [Shared::new(gradient), Shared::new(later_runs)];
     team.split(runs * cuts.slabs, sizes.work() / 4, [], |mine, []| {
         let mut scratch = Scratch::holding(cuts.rooms());
         let [mut filters, mut patches, mut slopes] = scratch.pieces(cuts.rooms()).map(Planes::new);
+        let mut loaded = 0..0;
         for (run, channels) in mine.map(|item| (item / cuts.slabs, cuts.slab(item % cuts.slabs))) {
             for (index, tiles) in cuts.blocks(share(cuts.tiles, runs, run)).enumerate() {
-                load_patches(&cuts, set, images, tiles.clone(), &mut patches);
+                load_patches(&cuts, set, images, (tiles.clone(), &mut loaded), &mut patches);
                 simd!(set, |V| cuts.output.load::<V, FromUpstream, TILE>(
                     upstream,
                     (tiles.clone(), &channels),
                     &mut slopes
                 ));
+                let next = [cuts.input, cuts.output].map(|tiling| tiling.span(cuts.after(&tiles)));
                 for point in 0..POINTS {
+                    prefetch(images.as_ptr(), &next[0], [POINTS, point]);
+                    if cuts.slabs == 1 {
+                        prefetch(upstream.as_ptr(), &next[1], [POINTS, point]);
+                    }
                     let left = Left::rows(patches.plane(point), [tiles.len(), inputs], inputs).transposed();
                     let right =
                         Right::rows(slopes.plane(point), [tiles.len(), channels.len()], channels.len());
@@ -158,11 +186,22 @@ pub(super) fn weight_gradient(
             simd!(set, |V| filters.store_filters::<V>(sum, inputs));
         }
     });
-    team.split(len, runs * len * WORK_PER_ELEMENT, [gradient], |range, [gradient]| {
-        later_runs.chunks_exact(len).for_each(|run| add_into(set, gradient, &run[range.clone()]));
-    });
+    add_runs(team, gradient, later_runs);
 }
 
-fn load_patches(cuts: &Cuts, set: InstructionSet, images: &[f32], tiles: Range<usize>, patches: &mut Planes) {
-    simd!(set, |V| cuts.input.load::<V, FromInput, 6>(images, (tiles, &(0..cuts.input.channels)), patches));
+/// Transforms the input's `tiles`, unless the last slab has left just those.
+fn load_patches(
+    cuts: &Cuts,
+    set: InstructionSet,
+    images: &[f32],
+    (tiles, loaded): (Range<usize>, &mut Range<usize>),
+    patches: &mut Planes,
+) {
+    if std::mem::replace(loaded, tiles.clone()) != tiles {
+        simd!(set, |V| cuts.input.load::<V, FromInput, 6>(
+            images,
+            (tiles, &(0..cuts.input.channels)),
+            patches
+        ));
+    }
 }

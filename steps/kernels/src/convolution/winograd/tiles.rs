@@ -104,29 +104,26 @@ pub(super) struct Tiling {
     pub padding: [usize; 2],
 }
 
-/// One tile's pixels. Those outside the image are zero when read and are not written.
-struct Tile {
+/// Neighbouring tiles are transformed together, this many at most: they share columns, and are read in order.
+const STRETCH: usize = 8;
+
+/// Tiles side by side. Their pixels outside the image are zero when read and are not written.
+struct Stretch {
+    /// Its first tile's position in the block, and its number of tiles.
+    first: usize,
+    count: usize,
     /// The offset of its first pixel, wrapping if that lies outside.
     start: usize,
     strides: [usize; 2],
-    /// The rows and columns that lie inside.
+    /// Its rows and columns, and those of them that lie inside.
+    size: [usize; 2],
     inside: [Range<usize>; 2],
 }
 
-impl Tile {
+impl Stretch {
     #[inline(always)]
-    fn is_whole<const SIDE: usize>(&self) -> bool {
-        self.inside[0].len() + self.inside[1].len() == 2 * SIDE
-    }
-
-    #[inline(always)]
-    fn has<const SIDE: usize>(&self, cell: usize) -> bool {
-        self.inside[0].contains(&(cell / SIDE)) && self.inside[1].contains(&(cell % SIDE))
-    }
-
-    #[inline(always)]
-    fn offset<const SIDE: usize>(&self, cell: usize) -> usize {
-        self.start.wrapping_add(cell / SIDE * self.strides[0] + cell % SIDE * self.strides[1])
+    fn offset(&self, y: usize, x: usize) -> usize {
+        self.start.wrapping_add(y * self.strides[0] + x * self.strides[1])
     }
 }
 
@@ -136,21 +133,36 @@ fn vectors(channels: &Range<usize>) -> impl Iterator<Item = usize> {
 }
 
 impl Tiling {
-    #[inline(always)]
-    fn tile<const SIDE: usize>(&self, index: usize) -> Tile {
-        let (row, x) = (index / self.count[1], index % self.count[1]);
-        let (example, y) = (row / self.count[0], row % self.count[0]);
-        let inside = |axis: usize, start: usize| {
-            self.padding[axis].saturating_sub(start)
-                ..SIDE.min((self.size[axis] + self.padding[axis]).saturating_sub(start))
+    /// The numbers in the rows of tiles that start among `tiles`.
+    pub fn span(&self, tiles: Range<usize>) -> Range<usize> {
+        let start = |tile: usize| {
+            let row = tile.div_ceil(self.count[1]);
+            let y = (row % self.count[0] * TILE + self.padding[0]).min(self.size[0]);
+            (row / self.count[0] * self.size[0] + y) * self.size[1] * self.channels
         };
-        let strides = [self.size[1] * self.channels, self.channels];
-        let start = (example * self.size[0] + y * TILE) * strides[0] + x * TILE * strides[1];
-        let start = start.wrapping_sub(self.padding[0] * strides[0] + self.padding[1] * strides[1]);
-        Tile { start, strides, inside: [inside(0, y * TILE), inside(1, x * TILE)] }
+        start(tiles.start)..start(tiles.end)
     }
 
-    /// Transforms `channels` of `tiles` into a row each of every plane.
+    /// Covers `tiles`, each of `side` by `side` pixels.
+    fn stretches(self, mut tiles: Range<usize>, side: usize) -> impl Iterator<Item = Stretch> {
+        let (block_start, strides) = (tiles.start, [self.size[1] * self.channels, self.channels]);
+        std::iter::from_fn(move || {
+            let (row, x) = (tiles.start / self.count[1], tiles.start % self.count[1]);
+            let (example, y) = (row / self.count[0], row % self.count[0]);
+            let (first, count) = (tiles.start - block_start, STRETCH.min(tiles.len()).min(self.count[1] - x));
+            tiles.start += count;
+            let (size, corner) = ([side, count.checked_sub(1)? * TILE + side], [y * TILE, x * TILE]);
+            let inside = [0, 1].map(|axis| {
+                let end = size[axis].min((self.size[axis] + self.padding[axis]).saturating_sub(corner[axis]));
+                self.padding[axis].saturating_sub(corner[axis]).min(end)..end
+            });
+            let start = (example * self.size[0] + corner[0]) * strides[0] + corner[1] * strides[1];
+            let start = start.wrapping_sub(self.padding[0] * strides[0] + self.padding[1] * strides[1]);
+            Some(Stretch { first, count, start, strides, size, inside })
+        })
+    }
+
+    /// Transforms `channels` of `tiles` into a row each of every plane: down the columns, and then along the rows.
     #[inline(always)]
     pub fn load<V: Lanes, T: Transform<SIDE, 6>, const SIDE: usize>(
         &self,
@@ -158,35 +170,31 @@ impl Tiling {
         (tiles, channels): (Range<usize>, &Range<usize>),
         planes: &mut Planes,
     ) {
-        for (row, index) in tiles.enumerate() {
-            let tile = self.tile::<SIDE>(index);
+        let zero = V::of(0.0);
+        let mut columns = [[zero; 6]; STRETCH * TILE + 2];
+        for stretch in self.stretches(tiles, SIDE) {
+            let [ys, xs] = stretch.inside.clone();
+            columns[..xs.start].fill([zero; 6]);
+            columns[xs.end..stretch.size[1]].fill([zero; 6]);
             for first in vectors(channels) {
-                let (images, store) =
-                    (&images[first..], planes.writer(row * channels.len() + first - channels.start));
-                if tile.is_whole::<SIDE>() {
-                    let pixels =
-                        &images[tile.start..][..tile.offset::<SIDE>(SIDE * SIDE - 1) - tile.start + LANES];
-                    T::apply(
-                        #[inline(always)]
-                        |cell| {
-                            let offset = tile.offset::<SIDE>(cell.min(SIDE * SIDE - 1)) - tile.start;
-                            // SAFETY: `pixels` reaches to the end of the last cell's vector.
-                            V::load(unsafe { pixels.get_unchecked(offset..offset + LANES) })
-                        },
-                        store,
-                    );
-                } else {
-                    T::apply(
-                        #[inline(always)]
-                        |cell| {
-                            if tile.has::<SIDE>(cell) {
-                                V::load(&images[tile.offset::<SIDE>(cell)..])
-                            } else {
-                                V::of(0.0)
-                            }
-                        },
-                        store,
-                    );
+                for x in xs.clone() {
+                    let mut pixels = [zero; SIDE];
+                    unrolled!(SIDE, |y| if ys.contains(&y) {
+                        pixels[y] = V::load(&images[stretch.offset(y, x) + first..]);
+                    });
+                    columns[x] = T::along(pixels);
+                }
+                for tile in 0..stretch.count {
+                    let columns = &columns[tile * TILE..][..SIDE];
+                    let mut store =
+                        planes.writer((stretch.first + tile) * channels.len() + first - channels.start);
+                    #[expect(clippy::needless_range_loop, reason = "it indexes each of several columns")]
+                    for y in 0..6 {
+                        let mut row = [zero; SIDE];
+                        unrolled!(SIDE, |x| row[x] = columns[x][y]);
+                        let row = T::along(row);
+                        unrolled!(6, |x| store(y * 6 + x, row[x]));
+                    }
                 }
             }
         }
@@ -204,22 +212,30 @@ impl Tiling {
         images: &Shared<f32>,
         epilogue: Epilogue,
     ) {
-        for (row, index) in tiles.enumerate() {
-            let tile = self.tile::<TILE>(index);
+        let zero = V::of(0.0);
+        let mut columns = [[[zero; TILE]; 6]; STRETCH];
+        for stretch in self.stretches(tiles, TILE) {
             for first in vectors(channels) {
-                let mut pixels = [V::of(0.0); TILE * TILE];
-                let planes = planes.reader(row * channels.len() + first - channels.start);
-                ToOutput::apply(
-                    planes,
-                    #[inline(always)]
-                    |cell, value| pixels[cell] = value,
-                );
-                for y in tile.inside[0].clone() {
-                    for x in tile.inside[1].clone() {
-                        let offset = tile.offset::<TILE>(y * TILE + x) + first;
-                        // SAFETY: as the caller vouches.
-                        let to = unsafe { images.part(offset..offset + LANES) };
-                        epilogue.apply(pixels[y * TILE + x], At::new(offset), first).store(to);
+                let columns = &mut columns[..stretch.count];
+                for (row, columns) in (stretch.first..).zip(&mut *columns) {
+                    let load = planes.reader(row * channels.len() + first - channels.start);
+                    for (x, column) in columns.iter_mut().enumerate() {
+                        let mut points = [zero; 6];
+                        unrolled!(6, |y| points[y] = load(y * 6 + x));
+                        *column = ToOutput::along(points);
+                    }
+                }
+                for y in 0..stretch.inside[0].end.min(TILE) {
+                    for (left, columns) in (0..).step_by(TILE).zip(&*columns) {
+                        let mut row = [zero; 6];
+                        unrolled!(6, |x| row[x] = columns[x][y]);
+                        let pixels = ToOutput::along(row);
+                        unrolled!(TILE, |x| if left + x < stretch.inside[1].end {
+                            let offset = stretch.offset(y, left + x) + first;
+                            // SAFETY: as the caller vouches.
+                            let to = unsafe { images.part(offset..offset + LANES) };
+                            epilogue.apply(pixels[x], At::new(offset), first).store(to);
+                        });
                     }
                 }
             }
