@@ -119,4 +119,5 @@ def measure(spec: Spec, mode: str) -> float:
 if __name__ == "__main__":
     for name in sys.argv[2:] or WORKLOADS:
         ms = measure(WORKLOADS[name], sys.argv[1])
-        print(json.dumps({"peer": f"jax-{sys.argv[1]}", "workload": name, "ms": round(ms, 4)}), flush=True)
+        row = {"peer": f"jax-{sys.argv[1]}", "workload": name, "ms": round(ms, 4), "device": jax.default_backend()}
+        print(json.dumps(row), flush=True)

@@ -46,11 +46,12 @@ def run_script(script: str, *arguments: str, env: dict[str, str] | None = None) 
     return run([sys.executable, str(BENCHES / script), *arguments], env)
 
 
-def engine_binary() -> str:
+def engine_binary(features: str = "") -> str:
     """$ENGINE_BINARY, or else a fresh release build."""
     if given := os.environ.get("ENGINE_BINARY"):
         return given
-    subprocess.run(["cargo", "build", "--release", "--bin", "engine"], cwd=BENCHES.parent, check=True)
+    build = ["cargo", "build", "--release", "--bin", "engine", "--features", features]
+    subprocess.run(build, cwd=BENCHES.parent, check=True)
     return str(BENCHES.parent / "target" / "release" / "engine")
 
 

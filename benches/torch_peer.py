@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from workloads import WORKLOADS, Spec, ms_per_update, pool
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 class Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
@@ -57,13 +59,12 @@ def build(spec: Spec) -> nn.Module:
 
 
 def measure(spec: Spec, mode: str) -> float:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = build(spec).to(device)
-    batches = [(torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)) for x, y in pool(spec)]
+    model = build(spec).to(DEVICE)
+    batches = [(torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)) for x, y in pool(spec)]
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=mode.endswith("bf16")):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=mode.endswith("bf16")):
             return F.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
     if mode.startswith("compile"):
@@ -76,11 +77,12 @@ def measure(spec: Spec, mode: str) -> float:
             nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
 
-    return ms_per_update(update, torch.cuda.synchronize if device == "cuda" else lambda: None, spec["steps"])
+    return ms_per_update(update, torch.cuda.synchronize if DEVICE == "cuda" else lambda: None, spec["steps"])
 
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
     for name in sys.argv[2:] or WORKLOADS:
         ms = measure(WORKLOADS[name], sys.argv[1])
-        print(json.dumps({"peer": f"torch-{sys.argv[1]}", "workload": name, "ms": round(ms, 4)}), flush=True)
+        row = {"peer": f"torch-{sys.argv[1]}", "workload": name, "ms": round(ms, 4), "device": DEVICE}
+        print(json.dumps(row), flush=True)

@@ -47,6 +47,7 @@ def write_pipeline(spec: Spec, precision: str, folder: Path) -> Path:
         "optimizer": {"type": "adamw", "learning_rate": 1e-3},
         "train_dataloader": {"batch_size": spec["batch"]},
         "precision": precision,
+        "device": spec.get("device", "cpu"),
     } | ({"clip_grad_norm": 1.0} if spec["kind"] == "gpt" else {})
     path = folder / "pipeline.json"
     path.write_text(json.dumps({"steps": {"data": {"type": "data::arrays", "path": "batches.npz"}, "model": train}}))

@@ -44,6 +44,8 @@ pub fn registry() -> Registry {
 
 /// Runs the command line of this process with the steps and parts in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
+    #[cfg(feature = "gpu")]
+    engine_train::gpu::install(engine_gpu::Wgpu::default());
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() => {

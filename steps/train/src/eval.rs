@@ -27,6 +27,10 @@ impl Step for Eval {
         context.write_json("metrics.json", &self.scoring.reports(context, &[None], true)?[0])
     }
 
+    fn deterministic(&self) -> bool {
+        self.scoring.device.is_cpu()
+    }
+
     fn check(&self) -> Result<()> {
         self.scoring.check()
     }

@@ -1,5 +1,6 @@
 //! Running a network over a whole split, a batch to each replica.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use engine_core::{Error, Result};
@@ -8,7 +9,8 @@ use engine_nn::{Key, Mode, Shard};
 use indicatif::HumanBytes;
 
 use crate::Network;
-use crate::executor::{CpuExecutor, Executor, Job};
+use crate::executor::{Executor, Job};
+use crate::gpu::{Card, Gpus, Replica};
 use crate::labels::Labels;
 use crate::loss::Denominator;
 use crate::machine::Machine;
@@ -16,6 +18,8 @@ use crate::task::{Sums, Task};
 
 /// Replicas wait for each other once in this many batches each.
 const BATCHES_PER_TURN: usize = 8;
+/// A GPU is given this many batches beyond the one that the host waits for.
+const BATCHES_AHEAD: usize = 2;
 
 /// Predicts with one head of a network, on several cores. The outputs do not depend on how many.
 pub struct Inference<'a> {
@@ -38,11 +42,23 @@ impl Inference<'_> {
         &self,
         loader: &dyn Loader,
         convert: impl Fn(u64, &mut [f32]) -> T + Sync,
+        take: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        self.predict_on(None, loader, convert, take)
+    }
+
+    /// The same on a GPU, if one is given.
+    pub fn predict_on<T: Send>(
+        &self,
+        card: Option<Card>,
+        loader: &dyn Loader,
+        convert: impl Fn(u64, &mut [f32]) -> T + Sync,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let task = Task::new(self.network, self.head, &[], &[])?;
         let mut runner = Runner::new(self.network, &task);
-        let mut machine = runner.machine(loader, self.cores, self.memory)?;
+        let mut machine = runner.machine(loader, self.cores, self.memory, card)?;
+        machine.set_weights(self.weights)?;
         let convert = |batch, sums: &mut Sums| convert(batch, &mut sums.outputs);
         runner.run(
             &mut machine,
@@ -60,7 +76,7 @@ impl Inference<'_> {
 /// Runs one task in evaluation mode, and keeps its plans from one call to the next.
 pub struct Runner<'a> {
     pub task: &'a Task<'a>,
-    executor: Box<dyn Executor + 'a>,
+    executor: Executor<'a>,
 }
 
 /// What has happened to the batch of some number.
@@ -80,7 +96,7 @@ struct Slot<T> {
 
 impl<'a> Runner<'a> {
     pub fn new(network: &'a Network, task: &'a Task) -> Self {
-        Self { task, executor: Box::new(CpuExecutor::new(network, task, Mode::evaluation(), false)) }
+        Self { task, executor: Executor::new(network, task, Mode::evaluation(), false) }
     }
 
     /// The bytes that a replica needs for the largest of `loader`'s batches.
@@ -90,8 +106,24 @@ impl<'a> Runner<'a> {
         Ok(self.executor.memory(shape))
     }
 
-    /// As many replicas as there are cores, batches and memory for.
-    pub fn machine(&mut self, loader: &dyn Loader, cores: usize, memory: u64) -> Result<Machine> {
+    /// Has a GPU compile the largest of `loader`'s batches, and make room for it.
+    pub fn load(&mut self, replica: &mut Replica, loader: &dyn Loader) -> Result<()> {
+        let shape = largest_shape(loader);
+        self.executor.prepare(shape)?;
+        self.executor.load(replica, shape).map(drop)
+    }
+
+    /// The GPU, if one is given, or else as many replicas as there are cores, batches and memory for.
+    pub fn machine(
+        &mut self,
+        loader: &dyn Loader,
+        cores: usize,
+        memory: u64,
+        card: Option<Card>,
+    ) -> Result<Machine> {
+        if let Some(card) = card {
+            return Machine::with_gpus(Gpus::new(vec![card], &self.executor.network.parameters, cores)?, 1);
+        }
         let (wanted, each) = (cores.min(batch_count(loader)? as usize).max(1), self.memory(loader)?.max(1));
         let free = memory as usize;
         if each > free {
@@ -130,7 +162,7 @@ impl<'a> Runner<'a> {
         Ok(total)
     }
 
-    /// Computes some of a loader's batches.
+    /// Computes some of a loader's batches. GPUs use the weights that they keep.
     pub fn run<T: Send>(
         &mut self,
         machine: &mut Machine,
@@ -139,44 +171,24 @@ impl<'a> Runner<'a> {
         convert: impl Fn(u64, &mut Sums) -> T + Sync,
         mut tell: impl FnMut(Event<T>) -> Result<()>,
     ) -> Result<()> {
+        if let Some(gpus) = &mut machine.gpus {
+            return self.run_on_gpu(gpus, (loader, batches), convert, tell);
+        }
         let (task, turn) = (self.task, machine.replica_count() * BATCHES_PER_TURN);
-        let empty = || Slot {
-            shape: BatchShape { rows: 0, length: 0 },
-            labels: Labels::default(),
-            sums: Sums::default(),
-            converted: None,
-        };
         let mut slots = Vec::new();
         for first in batches.clone().step_by(turn) {
-            slots.resize_with(turn.min((batches.end - first) as usize), empty);
+            slots.resize_with(turn.min((batches.end - first) as usize), Slot::new);
             for (batch, slot) in (first..).zip(&mut slots) {
                 slot.shape = loader.shape(batch);
                 self.executor.prepare(slot.shape)?;
                 tell(Event::Started(batch))?;
             }
-            let executor = &*self.executor;
+            let executor = &self.executor;
             machine.replicas.evaluate(
                 &mut slots,
                 |device, index, Slot { shape, labels, sums, converted }| {
                     let batch = first + index as u64;
-                    task.reset(sums);
-                    if !task.terms.is_empty() {
-                        labels.load(task.head, &task.ignored, loader, batch, *shape);
-                        task.count(labels, sums);
-                        sums.targets = labels.count(&Denominator::Targets) as u64;
-                    }
-                    let (rows, length, shard) = (0..shape.rows, shape.length, Shard::whole(Key::new(0)));
-                    let job = Job {
-                        weights,
-                        loader,
-                        batch,
-                        rows,
-                        length,
-                        labels,
-                        factors: &[],
-                        shard,
-                        watcher: None,
-                    };
+                    let job = Job { weights, ..whole_batch(task, (loader, batch, *shape), labels, sums) };
                     executor.run(device, &job, &mut [], sums);
                     *converted = Some(convert(batch, sums));
                 },
@@ -187,6 +199,56 @@ impl<'a> Runner<'a> {
         }
         Ok(())
     }
+
+    fn run_on_gpu<T>(
+        &mut self,
+        gpus: &mut Gpus,
+        (loader, batches): (&dyn Loader, Range<u64>),
+        convert: impl Fn(u64, &mut Sums) -> T,
+        mut tell: impl FnMut(Event<T>) -> Result<()>,
+    ) -> Result<()> {
+        let (weights, replica, mut started) = (gpus.kept(), gpus.first(), VecDeque::new());
+        for batch in batches.clone() {
+            let (shape, mut labels, mut sums) = (loader.shape(batch), Labels::default(), Sums::default());
+            self.executor.prepare(shape)?;
+            tell(Event::Started(batch))?;
+            let job = whole_batch(self.task, (loader, batch, shape), &mut labels, &mut sums);
+            let run = self.executor.start(replica, &job, weights, None)?;
+            started.push_back((batch, run, labels, sums));
+            replica.card.gpu.submit()?;
+            let ahead = if batch + 1 < batches.end { BATCHES_AHEAD } else { 0 };
+            for (batch, run, labels, mut sums) in started.drain(..started.len().saturating_sub(ahead)) {
+                self.executor.finish(replica, run, &labels, &mut sums)?;
+                let converted = convert(batch, &mut sums);
+                tell(Event::Finished(batch, &sums, converted))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<T> Slot<T> {
+    fn new() -> Self {
+        let shape = BatchShape { rows: 0, length: 0 };
+        Self { shape, labels: Labels::default(), sums: Sums::default(), converted: None }
+    }
+}
+
+/// Reads a batch's labels and starts its sums. The job has no weights.
+fn whole_batch<'a>(
+    task: &Task,
+    (loader, batch, shape): (&'a dyn Loader, u64, BatchShape),
+    labels: &'a mut Labels,
+    sums: &mut Sums,
+) -> Job<'a> {
+    task.reset(sums);
+    if !task.terms.is_empty() {
+        labels.load(task.head, &task.ignored, loader, batch, shape);
+        task.count(labels, sums);
+        sums.targets = labels.count(&Denominator::Targets) as u64;
+    }
+    let (rows, length, shard) = (0..shape.rows, shape.length, Shard::whole(Key::new(0)));
+    Job { weights: &[], loader, batch, rows, length, labels, factors: &[], shard, watcher: None }
 }
 
 pub fn batch_count(loader: &dyn Loader) -> Result<u64> {

@@ -9,6 +9,7 @@ mod diagnosis;
 mod eval;
 mod executor;
 mod gathering;
+pub mod gpu;
 mod inference;
 mod labels;
 pub mod loss;

@@ -1,4 +1,4 @@
-//! The threads that a step computes on.
+//! The threads and GPUs that a step computes on.
 
 use engine_core::{Ranks, Result};
 use engine_nn::Arena;
@@ -8,12 +8,16 @@ use engine_nn::kernels::rule::{self, Rule};
 use engine_nn::kernels::{Buffer, InstructionSet};
 use smallvec::SmallVec;
 
+use crate::gpu::Gpus;
+
 /// Below this many numbers, a pass over an array is over before another replica has woken.
 const LEAST_SHARED_NUMBERS: usize = 1 << 15;
 
 /// Replicas, each with its share of the cores and its own arena.
 pub struct Machine {
     pub replicas: Replicas<Arena>,
+    /// If there are any, they compute the shards.
+    pub gpus: Option<Gpus>,
     count: usize,
     cores: usize,
     instruction_set: InstructionSet,
@@ -24,10 +28,20 @@ impl Machine {
         let instruction_set = InstructionSet::from_environment()?;
         Ok(Self {
             replicas: Replicas::new(instruction_set, replicas, cores),
+            gpus: None,
             count: replicas,
             cores,
             instruction_set,
         })
+    }
+
+    pub fn with_gpus(gpus: Gpus, cores: usize) -> Result<Self> {
+        Ok(Self { gpus: Some(gpus), ..Self::new(1, cores)? })
+    }
+
+    /// Gives the GPUs, if there are any, the weights that they are to use.
+    pub fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
+        self.gpus.as_mut().map_or(Ok(()), |gpus| gpus.set_weights(weights))
     }
 
     /// The same machine as one rank's part of a larger one.

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::gpu::Device;
 use crate::inference::{Event, Runner};
 use crate::loss::Loss;
 use crate::metric::{self, Metric};
@@ -36,6 +37,9 @@ pub struct Scoring {
     /// How the split is cut into batches. By default they have a size that is fast for the data.
     #[serde(default)]
     dataloader: Option<Part<dyn Dataloader>>,
+    /// Where the model runs.
+    #[serde(default, skip_serializing_if = "Device::is_cpu")]
+    pub device: Device,
 }
 
 fn test_split() -> String {
@@ -92,7 +96,7 @@ impl Scoring {
         let mut runner = Runner::new(&network, &task);
         // One replica may take more than the step's share, as long as the machine has it.
         let memory = context.memory().max(runner.memory(&*loader)? as u64).min(context.memory_limit());
-        let mut machine = runner.machine(&*loader, context.cores(), memory)?;
+        let mut machine = runner.machine(&*loader, context.cores(), memory, self.device.open(context)?)?;
         let progress = context.progress((loader.examples().unwrap_or(0) * updates.len()) as u64, "examples");
         let report = |update: &Option<u64>| {
             let path = update.map_or(folder.join(TrainedModel::WEIGHTS), |update| {
@@ -100,6 +104,7 @@ impl Scoring {
             });
             let weights =
                 weights::read(&path, &network.parameters).map_err(|error| self.model.blame(error))?;
+            machine.set_weights(&weights)?;
             let sums = runner.score(&mut machine, &weights, &*loader, |event| {
                 if let Event::Finished(_, batch, ()) = event {
                     progress.advance(batch.examples);

@@ -103,6 +103,10 @@ impl Step for EvalSnapshots {
         context.write("snapshots.jsonl", lines.collect::<String>())
     }
 
+    fn deterministic(&self) -> bool {
+        self.scoring.device.is_cpu()
+    }
+
     fn check(&self) -> Result<()> {
         self.scoring.check()
     }

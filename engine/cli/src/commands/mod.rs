@@ -2,6 +2,7 @@
 
 mod compare;
 mod completions;
+mod devices;
 mod export;
 mod gc;
 mod help;
@@ -47,6 +48,7 @@ pub(crate) enum Command {
     Verify(verify::Verify),
     Rm(rm::Rm),
     Gc(gc::Gc),
+    Devices(devices::Devices),
     Schema(schema::Schema),
     Completions(completions::Completions),
     Help(help::Help),
@@ -73,6 +75,7 @@ impl Command {
             Command::Verify(command) => command.execute(engine, output),
             Command::Rm(command) => command.execute(engine, output),
             Command::Gc(command) => command.execute(engine, output),
+            Command::Devices(command) => command.execute(engine, output),
             Command::Schema(command) => command.execute(engine, output),
             Command::Completions(command) => command.execute(engine, output),
             Command::Help(command) => command.execute(engine, output),

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use engine_core::{Engine, Error, Result, ResultExt};
 use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
+use engine_train::gpu::Card;
 use serde_json::{Value, json};
 
 use crate::address;
@@ -34,6 +35,9 @@ pub(crate) struct Predict {
     /// The head to use, if the model has several
     #[arg(long)]
     head: Option<String>,
+    /// Run the model on a GPU
+    #[arg(long)]
+    gpu: bool,
 }
 
 impl Predict {
@@ -53,12 +57,13 @@ impl Predict {
             memory: u64::MAX,
         };
         prediction.check(&destination)?;
+        let card = if self.gpu { Card::open(1, || Ok(()))?.pop() } else { None };
         let write = |sink: &mut dyn Write| {
             let progress = self
                 .output
                 .as_ref()
                 .map(|_| engine.console.progress("predict", prediction.examples() as u64, "examples"));
-            prediction.write(&destination, &mut BufWriter::new(sink), |count| {
+            prediction.write_on(card, &destination, &mut BufWriter::new(sink), |count| {
                 progress.iter().for_each(|progress| progress.advance(count as u64));
                 Ok(())
             })

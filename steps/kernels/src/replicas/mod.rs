@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 
 pub use self::chunks::Chunks;
 pub use self::slices::Slices;
-use self::tree::{Forest, Subtree};
+pub use self::tree::{Forest, Subtree};
 use crate::disjoint::Shared;
 use crate::map::WORK_PER_ELEMENT;
 use crate::rule::add_into;

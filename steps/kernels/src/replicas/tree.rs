@@ -7,12 +7,13 @@ use std::ops::Range;
 
 /// The sum of the `1 << level` shards from `index << level` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Subtree {
+pub struct Subtree {
     level: u32,
     index: usize,
 }
 
 impl Subtree {
+    /// One shard.
     pub fn leaf(shard: usize) -> Self {
         Self { level: 0, index: shard }
     }
@@ -27,7 +28,7 @@ impl Subtree {
 
 /// Subtrees that cover consecutive shards, each with whatever holds its sum.
 #[derive(Default)]
-pub(super) struct Forest<T>(pub Vec<(Subtree, T)>);
+pub struct Forest<T>(pub Vec<(Subtree, T)>);
 
 impl<T> Forest<T> {
     /// Appends the next subtree and joins siblings, calling `add(left, right)` for each join.

@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 
 use engine_core::{Part, Result};
 use engine_data::BatchShape;
-use engine_nn::kernels::{InstructionSet, Team};
 use engine_nn::models::{Gpt, Llama, Readout, Text};
-use engine_nn::{Arena, Cache, Graph, Key, Mode, Plan, Shard, Value};
+use engine_nn::{Cache, Graph, Mode, Plan, Value};
 use engine_train::model::Model;
 
+use super::processor::{Processor, Program};
 use crate::ReadyModel;
 use crate::parts::{Adapted, GptModel, LlamaModel};
 
@@ -58,21 +58,12 @@ pub struct Decoding<'a> {
     window: std::ops::Range<usize>,
     /// The plan for one token, which serves nearly every step.
     single: Option<Program>,
-    team: Team,
-    arena: Arena,
-}
-
-struct Program {
-    plan: Plan,
-    ids: Value,
-    /// With a cache, the position of the first token, and else the number of tokens.
-    count: Value,
-    logits: Value,
+    processor: Processor<'a>,
 }
 
 impl<'a> Decoding<'a> {
     /// Prepares for a text that will have at most `longest` tokens.
-    pub fn new(model: &'a ReadyModel, longest: usize, cores: usize) -> Result<Self> {
+    pub fn new(model: &'a ReadyModel, longest: usize, processor: Processor<'a>) -> Result<Self> {
         let decoder = Decoder::of(&model.network.architecture);
         let (context, end_tokens) = decoder.map(Decoder::limits).unwrap_or_default();
         // With several heads, only the network knows the names of their parameters.
@@ -80,9 +71,7 @@ impl<'a> Decoding<'a> {
         // Positions beyond the data's are trained only in a checkpoint.
         let context = context.filter(|_| model.head().preprocessing.has_pretrained_tokenizer());
         let context = context.map_or(model.head().max_length(), NonZeroUsize::get).min(longest);
-        let (team, arena) = (Team::new(InstructionSet::from_environment()?, cores), Arena::default());
-        let mut decoding =
-            Self { model, cached, end_tokens, context, window: 0..0, single: None, team, arena };
+        let mut decoding = Self { model, cached, end_tokens, context, window: 0..0, single: None, processor };
         decoding.single = cached.map(|_| decoding.compile(1)).transpose()?;
         Ok(decoding)
     }
@@ -105,24 +94,19 @@ impl<'a> Decoding<'a> {
         self.window.end = text.len();
 
         let compiled;
-        let Program { plan, ids, count, logits } = match (&self.single, unseen.len()) {
+        let program = match (&self.single, unseen.len()) {
             (Some(single), 1) => single,
             _ => {
                 compiled = self.compile(unseen.len())?;
                 &compiled
             }
         };
-        // An arena that grows loses the cache, so that may happen only before a window's first tokens.
-        self.single.iter().for_each(|single| self.arena.fit(&single.plan));
-        plan.integer_input(&mut self.arena, *ids).copy_from_slice(unseen);
-        plan.integer_input(&mut self.arena, *count)[0] =
-            if self.cached.is_some() { seen } else { unseen.len() } as u32;
-        plan.run(&self.team, &mut self.arena, &self.model.weights, &mut [], Shard::whole(Key::new(0)));
-        let logits = plan.output(&self.arena, *logits);
+        let logits =
+            self.processor.run(program, unseen, if self.cached.is_some() { seen } else { unseen.len() })?;
         Ok(&logits[logits.len() - self.model.head().signature.target.outputs()..])
     }
 
-    fn compile(&self, tokens: usize) -> Result<Program> {
+    fn compile(&mut self, tokens: usize) -> Result<Program> {
         let (network, head) = (&self.model.network, self.model.head());
         let (graph, ids, count, logits) = if let Some(decoder) = self.cached {
             let mut graph = Graph::new(Mode::evaluation());
@@ -150,6 +134,6 @@ impl<'a> Decoding<'a> {
                 pass.outputs,
             )
         };
-        Ok(Program { plan: Plan::inference(graph, &network.parameters, &[logits])?, ids, count, logits })
+        self.processor.admit(Plan::inference(graph, &network.parameters, &[logits])?, [ids, count, logits])
     }
 }

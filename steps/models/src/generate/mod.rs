@@ -1,17 +1,20 @@
 //! The step that continues a text.
 
 mod decoding;
+mod processor;
 mod sampling;
 
 use engine_core::{Config, Context, Error, Files, Input, Result, ResultExt, Step};
 use engine_data::TargetKind;
 use engine_nn::Key;
 use engine_train::ModelKind;
+use engine_train::gpu::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::decoding::Decoding;
 pub use self::decoding::is_decoder;
+use self::processor::Processor;
 use self::sampling::Sampling;
 use crate::ReadyModel;
 
@@ -33,6 +36,9 @@ pub struct Generate {
     /// Decides the draws.
     #[serde(default = "Generate::default_seed")]
     seed: u64,
+    /// Where the model runs.
+    #[serde(default, skip_serializing_if = "Device::is_cpu")]
+    device: Device,
 }
 
 impl Generate {
@@ -90,8 +96,8 @@ impl Step for Generate {
             engine_data::Tokenizer::encode
         };
         let mut tokens = encode(tokenizer, &self.prompt).at("prompt")?;
-        let mut decoding =
-            Decoding::new(&model, tokens.len().max(1).saturating_add(self.tokens), context.cores())?;
+        let processor = Processor::new(&model.weights, context.cores(), self.device.open(context)?)?;
+        let mut decoding = Decoding::new(&model, tokens.len().max(1).saturating_add(self.tokens), processor)?;
         if tokens.is_empty() {
             // Models learn to start a text after the end of another.
             let missing = || Error::new("this model needs a prompt to start from").at("prompt");
@@ -109,6 +115,10 @@ impl Step for Generate {
         context.print(text.replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), " "));
         context.write("generated.txt", text)?;
         context.write_json("metrics.json", &serde_json::json!({"tokens": tokens.len() - start}))
+    }
+
+    fn deterministic(&self) -> bool {
+        self.device.is_cpu()
     }
 
     fn max_cores(&self) -> usize {

@@ -12,6 +12,7 @@ use std::path::Path;
 use engine_core::{Error, Result};
 use engine_data::{Dataloader, Dataset, DefaultDataloader, InputKind, Loader, Purpose, Split, TargetKind};
 use engine_train::Inference;
+use engine_train::gpu::Card;
 
 use self::masks::Masks;
 pub use self::rows::Format;
@@ -85,6 +86,17 @@ impl<'a> Prediction<'a> {
         &self,
         to: &Destination,
         sink: &mut dyn Write,
+        advance: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
+        self.write_on(None, to, sink, advance)
+    }
+
+    /// The same on a GPU, if one is given.
+    pub fn write_on(
+        &self,
+        card: Option<Card>,
+        to: &Destination,
+        sink: &mut dyn Write,
         mut advance: impl FnMut(usize) -> Result<()>,
     ) -> Result<()> {
         self.check(to)?;
@@ -123,7 +135,8 @@ impl<'a> Prediction<'a> {
         };
         sink.write_all(&Rows::new(to.format, &columns).header())?;
         let ReadyModel { network, weights, head } = self.model;
-        Inference { network, head: *head, weights, cores: to.cores, memory: to.memory }.predict(
+        Inference { network, head: *head, weights, cores: to.cores, memory: to.memory }.predict_on(
+            card,
             &*self.loader,
             convert,
             |converted| {

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
 use engine_data::{Dataset, DatasetKind};
 use engine_train::ModelKind;
+use engine_train::gpu::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -33,6 +34,9 @@ pub struct Predict {
     format: Format,
     /// Gives only this many of the likeliest classes, in place of a probability for each.
     top: Option<NonZeroUsize>,
+    /// Where the model runs.
+    #[serde(default, skip_serializing_if = "Device::is_cpu")]
+    device: Device,
 }
 
 impl Predict {
@@ -90,16 +94,25 @@ impl Step for Predict {
         };
         let file =
             File::create(context.output().join("predictions").with_extension(self.format.extension()))?;
-        prediction.write(&destination, &mut BufWriter::new(file), |count| {
-            progress.advance(count as u64);
-            context.stop_if_interrupted()
-        })?;
+        prediction.write_on(
+            self.device.open(context)?,
+            &destination,
+            &mut BufWriter::new(file),
+            |count| {
+                progress.advance(count as u64);
+                context.stop_if_interrupted()
+            },
+        )?;
         context.write_json("metrics.json", &json!({"count": prediction.examples()}))
     }
 
     fn check(&self) -> Result<()> {
         let facts = self.dataset.as_ref().and_then(|dataset| dataset.facts());
         facts.map_or(Ok(()), |facts| facts.check_split(&self.split)).at("split")
+    }
+
+    fn deterministic(&self) -> bool {
+        self.device.is_cpu()
     }
 
     fn max_cores(&self) -> usize {

@@ -1,6 +1,7 @@
 //! A plan before anything in it is fused or placed for the CPU, for other devices to run.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::memory::Place;
 use super::{Arena, Plan, fuse};
@@ -20,7 +21,7 @@ pub struct Listing<'a> {
 /// One operation of a listing.
 pub struct Entry<'a> {
     /// The operation.
-    pub operation: &'a dyn Operation,
+    pub operation: &'a Arc<dyn Operation>,
     /// The dotted name of its layer.
     pub layer: &'a str,
     /// Whether it belongs to the backward pass.
@@ -74,7 +75,7 @@ impl Plan {
         });
         let slots = |values: &[Value]| values.iter().map(|value| value.slot).collect();
         let entries = fuse::needed(graph, &self.kept).0.into_iter().rev().map(|node| Entry {
-            operation: &*node.operation,
+            operation: &node.operation,
             layer: &node.layer,
             backward: node.outputs[0].slot >= self.forward_slots,
             inputs: slots(&node.inputs),

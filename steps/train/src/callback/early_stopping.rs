@@ -6,7 +6,7 @@ use engine_core::{Config, Result, ResultExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Callback, Goal, Hooks, Outline, Patience, Report, Run, Traits};
+use super::{Callback, Goal, Hooks, Occasion, Outline, Patience, Report, Run, Sight, Traits};
 use crate::range;
 
 /// Stops the run when a metric has not improved for some validations. The best weights are then kept.
@@ -56,6 +56,10 @@ impl Callback for EarlyStopping {
 }
 
 impl Hooks for (&EarlyStopping, Goal) {
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
+    }
+
     fn after_validation(&mut self, run: &mut Run, report: &Report) -> Result<()> {
         let (settings, goal) = &*self;
         let mut patience: Patience = run.memory.get()?;

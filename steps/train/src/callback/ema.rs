@@ -4,7 +4,7 @@ use engine_core::{Config, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Callback, Hooks, Outline, Run, Traits};
+use super::{Callback, Hooks, Occasion, Outline, Run, Sight, Traits};
 use crate::range;
 
 /// Keeps a moving average of the weights, which is validated and kept in their place.
@@ -43,6 +43,10 @@ impl Callback for Ema {
 }
 
 impl Hooks for Ema {
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
+    }
+
     fn arrays(&self) -> usize {
         1
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use engine_core::{Context, Progress, Result};
 
 use super::feed::Feed;
-use super::{Hooks, Report, Run};
+use super::{Hooks, Occasion, Report, Run, Sight};
 
 /// Updates can take microseconds, so lines are gathered and written together.
 const WRITE_EVERY: Duration = Duration::from_millis(500);
@@ -89,6 +89,10 @@ fn write_value(text: &mut String, name: &str, value: f64) {
 }
 
 impl Hooks for Log<'_> {
+    fn sight(&self, occasion: Occasion) -> Sight {
+        if occasion == Occasion::Log { Sight::History } else { Sight::Counts }
+    }
+
     fn before_run(&mut self, run: &mut Run) -> Result<()> {
         self.progress = Some(self.context.progress(self.total, "updates").resumed_at(run.updates));
         (self.started, self.last_line) = (Mark::of(run), Mark::of(run));

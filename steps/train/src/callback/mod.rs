@@ -88,12 +88,39 @@ pub struct Traits {
     pub averages_weights: bool,
 }
 
+/// The hooks that are called often.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// [`Hooks::before_update`] and [`Hooks::after_update`].
+    Update,
+    /// [`Hooks::on_log`].
+    Log,
+    /// [`Hooks::before_epoch`] and [`Hooks::after_epoch`].
+    Epoch,
+}
+
+/// How much of a [`Run`] must be up to date. A run on a GPU has to wait for more than the counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sight {
+    /// The counts of updates, examples and tokens. The run's methods need no more.
+    Counts,
+    /// Also the history and the gradient norms.
+    History,
+    /// Also the weights.
+    Weights,
+}
+
 /// The moments at which a callback is called. Each does nothing by default.
 #[allow(unused_variables)]
 pub trait Hooks {
     /// The most arrays of the weights' size that it keeps, for planning memory.
     fn arrays(&self) -> usize {
         0
+    }
+
+    /// What the hooks of an occasion read. The other hooks always see everything.
+    fn sight(&self, occasion: Occasion) -> Sight {
+        Sight::Weights
     }
 
     /// Before the first update that this process computes, so also when a run resumes.

@@ -6,7 +6,7 @@ use engine_core::{Config, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Callback, Hooks, Outline, Run};
+use super::{Callback, Hooks, Occasion, Outline, Run, Sight};
 
 const MOST_BINS: usize = 1000;
 
@@ -45,6 +45,14 @@ impl Callback for ParameterStatistics {
 }
 
 impl Hooks for ParameterStatistics {
+    fn sight(&self, occasion: Occasion) -> Sight {
+        match occasion {
+            Occasion::Log if self.bins > 0 => Sight::Weights,
+            Occasion::Log => Sight::History,
+            _ => Sight::Counts,
+        }
+    }
+
     fn on_log(&mut self, run: &Run) -> Result<()> {
         let mut lines = Logged::Update(run.updates).to_string();
         for (index, parameter) in run.network.parameters.iter().enumerate() {

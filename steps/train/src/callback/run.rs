@@ -64,6 +64,9 @@ impl Run<'_> {
     /// From then on it is the average that is validated and kept.
     pub fn average_weights(&mut self, share: f64) -> Result<()> {
         self.controls()?;
+        if let Some(gpus) = &mut self.machine.gpus {
+            return gpus.average(share as f32);
+        }
         match self.averaged.as_mut() {
             Some(average) => {
                 self.machine.combine(average, self.weights, &MoveTowards { share: share as f32 })
@@ -75,7 +78,13 @@ impl Run<'_> {
 
     /// A copy of the weights that would be kept now: their average, if there is one.
     pub fn copy_kept_weights(&mut self) -> Buffer {
-        self.machine.duplicate(self.averaged.as_deref().unwrap_or(self.weights))
+        let Some(gpus) = &mut self.machine.gpus else {
+            return self.machine.duplicate(self.averaged.as_deref().unwrap_or(self.weights));
+        };
+        let (kept, mut copy) = (gpus.kept(), Buffer::zeros(self.weights.len()));
+        // A GPU that has failed fails all that follows, before anything is stored.
+        _ = gpus.first().card.gpu.read(kept, 0, &mut copy);
+        copy
     }
 
     fn controls(&mut self) -> Result<&mut Controls> {

@@ -6,7 +6,7 @@ use engine_core::{Config, Result, ResultExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Callback, Hooks, Outline, Run, Traits};
+use super::{Callback, Hooks, Occasion, Outline, Run, Sight, Traits};
 use crate::{Span, TrainedModel, weights};
 
 /// Stores the weights at intervals and after the last update, for `average_snapshots` and
@@ -61,6 +61,10 @@ impl Taker {
 }
 
 impl Hooks for Taker {
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
+    }
+
     fn arrays(&self) -> usize {
         self.most
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use engine_core::{Context, Result};
 
-use super::{Hooks, Run};
+use super::{Hooks, Occasion, Run, Sight};
 
 /// A stall is noticed up to this fraction of the timeout late.
 const LOOKS_PER_TIMEOUT: u32 = 4;
@@ -53,6 +53,10 @@ impl Watchdog {
 }
 
 impl Hooks for Watchdog {
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
+    }
+
     fn before_update(&mut self, run: &mut Run) -> Result<()> {
         self.signs.update.store(run.updates + 1, Relaxed);
         self.signs.validated.store(0, Relaxed);

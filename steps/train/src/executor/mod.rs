@@ -1,35 +1,91 @@
 //! What training and inference ask of a device: a shard goes in, and a gradient and sums come out.
 
 mod cpu;
+mod gpu;
+mod program;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use engine_core::Result;
 use engine_data::{BatchShape, Loader};
-use engine_nn::kernels::replicas::Device;
-use engine_nn::{Arena, Executed, Shard};
+use engine_nn::{Executed, Memo, Mode, Precision, Shard};
 
-pub use self::cpu::CpuExecutor;
+pub use self::gpu::Started;
+use self::program::Program;
+use crate::Network;
+use crate::gpu::Loaded;
 use crate::labels::Labels;
-use crate::task::Sums;
+use crate::task::{Sums, Task};
 
-/// Runs one task of a network, in training or in evaluation.
-pub trait Executor: Send + Sync {
+/// Runs one task of a network, in training or in evaluation. It keeps a plan for each shape of shard.
+pub struct Executor<'a> {
+    pub network: &'a Network,
+    task: &'a Task<'a>,
+    mode: Mode,
+    /// Whether examples have a second class.
+    mixes: bool,
+    programs: BTreeMap<BatchShape, Program<'a>>,
+    memo: Option<Arc<Memo>>,
+    /// A GPU rounds within its products, so its graphs are built in `f32`.
+    pub gpu_precision: Precision,
+    /// By shape and replica.
+    loaded: BTreeMap<(BatchShape, usize), Loaded>,
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(network: &'a Network, task: &'a Task, mode: Mode, mixes: bool) -> Self {
+        let (programs, loaded, gpu_precision) = Default::default();
+        Self { network, task, mode, mixes, programs, memo: None, gpu_precision, loaded }
+    }
+
     /// Gets ready for shards of this shape. It is cheap for a shape that was seen before.
-    fn prepare(&mut self, shape: BatchShape) -> Result<()>;
+    pub fn prepare(&mut self, shape: BatchShape) -> Result<()> {
+        if !self.programs.contains_key(&shape) {
+            let mut program = self.compile(shape)?;
+            self.memo.iter().for_each(|memo| program.plan.remember_in(memo.clone()));
+            self.programs.insert(shape, program);
+        }
+        Ok(())
+    }
 
     /// The bytes that a replica needs for a prepared shape, beyond weights and gradients.
-    fn memory(&self, shape: BatchShape) -> usize;
-
-    /// Lets it keep up to `bytes` of what frozen layers made of examples that will come again.
-    fn remember_up_to(&mut self, bytes: usize);
+    pub fn memory(&self, shape: BatchShape) -> usize {
+        self.programs[&shape].plan.memory()
+    }
 
     /// The positions of the parameters that get a gradient from a prepared shape.
-    fn updated(&self, shape: BatchShape) -> &[usize];
+    pub fn updated(&self, shape: BatchShape) -> &[usize] {
+        self.programs[&shape].plan.updated()
+    }
 
-    /// Computes a shard of a prepared shape and adds to `sums`. In training it also writes `gradient`,
-    /// which is laid out like the weights.
-    fn run(&self, device: &mut Device<Arena>, job: &Job, gradient: &mut [f32], sums: &mut Sums);
+    /// Adds a program's results for some rows to `sums`.
+    fn absorb<'b>(
+        &self,
+        mut results: impl Iterator<Item = &'b [f32]>,
+        labels: &Labels,
+        rows: Range<usize>,
+        sums: &mut Sums,
+    ) {
+        sums.examples += rows.len() as u64;
+        sums.losses.iter_mut().zip(&mut results).for_each(|(sum, terms)| *sum += total(terms));
+        match results.next() {
+            Some(outputs) if self.task.terms.is_empty() => outputs.clone_into(&mut sums.outputs),
+            Some(outputs) => self.task.tally(outputs, labels, rows, sums),
+            None => {}
+        }
+    }
+}
+
+/// A sum in double precision, on several chains so that the additions overlap.
+fn total(terms: &[f32]) -> f64 {
+    let (groups, rest) = terms.as_chunks::<8>();
+    let mut chains = [0.0; 8];
+    for group in groups {
+        chains.iter_mut().zip(group).for_each(|(chain, &term)| *chain += f64::from(term));
+    }
+    chains.into_iter().chain(rest.iter().map(|&term| term.into())).sum()
 }
 
 /// Is told of each operation that a shard has run.

@@ -1,8 +1,5 @@
 //! LAMB, from "Large Batch Optimization for Deep Learning" (You et al., 2020).
 
-use engine_nn::kernels::reduce::sum_of_squares;
-use engine_nn::kernels::rule;
-
 use super::adam::{Averages, Averaging, MOMENTS, averaging_settings};
 use super::{Moment, Number, Optimizer, Piece, Rule};
 
@@ -28,14 +25,8 @@ impl Optimizer for Lamb {
     /// Leaves the direction in the gradient's place.
     fn update(&self, piece: Piece) -> [f32; 2] {
         let (averages, decay) = (self.averaging().for_piece(&piece), self.decay(&piece));
-        let Piece {
-            arrays: [weights, mean, square, ..], gradient, gradient_scale, instruction_set: set, ..
-        } = piece
-        else {
-            unreachable!("a piece has the weights and each moment");
-        };
-        rule::apply(set, &Direction { averages, decay, gradient_scale }, [gradient, mean, square], weights);
-        [sum_of_squares(set, weights), sum_of_squares(set, gradient)]
+        let rule = Direction { averages, decay, gradient_scale: piece.gradient_scale };
+        piece.prepare(rule)
     }
 
     fn needs_norms(&self) -> bool {

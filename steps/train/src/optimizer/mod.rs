@@ -1,7 +1,7 @@
 //! Optimizers: a few lines of maths for each element.
 //!
 //! The pass over memory is not theirs. Each is handed one [`Piece`] of one parameter at a time, on any
-//! thread, while its gradient is in the cache.
+//! thread, while its gradient is in the cache. For a GPU, the rule that it applies to a piece is recorded.
 
 #[macro_use]
 mod settings;
@@ -10,11 +10,15 @@ mod adam;
 mod lamb;
 mod rmsprop;
 mod sgd;
+pub(crate) mod trace;
 
 use engine_core::{Family, Registry};
 pub use engine_nn::kernels::Number;
+use engine_nn::kernels::reduce::sum_of_squares;
 pub use engine_nn::kernels::rule::Rule;
 use engine_nn::kernels::{InstructionSet, rule};
+
+pub use self::trace::Tracer;
 
 /// A way to move weights, given their gradient.
 pub trait Optimizer: Send + Sync {
@@ -31,8 +35,8 @@ pub trait Optimizer: Send + Sync {
         [1.0; 2]
     }
 
-    /// Updates one piece. An optimizer that [needs norms](Self::needs_norms) only prepares, and returns
-    /// two sums over the piece.
+    /// Updates one piece. An optimizer that [needs norms](Self::needs_norms) only
+    /// [prepares](Piece::prepare), and returns two sums over the piece.
     fn update(&self, piece: Piece) -> [f32; 2];
 
     /// Whether a parameter can be moved only when two sums over all of it are known.
@@ -79,6 +83,8 @@ pub struct Piece<'a, 'b> {
     pub is_vector: bool,
     /// For calling kernels.
     pub instruction_set: InstructionSet,
+    /// Is there if a GPU is to do the update. The piece's numbers then mean nothing.
+    pub tracer: Option<&'b Tracer>,
 }
 
 impl Piece<'_, '_> {
@@ -91,9 +97,39 @@ impl Piece<'_, '_> {
                 self.0.update(values, gradient * self.1)
             }
         }
-        let arrays = std::array::from_fn(|index| std::mem::take(&mut self.arrays[index]));
-        rule::apply(self.instruction_set, &Scaled(rule, self.gradient_scale), arrays, self.gradient);
+        let rule = Scaled(rule, self.gradient_scale);
+        if let Some(tracer) = self.tracer {
+            tracer.record(|gradient, arrays| {
+                let values = rule.update(std::array::from_fn(|index| arrays[index + 1]), gradient);
+                arrays[1..=ARRAYS].copy_from_slice(&values);
+            });
+        } else {
+            let arrays = std::array::from_fn(|index| std::mem::take(&mut self.arrays[index]));
+            rule::apply(self.instruction_set, &rule, arrays, self.gradient);
+        }
         [0.0; 2]
+    }
+
+    /// Applies `rule` to the gradient, which it has to scale, and the first `ARRAYS - 1` moments, with the
+    /// weight as its last argument. Returns the sums of the squares of the weights and of the new gradient.
+    pub fn prepare<const ARRAYS: usize>(self, rule: impl Rule<ARRAYS>) -> [f32; 2] {
+        let Self { arrays: [weights, moments @ ..], gradient, instruction_set: set, tracer, .. } = self
+        else {
+            unreachable!("a piece has the weights");
+        };
+        if let Some(tracer) = tracer {
+            tracer.record(|gradient, arrays| {
+                let old = std::array::from_fn(|index| if index == 0 { gradient } else { arrays[index + 1] });
+                let values = rule.update(old, arrays[1]);
+                arrays[0] = values[0];
+                arrays[2..=ARRAYS].copy_from_slice(&values[1..]);
+            });
+            return [0.0; 2];
+        }
+        let (mut first, mut moments) = (Some(&mut *gradient), moments.iter_mut().map(|moment| &mut **moment));
+        let next = |_| first.take().or_else(|| moments.next()).expect("a piece has each moment");
+        rule::apply(set, &rule, std::array::from_fn(next), weights);
+        [sum_of_squares(set, weights), sum_of_squares(set, gradient)]
     }
 }
 

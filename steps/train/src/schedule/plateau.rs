@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Curve, Length, Pace, Scheduler};
-use crate::callback::{Callback, Goal, Hooks, Outline, Patience, Report, Run, Traits};
+use crate::callback::{Callback, Goal, Hooks, Occasion, Outline, Patience, Report, Run, Sight, Traits};
 use crate::range;
 
 /// The rate is multiplied by `factor` when `val_metric_name` has stopped improving, as in PyTorch.
@@ -62,6 +62,10 @@ impl Callback for Plateau {
 }
 
 impl Hooks for (&Plateau, Goal) {
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
+    }
+
     fn after_validation(&mut self, run: &mut Run, report: &Report) -> Result<()> {
         let (plateau, goal) = &*self;
         let mut patience: Patience = run.memory.get()?;

@@ -17,6 +17,9 @@ const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
 
 /// As many replicas as the cores and the memory allow. Some of what is left goes to the executors.
 pub fn first_machine(context: &Context, ranks: &Ranks, run: &mut Preparation) -> Result<Machine> {
+    if !run.setup.recipe.device.is_cpu() {
+        return super::on_gpu::machine(context, run);
+    }
     let trained = run.updated().into_iter().map(|at| (at, run.setup.network.parameters[at].range.clone()));
     let slices = Slices::new(ranks.clone(), Chunks::new(trained));
     let Preparation { budget, phases, length, .. } = run;
@@ -41,7 +44,7 @@ pub fn first_machine(context: &Context, ranks: &Ranks, run: &mut Preparation) ->
 #[derive(Clone, Copy)]
 pub struct Budget {
     /// The state, and the copy of it that a checkpoint is written from.
-    state: usize,
+    pub state: usize,
     /// One gradient.
     gradient: usize,
     /// One replica's values in training.

@@ -68,7 +68,7 @@ enum Due {
 }
 
 /// Where a state goes, and how many of the newest stay there.
-struct Place {
+pub struct Place {
     shelf: Shelf,
     name: String,
     keep: usize,
@@ -145,13 +145,8 @@ impl<'a> Checkpoints<'a> {
         Ok(false)
     }
 
-    /// Starts to store the state if it is a branch point or a checkpoint is due.
-    pub fn after_update(
-        &mut self,
-        state: &mut TrainState,
-        machine: &mut Machine,
-        is_last: bool,
-    ) -> Result<()> {
+    /// Where the state is to be stored, if it is a branch point or a checkpoint is due.
+    pub fn due(&self, state: &TrainState, machine: &Machine, is_last: bool) -> Result<Option<Place>> {
         let updates = state.ledger.updates;
         let is_due = match &self.due {
             Due::EachUpdates(period) => updates.is_multiple_of(*period),
@@ -163,8 +158,7 @@ impl<'a> Checkpoints<'a> {
             }
         };
         let place = self.shared_place(updates, state.ledger.controls.stopped);
-        let place = place.or_else(|| (is_due && !is_last).then(|| self.own_place(updates)));
-        place.map_or(Ok(()), |place| self.store(state, machine, place))
+        Ok(place.or_else(|| (is_due && !is_last).then(|| self.own_place(updates))))
     }
 
     /// Stores the state, unless it is stored already, and waits until it is durable.
@@ -196,7 +190,7 @@ impl<'a> Checkpoints<'a> {
     }
 
     /// Only the copy holds the training up. The oldest go once the new one is durable.
-    fn store(
+    pub fn store(
         &mut self,
         state: &mut TrainState,
         machine: &mut Machine,

@@ -6,11 +6,11 @@ use std::ops::Range;
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::kernels::replicas::Chunks;
-use engine_nn::{Graph, Key, Mode, Role, Shard, sharding};
+use engine_nn::{Graph, Key, Mode, Precision, Role, Shard, sharding};
 use smallvec::SmallVec;
 
 use super::setup::{Setup, Source};
-use crate::executor::{CpuExecutor, Executor, Job, Watcher};
+use crate::executor::{Executor, Job, Watcher};
 use crate::gathering;
 use crate::inference::largest_shape;
 use crate::labels::Labels;
@@ -20,9 +20,9 @@ use crate::task::{Sums, Task, Term};
 /// Differentiates one dataset's batches, with one set of parameters frozen.
 pub struct Differentiator<'a> {
     pub task: &'a Task<'a>,
-    loader: &'a dyn Loader,
+    pub(super) loader: &'a dyn Loader,
     loss_weight: f64,
-    pub executor: Box<dyn Executor + 'a>,
+    pub executor: Executor<'a>,
     /// The forward pass of a whole batch, which tells how far a batch can be cut.
     pub graph: Graph,
     /// The largest batch.
@@ -32,21 +32,21 @@ pub struct Differentiator<'a> {
     pub updated: Vec<usize>,
     pub chunks: Chunks,
     flat_len: usize,
-    batches: Vec<Batch>,
-    shard_sums: Vec<Sums>,
+    pub(super) batches: Vec<Batch>,
+    pub(super) shard_sums: Vec<Sums>,
     /// The sums of the last update.
     pub sums: Sums,
 }
 
 #[derive(Default)]
-struct Batch {
+pub struct Batch {
     number: u64,
-    rows: usize,
-    length: usize,
-    shards: usize,
+    pub rows: usize,
+    pub length: usize,
+    pub shards: usize,
     /// The examples before it in the update.
     offset: usize,
-    labels: Labels,
+    pub labels: Labels,
 }
 
 /// What one update's gradient is taken of.
@@ -54,6 +54,33 @@ pub struct Request {
     pub batches: Range<u64>,
     pub noise: Key,
     pub loss_scale: f64,
+}
+
+/// What the shards of one update have in common.
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    pub weights: &'a [f32],
+    pub loader: &'a dyn Loader,
+    pub factors: &'a [f32],
+    pub noise: Key,
+    pub examples: usize,
+    pub watcher: Option<&'a dyn Watcher>,
+}
+
+impl<'a> Update<'a> {
+    /// A shard of a batch. A short batch may have fewer shards than the others of its update.
+    pub fn job(&self, batch: &'a Batch, number: usize) -> Option<Job<'a>> {
+        let (Self { weights, loader, factors, noise, .. }, watcher) =
+            (*self, self.watcher.map(|it| (it, number)));
+        let Batch { number: batch, rows, length, shards, offset, ref labels } = *batch;
+        let rows = (number < shards).then(|| sharding::rows(rows, shards, number))?;
+        let shard = Shard {
+            noise,
+            first_example: offset + rows.start,
+            share: rows.len() as f32 / self.examples as f32,
+        };
+        Some(Job { weights, loader, batch, rows, length, labels, factors, shard, watcher })
+    }
 }
 
 impl<'a> Differentiator<'a> {
@@ -64,17 +91,21 @@ impl<'a> Differentiator<'a> {
         frozen: &BTreeSet<String>,
     ) -> Result<Self> {
         let (network, loader) = (&setup.network, &*source.loader);
-        let mode = Mode { frozen: frozen.clone(), precision: setup.recipe.precision, ..Mode::training() };
+        let is_on_cpu = setup.recipe.device.is_cpu();
+        let precision = if is_on_cpu { setup.recipe.precision } else { Precision::F32 };
+        let mode = Mode { frozen: frozen.clone(), precision, ..Mode::training() };
         let largest = largest_shape(loader);
         let graph = network.forward(source.head, largest, mode.clone())?.graph;
         // Most batches of text are shorter than the longest.
         let typical = || network.forward(source.head, loader.shape(0), mode.clone());
         let shards = match setup.recipe.shards.given() {
             Some(given) => sharding::usable_shards(&graph, given.get(), largest.rows),
-            None => sharding::default_shards(&typical()?.graph, largest.rows),
+            None if is_on_cpu => sharding::default_shards(&typical()?.graph, largest.rows),
+            None => 1,
         };
 
-        let mut executor = CpuExecutor::new(network, task, mode, loader.mixes());
+        let mut executor = Executor::new(network, task, mode, loader.mixes());
+        executor.gpu_precision = setup.recipe.precision;
         let shard_shape = BatchShape { rows: largest.rows.div_ceil(shards), ..largest };
         executor.prepare(shard_shape)?;
         let updated = executor.updated(shard_shape).to_vec();
@@ -87,7 +118,7 @@ impl<'a> Differentiator<'a> {
             task,
             loader,
             loss_weight: source.entry.loss_weight,
-            executor: Box::new(executor),
+            executor,
             graph,
             largest,
             shards,
@@ -115,11 +146,6 @@ impl<'a> Differentiator<'a> {
         self.loss_weight * self.task.loss(&self.sums)
     }
 
-    /// The last update's tokens, with padding.
-    pub fn tokens(&self) -> u64 {
-        self.batches.iter().map(|batch| (batch.rows * batch.length) as u64).sum()
-    }
-
     /// Leaves the gradient with the machine's replicas, for the sweeps that follow.
     pub fn run(
         &mut self,
@@ -128,28 +154,21 @@ impl<'a> Differentiator<'a> {
         request: &Request,
         watcher: Option<&dyn Watcher>,
     ) -> Result<()> {
+        if let Some(gpus) = &mut machine.gpus {
+            let (_, pending) = self.start(gpus, request, watcher)?;
+            return self.finish(gpus, pending);
+        }
         let examples = self.load(request.batches.clone())?;
-        let scale = self.loss_weight * request.loss_scale;
-        let Self { task, loader, executor, batches, shard_sums, chunks, sums, .. } = self;
-        let factor = |(index, term): (usize, &Term)| scale * term.loss.weight() * sums.reciprocal(index);
-        let factors = task.losses().iter().enumerate().map(|term| factor(term) as f32);
-        let factors: &[f32] = &factors.collect::<SmallVec<[_; 4]>>();
-
-        let compute = |device: &mut _, number, batch: usize, gradient: &mut [f32], sums: &mut _| {
-            let Batch { number: batch, rows, length, shards, offset, ref labels } = batches[batch];
-            // A short batch may have fewer shards than the others of its update.
-            if number >= shards {
-                return gradient.fill(0.0);
-            }
-            let rows = sharding::rows(rows, shards, number);
-            let share = rows.len() as f32 / examples as f32;
-            let shard = Shard { noise: request.noise, first_example: offset + rows.start, share };
-            let watcher = watcher.map(|watcher| (watcher, number));
-            let job = Job { weights, loader: *loader, batch, rows, length, labels, factors, shard, watcher };
-            executor.run(device, &job, gradient, sums);
+        let (factors, loader) = (&self.factors(request), self.loader);
+        let update = Update { weights, loader, factors, noise: request.noise, examples, watcher };
+        self.reset_shards();
+        let Self { executor, batches, shard_sums, chunks, .. } = self;
+        let compute = |device: &mut _, shard, batch: usize, gradient: &mut [f32], sums: &mut _| match update
+            .job(&batches[batch], shard)
+        {
+            Some(job) => executor.run(device, &job, gradient, sums),
+            None => gradient.fill(0.0),
         };
-        shard_sums.resize_with(batches.iter().map(|batch| batch.shards).max().unwrap_or(1), Sums::default);
-        shard_sums.iter_mut().for_each(|sums| task.reset(sums));
         machine.replicas.differentiate((chunks, self.flat_len), batches.len(), shard_sums, compute);
         gathering::gather(&machine.replicas.slices, "update", shard_sums)?;
         machine.replicas.exchange(chunks, shard_sums.len());
@@ -157,8 +176,22 @@ impl<'a> Differentiator<'a> {
         Ok(())
     }
 
+    /// What the sum of each loss of the loaded update is multiplied by.
+    pub(super) fn factors(&self, request: &Request) -> SmallVec<[f32; 4]> {
+        let scale = self.loss_weight * request.loss_scale;
+        let factor = |(index, term): (usize, &Term)| scale * term.loss.weight() * self.sums.reciprocal(index);
+        self.task.losses().iter().enumerate().map(|term| factor(term) as f32).collect()
+    }
+
+    /// Makes empty sums for each shard of the loaded update.
+    pub(super) fn reset_shards(&mut self) {
+        self.shard_sums
+            .resize_with(self.batches.iter().map(|batch| batch.shards).max().unwrap_or(1), Sums::default);
+        self.shard_sums.iter_mut().for_each(|sums| self.task.reset(sums));
+    }
+
     /// Reads the labels, counts the denominators and plans the shards. Returns the number of examples.
-    fn load(&mut self, numbers: Range<u64>) -> Result<usize> {
+    pub(super) fn load(&mut self, numbers: Range<u64>) -> Result<usize> {
         self.task.reset(&mut self.sums);
         self.batches.resize_with((numbers.end - numbers.start) as usize, Batch::default);
         let mut examples = 0;

@@ -15,6 +15,7 @@ mod hooks;
 mod init;
 mod loss_scale;
 mod mixture;
+mod on_gpu;
 mod preparation;
 mod profile;
 mod ranks;
@@ -91,7 +92,7 @@ impl Step for Train {
     }
 
     fn deterministic(&self) -> bool {
-        self.0.model.deterministic()
+        self.0.model.deterministic() && self.0.device.is_cpu()
     }
 
     fn max_cores(&self) -> usize {

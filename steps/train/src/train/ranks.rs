@@ -14,7 +14,10 @@ use crate::machine::Machine;
 /// How many ranks the run has work for. It tells the user if there are more.
 pub fn usable(context: &Context, run: &Preparation) -> usize {
     let (ranks, shards) = (context.rank_count(), run.budget.shards);
-    if ranks > shards {
+    if ranks > 1 && !run.setup.recipe.device.is_cpu() {
+        context.notice(format!("{} of {ranks} ranks stay idle, as the GPUs of one process train", ranks - 1));
+        return 1;
+    } else if ranks > shards {
         context.notice(format!(
             "{} of {ranks} ranks stay idle, as a batch is cut into {shards} shard(s); to use them, raise `shards` \
              and perhaps the batch size, which makes this another step",

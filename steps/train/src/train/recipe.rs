@@ -16,6 +16,7 @@ use super::groups::ParameterGroup;
 use super::loss_scale::LossScale;
 use super::mixture::Mix;
 use crate::callback::Callback;
+use crate::gpu::Device;
 use crate::loss::Loss;
 use crate::metric::Metric;
 use crate::model::Model;
@@ -115,7 +116,8 @@ pub struct Recipe {
     /// What the loss is multiplied by under `fp16`, so that small gradients survive. By default it is dynamic.
     #[serde(default)]
     pub loss_scale: Option<LossScale>,
-    /// The pieces into which each batch is cut, and so the most replicas that can share it.
+    /// The pieces into which each batch is cut, and so the most replicas that can share it. On a GPU the
+    /// default is 1.
     #[serde(default)]
     pub shards: Auto<NonZeroUsize>,
     /// Parameters that are not trained, for good or at first.
@@ -127,7 +129,7 @@ pub struct Recipe {
     /// Where it trains.
     #[serde(default)]
     pub device: Device,
-    /// The number of replicas. By default it is what is fastest here. It changes no byte of the result.
+    /// The number of replicas. By default it is what is fastest here, or one GPU. It changes no byte of the result.
     #[serde(default, serialize_with = "outside_id")]
     pub device_count: Auto<NonZeroUsize>,
     /// The updates between two lines of the log.
@@ -152,15 +154,6 @@ pub enum Select {
     Last,
     /// Those of the validation with the best `val_metric_name`.
     Best,
-}
-
-/// Where a model trains.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Device {
-    /// On the processor's cores.
-    #[default]
-    Cpu,
 }
 
 impl Recipe {

@@ -9,7 +9,7 @@ use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::gradient::Differentiator;
+use super::gradient::Batch;
 use super::history::History;
 use super::hooks::Role;
 use super::loss_scale::Scaling;
@@ -44,15 +44,18 @@ pub struct Ledger {
     pub scaling: Scaling,
     pub controls: Controls,
     pub best: Option<Best>,
+    /// The model and driver of the GPU that computed the last updates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
 }
 
 impl Ledger {
     /// Counts an update of the dataset at position `source`.
-    pub fn count(&mut self, source: usize, computed: &Differentiator) {
+    pub fn count(&mut self, source: usize, batches: &[Batch]) {
         self.updates += 1;
         self.taken[source] += 1;
-        self.examples += computed.sums.examples;
-        self.tokens += computed.tokens();
+        self.examples += batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
+        self.tokens += batches.iter().map(|batch| (batch.rows * batch.length) as u64).sum::<u64>();
     }
 }
 
@@ -93,6 +96,7 @@ impl TrainState {
                 scaling: Scaling::new(recipe.loss_scale.as_ref()),
                 controls: Controls { stopped: false, rate_scale: 1.0 },
                 best: None,
+                gpu: None,
             },
             weights: Buffer::zeros(parameters.flat_len()),
             moments: parts.updater.groups.initial_moments(),

@@ -1,5 +1,7 @@
 //! The training loop.
 
+use std::collections::VecDeque;
+
 use engine_core::{Context, Error, Ranks, Result};
 use engine_nn::Key;
 
@@ -8,6 +10,7 @@ use super::gradient::Request;
 use super::history::Record;
 use super::hooks::{Attached, Role};
 use super::loss_scale::LossScale;
+use super::on_gpu::{self, Flight};
 use super::preparation::Preparation;
 use super::profile::Profile;
 use super::reuse::Trunk;
@@ -15,7 +18,7 @@ use super::state::TrainState;
 use super::{budget, divergence, first_weights, ranks, result};
 use crate::callback::log::Log;
 use crate::callback::watchdog::Watchdog;
-use crate::callback::{Hooks, Run};
+use crate::callback::{Hooks, Occasion, Run, Sight};
 use crate::executor::Watcher;
 use crate::inference::Event;
 use crate::machine::Machine;
@@ -23,12 +26,26 @@ use crate::task::Task;
 
 pub struct Trainer<'a> {
     context: &'a Context,
-    parts: Preparation<'a>,
-    state: TrainState,
-    machine: Machine,
+    pub(super) parts: Preparation<'a>,
+    pub(super) state: TrainState,
+    pub(super) machine: Machine,
     checkpoints: Checkpoints<'a>,
-    profile: Option<Profile>,
+    pub(super) profile: Option<Profile>,
     noise: Key,
+    /// The updates that GPUs have been asked for, and that are not yet in the history.
+    pub(super) flights: VecDeque<Flight>,
+}
+
+/// What is settled about an update before it is computed.
+pub struct Turn {
+    /// The updates before it.
+    update: u64,
+    /// The positions of its phase and its dataset.
+    pub phase: usize,
+    pub source: usize,
+    pub request: Request,
+    /// What the learning rates are multiplied by.
+    pub factor: f64,
 }
 
 impl<'a> Trainer<'a> {
@@ -49,11 +66,12 @@ impl<'a> Trainer<'a> {
             first_weights::fill(context, setup, &parts.updater.groups, &mut state)?;
         }
         ranks::hand_out(&mut state, &mut machine, parameters)?;
+        machine.gpus.as_mut().map_or(Ok(()), |gpus| on_gpu::upload(context, &mut state, gpus))?;
         let log = Log::new(context, length.updates, recipe.log_every.get(), recipe.metric_name());
         parts.callbacks.extend([Attached::watching(log), Attached::watching(watchdog)]);
         parts.callbacks.retain(|callback| ranks.is_leader() || matches!(callback.role, Role::Acting(_)));
         let (profile, noise) = (context.profile().map(Profile::new), Key::new(recipe.seed).named("noise"));
-        Ok(Self { context, parts, state, machine, checkpoints, profile, noise })
+        Ok(Self { context, parts, state, machine, checkpoints, profile, noise, flights: VecDeque::new() })
     }
 
     /// Trains to the end and writes the result.
@@ -75,39 +93,48 @@ impl<'a> Trainer<'a> {
 
     fn train(&mut self) -> Result<()> {
         let (per_epoch, log_every) = (self.parts.length.per_epoch, self.parts.setup.recipe.log_every.get());
-        self.call(|hooks, run| hooks.before_run(run))?;
+        self.call(None, |hooks, run| hooks.before_run(run))?;
         while !self.is_over() {
             if self.machine.ranks().any("interrupt", self.context.interrupted())? {
+                self.catch_up_with_moments()?;
                 self.checkpoints.save_now(&mut self.state, &mut self.machine)?;
                 return Err(Error::interrupted());
             }
             if self.has_reached(per_epoch) {
-                self.call(|hooks, run| hooks.before_epoch(run))?;
+                self.call(Some(Occasion::Epoch), |hooks, run| hooks.before_epoch(run))?;
             }
-            self.call(|hooks, run| hooks.before_update(run))?;
+            self.call(Some(Occasion::Update), |hooks, run| hooks.before_update(run))?;
             self.update()?;
-            self.call(|hooks, run| hooks.after_update(run))?;
+            self.call(Some(Occasion::Update), |hooks, run| hooks.after_update(run))?;
             if self.has_reached(Some(log_every)) {
-                self.call(|hooks, run| hooks.on_log(run))?;
+                self.call(Some(Occasion::Log), |hooks, run| hooks.on_log(run))?;
             }
             if self.has_reached(self.parts.validate_every) {
                 self.validate()?;
             }
             if self.has_reached(per_epoch) {
-                self.call(|hooks, run| hooks.after_epoch(run))?;
+                self.call(Some(Occasion::Epoch), |hooks, run| hooks.after_epoch(run))?;
             }
-            let is_last = self.is_over();
-            self.checkpoints.after_update(&mut self.state, &mut self.machine, is_last)?;
+            if let Some(place) = self.checkpoints.due(&self.state, &self.machine, self.is_over())? {
+                self.catch_up_with_moments()?;
+                self.checkpoints.store(&mut self.state, &mut self.machine, place)?;
+            }
         }
+        self.catch_up(Sight::Weights)?;
         // From here on the state is no longer that of a longer run, so none of it is stored.
         let validated = self.state.history.validations().last().map(|(update, _)| *update);
         if !self.parts.validator.is_empty() && validated != Some(self.state.ledger.updates) {
             self.validate()?;
         }
         if self.parts.setup.recipe.save_optimizer {
+            self.catch_up_with_moments()?;
             ranks::collect_moments(&mut self.state, &self.machine)?;
         }
-        if self.machine.ranks().is_leader() { self.call(|hooks, run| hooks.after_run(run)) } else { Ok(()) }
+        if self.machine.ranks().is_leader() {
+            self.call(None, |hooks, run| hooks.after_run(run))
+        } else {
+            Ok(())
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -120,43 +147,59 @@ impl<'a> Trainer<'a> {
 
     fn update(&mut self) -> Result<()> {
         let Self { context, parts, state, machine, profile, .. } = self;
-        if context.cores() != machine.cores() {
+        if context.cores() != machine.cores() && machine.gpus.is_none() {
             *machine = parts.budget.larger_machine(context, machine)?;
         }
-        let (recipe, update) = (parts.setup.recipe, state.ledger.updates);
+        let update = state.ledger.updates;
         let (source, batches) = parts.mixture.next(&state.ledger.taken);
         let phase = parts.phases.partition_point(|phase| phase.start <= update) - 1;
-        let differentiator = &mut parts.phases[phase].differentiators[source];
-        let loss_scale = state.ledger.scaling.scale;
-        let request = Request { batches, noise: self.noise.at(update), loss_scale };
-        let watcher = profile.as_ref().map(|profile| profile as &dyn Watcher);
-        differentiator.run(machine, &state.weights, &request, watcher)?;
-
+        let request =
+            Request { batches, noise: self.noise.at(update), loss_scale: state.ledger.scaling.scale };
         let factor = (parts.curve.factor)(update) * state.ledger.controls.rate_scale;
+        let turn = Turn { update, phase, source, request, factor };
+        if machine.gpus.is_some() {
+            return self.launch(turn);
+        }
+
+        let differentiator = &mut parts.phases[phase].differentiators[source];
+        let watcher = profile.as_ref().map(|profile| profile as &dyn Watcher);
+        differentiator.run(machine, &state.weights, &turn.request, watcher)?;
         let loss_is_finite = (differentiator.loss() as f32).is_finite();
         let apply = || parts.updater.apply(machine, differentiator, state, factor);
         let grad_norm =
             if loss_is_finite { Profile::time(profile.as_ref(), "optimizer", apply) } else { f64::NAN };
+        state.ledger.count(source, &differentiator.batches);
+        self.record(&turn, grad_norm)
+    }
 
+    /// Adds the update that its differentiator has last finished to the history, and fails if it diverged.
+    pub(super) fn record(&mut self, turn: &Turn, grad_norm: f64) -> Result<()> {
+        let Self { context, parts, state, machine, .. } = self;
+        let Turn { update, phase, source, ref request, factor } = *turn;
+        let (recipe, differentiator) = (parts.setup.recipe, &mut parts.phases[phase].differentiators[source]);
         let TrainState { ledger, history, .. } = state;
-        ledger.count(source, differentiator);
         if let Some(settings) = &recipe.loss_scale {
             settings.advance(&mut ledger.scaling, !grad_norm.is_finite());
         }
         let (learning_rate, overflows) =
             (recipe.optimizer.learning_rate() * factor, ledger.scaling.overflows);
+        let loss_scale = request.loss_scale;
         history.push(differentiator, Record { source, learning_rate, grad_norm, loss_scale, overflows });
         if let Some(problem) = LossScale::stall(&state.ledger.scaling, state.ledger.updates, false) {
-            return Err(divergence::remember(self.context, state, &problem)?);
+            return Err(divergence::remember(context, state, &problem)?);
         }
-        if loss_is_finite && (grad_norm.is_finite() || recipe.loss_scale.is_some()) {
+        if (differentiator.loss() as f32).is_finite()
+            && (grad_norm.is_finite() || recipe.loss_scale.is_some())
+        {
             return Ok(());
         }
-        Err(divergence::of_update(context, state, differentiator, machine, &request)?)
+        // A GPU may have been asked for later updates, which it has skipped.
+        state.ledger.updates = update + 1;
+        Err(divergence::of_update(context, state, differentiator, machine, request)?)
     }
 
     fn validate(&mut self) -> Result<()> {
-        self.call(|hooks, run| hooks.before_validation(run))?;
+        self.call(None, |hooks, run| hooks.before_validation(run))?;
         let Self { parts, state, machine, profile, .. } = self;
         let tell = |set: &str, task: &Task, event: Event| {
             parts.callbacks.iter_mut().for_each(|Attached { hooks, .. }| match event {
@@ -170,14 +213,23 @@ impl<'a> Trainer<'a> {
             state.keep_if_best(cost, machine);
         }
         state.history.validations.push((state.ledger.updates, report.clone()));
-        self.call(|hooks, run| hooks.after_validation(run, &report))
+        self.call(None, |hooks, run| hooks.after_validation(run, &report))
     }
 
     /// Calls one hook of each callback.
-    fn call(&mut self, hook: impl Fn(&mut dyn Hooks, &mut Run) -> Result<()>) -> Result<()> {
-        let TrainState { ledger, weights, averaged, memories, history, .. } = &mut self.state;
-        let Preparation { callbacks, updater, setup, .. } = &mut self.parts;
-        for Attached { hooks, role } in callbacks {
+    fn call(
+        &mut self,
+        occasion: Option<Occasion>,
+        hook: impl Fn(&mut dyn Hooks, &mut Run) -> Result<()>,
+    ) -> Result<()> {
+        for position in 0..self.parts.callbacks.len() {
+            if self.machine.gpus.is_some() {
+                let hooks = &self.parts.callbacks[position].hooks;
+                self.catch_up(occasion.map_or(Sight::Weights, |occasion| hooks.sight(occasion)))?;
+            }
+            let TrainState { ledger, weights, averaged, memories, history, .. } = &mut self.state;
+            let Preparation { callbacks, updater, setup, .. } = &mut self.parts;
+            let Attached { hooks, role } = &mut callbacks[position];
             let (memory, controls) = match role {
                 Role::Acting(position) => (&mut memories[*position], Some(&mut ledger.controls)),
                 Role::Watching(memory) => (memory, None),

@@ -15,18 +15,18 @@ use crate::optimizer::{MoveTowards, Piece};
 
 pub struct Updater<'a> {
     pub groups: Groups<'a>,
-    clip_norm: Option<f64>,
-    clip_value: Option<f32>,
+    pub(super) clip_norm: Option<f64>,
+    pub(super) clip_value: Option<f32>,
     /// Whether the gradient's norm must be known before any weight moves, which takes a sweep of its own.
     measures_first: bool,
     needs_norms: bool,
     /// For each parameter, this update's learning rate and corrections.
-    steps: Vec<(f32, [f32; 2])>,
+    pub(super) steps: Vec<(f32, [f32; 2])>,
     /// For each parameter, the sum of the squares of its scaled gradient.
-    squares: Vec<f64>,
+    pub(super) squares: Vec<f64>,
     /// For each parameter, the sums that its optimizer asked for.
     totals: Vec<[f64; 2]>,
-    loss_scale: f64,
+    pub(super) loss_scale: f64,
 }
 
 impl<'a> Updater<'a> {
@@ -127,12 +127,12 @@ impl<'a> Updater<'a> {
         }
     }
 
-    fn norm(&self, source: &Differentiator) -> f64 {
+    pub(super) fn norm(&self, source: &Differentiator) -> f64 {
         source.updated.iter().map(|&index| self.squares[index]).sum::<f64>().sqrt() / self.loss_scale
     }
 
     /// Counts the update for each parameter that it reaches. One that thaws late starts from its own first.
-    fn count(&mut self, source: &Differentiator, counts: &mut [u64], factor: f64) {
+    pub(super) fn count(&mut self, source: &Differentiator, counts: &mut [u64], factor: f64) {
         let mut last = None;
         for &index in
             source.updated.iter().filter(|&&index| self.groups.parameters[index].role == Role::Learned)
@@ -163,7 +163,7 @@ fn piece<'a, 'b>(
 ) -> Piece<'a, 'b> {
     let Chunk { parameter, gradient, arrays, instruction_set, .. } = chunk;
     let ((rate, corrections), is_vector) = (steps[parameter], groups.parameters[parameter].shape.len() <= 1);
-    Piece { arrays, gradient, gradient_scale, rate, corrections, is_vector, instruction_set }
+    Piece { arrays, gradient, gradient_scale, rate, corrections, is_vector, instruction_set, tracer: None }
 }
 
 fn clip<'a, 'b>(piece: Piece<'a, 'b>, limit: Option<f32>) -> Piece<'a, 'b> {

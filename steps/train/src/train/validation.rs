@@ -8,6 +8,7 @@ use engine_data::Loader;
 use super::setup::{Setup, Tasks};
 use crate::callback::Report;
 use crate::gathering;
+use crate::gpu::Replica;
 use crate::inference::{Event, Runner};
 use crate::machine::Machine;
 use crate::metric::Direction;
@@ -73,6 +74,13 @@ impl<'a> Validator<'a> {
             }
         }
         Ok(most)
+    }
+
+    /// Has a GPU compile the largest batches, and make room for them.
+    pub fn load(&mut self, replica: &mut Replica) -> Result<()> {
+        let mut datasets = self.datasets.iter_mut();
+        datasets
+            .try_for_each(|(runner, sets)| sets.iter().try_for_each(|set| runner.load(replica, set.loader)))
     }
 
     /// Scores `weights`. Together, one dataset's sets count as their union, and datasets are averaged.

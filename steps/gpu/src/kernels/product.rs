@@ -1,0 +1,189 @@
+//! Dense layers and convolutions, as matrix products that read their factors where they lie.
+
+use engine_nn::Precision;
+use engine_nn::description::ProductPass;
+use engine_nn::kernels::LANES;
+use engine_nn::kernels::convolution::Convolution;
+
+use super::Site;
+use super::windows::input_pixels;
+use crate::adapters::Matrices;
+use crate::kernel::Kernel;
+
+/// About what it takes to keep a large GPU busy. It is the same for all, so that sums have one order.
+const ENOUGH_WORKGROUPS: usize = 128;
+/// A part of the depth has at least this many terms.
+const LEAST_PART: usize = 256;
+
+/// The height and width of a workgroup's tile, and its threads down and across, from the most efficient on.
+const TILES: [([usize; 2], [usize; 2]); 4] =
+    [([128, 128], [16, 16]), ([64, 64], [16, 16]), ([128, 32], [16, 8]), ([32, 32], [8, 8])];
+
+/// The sizes of one group's product.
+#[derive(Clone, Copy)]
+struct Shape {
+    rows: usize,
+    columns: usize,
+    depth: usize,
+    groups: usize,
+}
+
+impl Shape {
+    fn tiles(self, [height, width]: [usize; 2]) -> usize {
+        self.rows.div_ceil(height) * self.columns.div_ceil(width) * self.groups
+    }
+
+    /// Where there are too few tiles, the depth is cut into parts that a second kernel adds in order.
+    fn parts(self, tile: [usize; 2]) -> usize {
+        let tiles = self.tiles(tile);
+        let wanted = if tiles * 2 > ENOUGH_WORKGROUPS { 1 } else { (2 * ENOUGH_WORKGROUPS).div_ceil(tiles) };
+        wanted.min(self.depth / LEAST_PART).max(1)
+    }
+
+    /// Whether such tiles are mostly full, and keep the GPU busy.
+    fn suits(self, tile @ [height, width]: [usize; 2]) -> bool {
+        let is_full = self.rows * self.columns * self.groups * 3 >= self.tiles(tile) * height * width * 2;
+        is_full && self.tiles(tile) * self.parts(tile) >= ENOUGH_WORKGROUPS
+    }
+}
+
+impl Site<'_> {
+    /// Defines `rounded`.
+    pub(super) fn rounding(&self, mut kernel: Kernel) -> Kernel {
+        let format = match self.precision {
+            Precision::F32 => "f32",
+            Precision::Bf16 => "bf16",
+            Precision::Fp16 => "fp16",
+        };
+        kernel.code(include_str!("rounding.wgsl"));
+        kernel.code(format!("fn rounded(value: f32) -> f32 {{ return to_{format}(value); }}"));
+        kernel
+    }
+
+    pub(super) fn product(&mut self, pass: ProductPass, sizes: Convolution) {
+        let (mut kernel, shape) = self.factors(pass, sizes);
+        let is_half = self.precision == Precision::Fp16 && self.abilities.has_f16;
+        if is_half {
+            kernel.enable("f16");
+        }
+        let tile = match self.abilities.matrices.filter(|_| is_half && shape.rows.min(shape.columns) > 32) {
+            Some(matrices) => {
+                let side = if shape.suits([128; 2]) { 128 } else { 64 };
+                on_matrices(&mut kernel, matrices, side);
+                [side; 2]
+            }
+            None => {
+                let (tile, [down, across]) =
+                    TILES.into_iter().find(|(tile, _)| shape.suits(*tile)).unwrap_or(TILES[3]);
+                kernel.code(if is_half { "alias Factor = f16;" } else { "alias Factor = f32;" });
+                kernel.constants([("DOWN", down), ("ACROSS", across)]).code(include_str!("product.wgsl"));
+                tile
+            }
+        };
+        let part_len = shape.depth.div_ceil(shape.parts(tile)).next_multiple_of(32);
+        let (parts, len) = (shape.depth.div_ceil(part_len), self.outputs[0].len);
+        kernel.constants([("HEIGHT", tile[0]), ("WIDTH", tile[1])]).size("part_len", part_len);
+        kernel.code(include_str!("tile.wgsl"));
+        let workgroups = shape.tiles(tile) * parts;
+        if parts == 1 {
+            (self.epilogue)(kernel.code("fn deliver(part: u32, index: u32, sum: f32) { emit(index, sum); }"));
+            return self.kernels.push((kernel, workgroups));
+        }
+
+        let partial = self.scratch(parts * len);
+        kernel.write("put_partial", partial).size("outputs", len);
+        kernel.code(
+            "fn deliver(part: u32, index: u32, sum: f32) { put_partial(part * outputs() + index, sum); }",
+        );
+        self.kernels.push((kernel, workgroups));
+        let mut kernel = self.kernel(&[]);
+        kernel.read("partials", partial).size("parts", parts);
+        let body = "var sum = 0f;
+            for (var part = 0u; part < parts(); part++) { sum += partials(part * elements() + index); }
+            emit(index, sum);";
+        self.elements(kernel, len, body);
+    }
+
+    /// A kernel with `left(row, k)`, `right(k, column)` and the `place(row, column)` of each result.
+    fn factors(&self, pass: ProductPass, sizes: Convolution) -> (Kernel, Shape) {
+        let Convolution { window, inputs, outputs, groups } = sizes;
+        let (pixels, taps) = (window.examples * window.output().iter().product::<usize>(), window.taps());
+        let ([rows, columns, depth], [left, right, place]) = match pass {
+            ProductPass::Forward => (
+                [pixels, outputs / groups, taps * inputs / groups],
+                [
+                    "input_index(row, k)",
+                    "weight_index(k, column)",
+                    "row * OUTPUTS + batch * GROUP_OUTPUTS + column",
+                ],
+            ),
+            ProductPass::InputGradient => (
+                [input_pixels(window), inputs / groups, taps * outputs / groups],
+                [
+                    "upstream_index(row, k)",
+                    "weight_index(k / GROUP_OUTPUTS * GROUP_INPUTS + column, k % GROUP_OUTPUTS)",
+                    "row * INPUTS + batch * GROUP_INPUTS + column",
+                ],
+            ),
+            ProductPass::WeightGradient => (
+                [taps * inputs / groups, outputs / groups, pixels],
+                [
+                    "input_index(k, row)",
+                    "k * OUTPUTS + batch * GROUP_OUTPUTS + column",
+                    "weight_index(row, column)",
+                ],
+            ),
+        };
+        let is_weight = pass == ProductPass::WeightGradient;
+        let stored = if is_weight { columns.next_multiple_of(LANES) } else { columns };
+        let mut kernel = self.rounding(self.windowed(&["first", "second"], window));
+        kernel
+            .constants([("INPUTS", inputs), ("OUTPUTS", outputs), ("GROUPS", groups)])
+            .constants([("COLUMNS", columns), ("STORED_COLUMNS", stored)])
+            .define("DENSE", groups == 1 && taps == 1 && window.stride == [1; 2] && window.padding == [0; 2])
+            .define("LEFT_ALONG_DEPTH", !is_weight)
+            .define("RIGHT_ALONG_DEPTH", pass == ProductPass::InputGradient)
+            .size("rows", rows)
+            .size("depth", depth)
+            .code(include_str!("factors.wgsl"))
+            .code(format!(
+                "fn left(row: u32, k: u32) -> f32 {{ return first_or_zero({left}); }}
+                fn right(k: u32, column: u32) -> f32 {{ return second({right}); }}
+                fn place(row: u32, column: u32) -> u32 {{ return {place}; }}"
+            ));
+        (kernel, Shape { rows, columns: stored, depth, groups })
+    }
+}
+
+/// Adds the code for square tiles of this side. Each fragment needs a variable to stay in registers.
+fn on_matrices(kernel: &mut Kernel, Matrices { side, lanes }: Matrices, tile: usize) {
+    let (down, across, kind) = (tile / 4 / side, tile / 2 / side, format!("coop_mat{side}x{side}"));
+    let each =
+        |count: usize, statement: &dyn Fn(usize) -> String| String::from_iter((0..count).map(statement));
+    let declare = each(down * across, &|sum| format!("var sum{sum}: {kind}<f32, C>;\n"));
+    let multiply = [
+        each(down, &|y| {
+            format!(
+                "let a{y} = coopLoadT<{kind}<f16, A>>(&lefts[(top + {y}u * SIDE) * LEFT_LINE + k], LEFT_LINE);\n"
+            )
+        }),
+        each(across, &|x| {
+            format!(
+                "let b{x} = coopLoadT<{kind}<f16, B>>(&rights[k * RIGHT_LINE + near + {x}u * SIDE], RIGHT_LINE);\n"
+            )
+        }),
+        each(down * across, &|sum| {
+            format!("sum{sum} = coopMultiplyAdd(a{}, b{}, sum{sum});\n", sum / across, sum % across)
+        }),
+    ];
+    let spill = each(down * across, &|sum| {
+        format!("if fragment == {sum}u {{ coopStoreT(sum{sum}, &spilled[subgroup * FRAGMENT], SIDE); }}\n")
+    });
+    let code = [("DECLARE", declare), ("MULTIPLY", multiply.concat()), ("SPILL", spill)]
+        .iter()
+        .fold(include_str!("matrix_product.wgsl").to_owned(), |code, (mark, statements)| {
+            code.replace(&format!("// {mark}\n"), statements)
+        });
+    kernel.enable("wgpu_cooperative_matrix").with_subgroups();
+    kernel.constants([("THREADS", 8 * lanes), ("SIDE", side)]).code(code);
+}

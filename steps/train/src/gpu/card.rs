@@ -1,0 +1,162 @@
+//! Choosing GPUs, and giving each to one step at a time.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use engine_core::{Context, Error, Result, ResultExt};
+
+use super::{Adapter, Driver, Gpu};
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// GPUs belong to the process, whatever its registries and runs.
+static DRIVER: OnceLock<Box<dyn Driver>> = OnceLock::new();
+/// The positions among the [`chosen`] that are in use.
+static TAKEN: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
+/// Lets steps use the GPUs of `driver`. Only the first call counts.
+pub fn install(driver: impl Driver + 'static) {
+    DRIVER.get_or_init(|| Box::new(driver));
+}
+
+fn driver() -> Result<&'static dyn Driver> {
+    DRIVER.get().map(Box::as_ref).ok_or_else(|| {
+        Error::new("this binary was built without support for GPUs")
+            .hint("use a released package, or build it with `--features gpu`")
+    })
+}
+
+/// All of this machine's adapters.
+pub fn adapters() -> Result<Vec<Adapter>> {
+    Ok(driver()?.adapters())
+}
+
+/// The positions of the adapters that steps use: those that `ENGINE_GPU` names, or else all real ones.
+pub fn chosen(adapters: &[Adapter]) -> Result<Vec<usize>> {
+    choose(adapters, &std::env::var("ENGINE_GPU").unwrap_or_default())
+}
+
+fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
+    let hint = match Vec::from_iter(adapters.iter().map(|adapter| adapter.name.as_str())).join("`, `") {
+        all if all.is_empty() => {
+            "install the card's driver for Vulkan, Metal or DirectX 12, or use the CPU".into()
+        }
+        all => format!("ENGINE_GPU takes a part of the name of an adapter: `{all}`"),
+    };
+    let such = |problem: String, suits: &dyn Fn(&Adapter) -> bool| {
+        let found = Vec::from_iter((0..adapters.len()).filter(|&index| suits(&adapters[index])));
+        if found.is_empty() { Err(Error::new(problem).hint(&hint)) } else { Ok(found) }
+    };
+    let names = Vec::from_iter(names.split(',').map(str::trim).filter(|name| !name.is_empty()));
+    if names.is_empty() {
+        let aside = if adapters.is_empty() { "" } else { ", only software that acts as one" };
+        return such(format!("no GPU was found{aside}"), &|adapter| !adapter.is_software);
+    }
+    let named = |name: &&str| {
+        such(format!("no GPU has `{name}`, from ENGINE_GPU, in its name"), &|adapter| {
+            adapter.name.to_lowercase().contains(&name.to_lowercase())
+        })
+    };
+    Ok(names.iter().map(named).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Takes the first free slot and up to `count - 1` with the same adapter, as others would give other bytes.
+fn take(taken: &mut BTreeSet<usize>, slots: &[&Adapter], count: usize) -> Vec<usize> {
+    let free = Vec::from_iter((0..slots.len()).filter(|slot| !taken.contains(slot)));
+    let alike =
+        Vec::from_iter(free.iter().copied().filter(|&slot| slots[slot] == slots[free[0]]).take(count));
+    taken.extend(&alike);
+    alike
+}
+
+/// A GPU that no other step of this process has, until it is dropped.
+pub struct Card {
+    /// The device.
+    pub gpu: Box<dyn Gpu>,
+    /// Its model and driver.
+    pub name: String,
+    /// Last, so that the device's memory is free when the next step starts.
+    _claim: Claim,
+}
+
+struct Claim(usize);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        TAKEN.lock().expect("nothing panics under this lock").remove(&self.0);
+    }
+}
+
+impl Card {
+    /// From one to `count` GPUs. While none is free it waits, and calls `waiting`.
+    pub fn open(count: usize, mut waiting: impl FnMut() -> Result<()>) -> Result<Vec<Self>> {
+        let adapters = adapters()?;
+        let positions = chosen(&adapters)?;
+        let slots = Vec::from_iter(positions.iter().map(|&position| &adapters[position]));
+        let claims = loop {
+            let taken = take(&mut TAKEN.lock().expect("nothing panics under this lock"), &slots, count);
+            if !taken.is_empty() {
+                break Vec::from_iter(taken.into_iter().map(Claim));
+            }
+            waiting()?;
+            std::thread::sleep(LOOK_EVERY);
+        };
+        let open = |claim: Claim| {
+            let Adapter { name, driver: version, .. } = slots[claim.0];
+            Ok(Self {
+                gpu: driver()?.open(positions[claim.0])?,
+                name: format!("{name} on {version}"),
+                _claim: claim,
+            })
+        };
+        claims.into_iter().map(open).collect()
+    }
+
+    /// The same for a step, whose user is told.
+    pub(crate) fn for_step(context: &Context, count: usize) -> Result<Vec<Self>> {
+        let mut notice = Some("waiting for a GPU that another step has");
+        let waiting = || {
+            notice.take().into_iter().for_each(|notice| context.notice(notice));
+            context.stop_if_interrupted()
+        };
+        let cards = Self::open(count, waiting).at("device")?;
+        context.notice(format!("using {} GPU(s): {}", cards.len(), cards[0].name));
+        Ok(cards)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine() -> [Adapter; 4] {
+        ["GeForce", "Radeon", "GeForce", "llvmpipe"].map(|name| Adapter {
+            name: name.into(),
+            driver: String::new(),
+            is_software: name == "llvmpipe",
+            has_f16: true,
+            has_matrices: false,
+            buffer_bytes: 1 << 30,
+        })
+    }
+
+    #[test]
+    fn software_is_used_only_by_name() {
+        let all = machine();
+        assert_eq!(choose(&all, "").unwrap(), [0, 1, 2]);
+        assert_eq!(choose(&all, "LLVM, geforce,llvm").unwrap(), [3, 0, 2, 3]);
+        for (adapters, names, words) in
+            [(&all[3..], "", "only software"), (&all, "arc", "`arc`"), (&[], "", "no GPU")]
+        {
+            assert!(choose(adapters, names).unwrap_err().message().contains(words));
+        }
+    }
+
+    #[test]
+    fn steps_get_different_gpus_and_replicas_like_ones() {
+        let (all, mut taken) = (machine(), BTreeSet::new());
+        let slots = Vec::from_iter(&all[..3]);
+        assert_eq!([3, 1, 1].map(|count| take(&mut taken, &slots, count)), [vec![0, 2], vec![1], vec![]]);
+    }
+}

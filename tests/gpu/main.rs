@@ -1,0 +1,70 @@
+//! The GPU against the CPU and against itself, on the adapter that `ENGINE_GPU` names, or else on Mesa's
+//! software one. It is a binary of its own, as it needs the feature `gpu`.
+
+mod check;
+mod faults;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../models/fixtures.rs"]
+mod fixtures;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../models/formula.rs"]
+mod formula;
+mod operations;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../sandbox.rs"]
+mod sandbox;
+mod training;
+mod using;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use engine_gpu::{Device, Limits, Wgpu};
+use engine_train::gpu::Driver;
+use sandbox::{Call, Sandbox};
+use serde_json::{Value, json};
+
+static DRIVER: LazyLock<Wgpu> = LazyLock::new(Wgpu::default);
+
+fn adapter_name() -> String {
+    std::env::var("ENGINE_GPU").unwrap_or_else(|_| "llvmpipe".into())
+}
+
+fn adapter_position() -> usize {
+    let name = adapter_name().to_lowercase();
+    let position = DRIVER.adapters().iter().position(|adapter| adapter.name.to_lowercase().contains(&name));
+    position.expect("an adapter: install mesa-vulkan-drivers, or set ENGINE_GPU")
+}
+
+fn open(limits: Limits) -> Device {
+    DRIVER.open_within(adapter_position(), limits).unwrap()
+}
+
+/// Calls `engine ARGUMENTS` with two logical devices on the adapter, and then these variables.
+fn engine(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
+    let mut command = sandbox.command(arguments);
+    command.envs(std::env::vars().filter(|(name, _)| name.starts_with("VK_") || name.starts_with("LP_")));
+    command.env("MESA_SHADER_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders"));
+    Call::of(command.env("ENGINE_GPU", format!("{0},{0}", adapter_name())).envs(variables.iter().copied()))
+}
+
+fn run(sandbox: &Sandbox, steps: &Value, arguments: &[&str]) -> Call {
+    engine(sandbox.pipeline(steps.clone()), &[&["run", "pipeline.json", "--json"], arguments].concat(), &[])
+}
+
+/// A table of 100 rows whose `kind` follows from three numbers.
+fn table(sandbox: &Sandbox) -> Value {
+    let numbers = Vec::from_iter(formula::noise("table", 300));
+    let row = |row: &[f64]| {
+        format!("{:.3},{:.3},{:.3},{}\n", row[0], row[1], row[2], if row[0] > row[1] { "up" } else { "down" })
+    };
+    sandbox.write("table.csv", "a,b,c,kind\n".to_owned() + &String::from_iter(numbers.chunks(3).map(row)));
+    json!({"type": "data::table", "path": "table.csv", "target": "kind", "splits": {"train": 0.8, "test": 0.2}})
+}
+
+/// The steps `data` and `model`, which trains a small MLP on the GPU.
+fn mlp(sandbox: &Sandbox, fields: Value) -> Value {
+    let usual = json!({"device": "gpu", "train_steps": 10, "train_dataloader": {"batch_size": 32}});
+    let model = json!({"type": "mlp", "hidden": [12], "dropout": 0.1});
+    fixtures::steps(&table(sandbox), model, fixtures::with(usual, fields))
+}

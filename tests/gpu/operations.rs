@@ -1,0 +1,208 @@
+//! Each operation and its gradient, at sizes that fill no tile.
+
+use engine_gpu::Limits;
+use engine_nn::{
+    Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Pooling, Precision, Qkv,
+    Result,
+};
+
+use crate::check::{Case, assert_close, check, distance, prepare};
+
+/// Keeps the output of each expression.
+macro_rules! keep {
+    ($case:ident: $($output:expr),+ $(,)?) => {$(
+        let output = $output;
+        $case.keep(output);
+    )+};
+}
+
+#[test]
+fn formulas() {
+    use Activation::*;
+    check(|case| {
+        for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
+            let x = case.operand(&[7, 45]);
+            let x = case.graph.scale(x, 4.0);
+            keep!(case: case.graph.activate(x, activation));
+        }
+        let [x, row, factors] = [&[3, 5, 7][..], &[7], &[3]].map(|shape| case.operand(shape));
+        let (target, fixed) =
+            (case.floats(&[3, 5, 7], |index| (index % 3) as f32 / 2.0), case.graph.vector(&[0.5; 7]));
+        keep!(case:
+            case.graph.add(x, row)?,
+            case.graph.multiply(x, row)?,
+            case.graph.multiply(x, fixed)?,
+            case.graph.scale_rows(x, factors)?,
+            case.graph.dropout(x, 0.3)?,
+            case.graph.squared_error(x, target)?,
+            case.graph.absolute_error(x, target)?,
+            case.graph.huber_error(x, target, 0.7)?,
+            case.graph.binary_cross_entropy(x, target, 2.0)?,
+        );
+        // It gets a gradient of zero.
+        case.operand(&[9]);
+        Ok(())
+    });
+}
+
+#[test]
+fn rearrangements() {
+    check(|case| {
+        let [x, other, images] = [&[3, 5, 7][..], &[3, 2, 7], &[2, 7, 6, 5]].map(|shape| case.operand(shape));
+        let lengths = case.integers(&[3], |example| [5, 1, 3][example]);
+        keep!(case:
+            case.graph.concatenate(&[x, other, x], 1)?,
+            case.graph.slice(x, 1, 1..4)?,
+            case.graph.permute(x, &[2, 0, 1])?,
+            case.graph.mean_over_tokens(x, Some(lengths))?,
+            case.graph.max_pool(images, Pooling { size: 3, stride: 2, padding: 1 })?,
+            case.graph.average_pool(images, Pooling::tiles(2))?,
+            case.graph.global_average_pool(images)?,
+            case.graph.resize(images, [11, 4], Interpolation::Bilinear)?,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn embeddings() {
+    check(|case| {
+        let ids = case.integers(&[3, 701], |token| (token * token % 23) as u32);
+        let tied = case.graph.matrix("tied", [21, 70], Init::Normal(0.3))?;
+        let rows = case.graph.rows_of_matrix(tied, ids);
+        keep!(case: case.graph.project(rows, tied)?, case.graph.embedding("plain", ids, [21, 5], Init::Normal(1.0))?);
+        Ok(())
+    });
+}
+
+#[test]
+fn norms_and_sums() {
+    check(|case| {
+        let [wide, tall] = [&[5, 1100][..], &[9000, 3]].map(|shape| case.operand(shape));
+        let lone = case.operand(&[1, 4]);
+        keep!(case:
+            case.graph.layer_norm("layer", wide, 1e-5, true)?,
+            case.graph.rms_norm("rms", tall, 1e-2)?,
+            case.graph.batch_norm("batch", tall)?,
+            case.graph.batch_norm("lone", lone)?,
+            case.graph.sum_after(wide, 1)?,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn losses_over_classes() {
+    check(|case| {
+        let [logits, many] = [&[3, 50, 5][..], &[3, 300]].map(|shape| case.operand(shape));
+        let labels = case.integers(&[3, 50], |pixel| [0, 1, 4, u32::MAX, 2, 1, 3][pixel % 7]);
+        let tokens = case.integers(&[3], |row| row as u32 * 149);
+        let loss = CrossEntropy { smoothing: 0.1, class_weights: vec![1.0, 0.5, 2.0, 1.5, 0.2] };
+        keep!(case:
+            case.graph.cross_entropy(logits, labels, loss)?,
+            case.graph.cross_entropy(many, tokens, CrossEntropy::default())?,
+            case.graph.dice(logits, labels, 1.0)?,
+        );
+        Ok(())
+    });
+}
+
+fn dense(case: &mut Case, [rows, inputs, outputs]: [usize; 3]) -> Result<()> {
+    let x = case.operand(&[rows, inputs]);
+    keep!(case: case.graph.linear(&format!("dense {rows}"), x, Linear::new(outputs))?);
+    Ok(())
+}
+
+#[test]
+fn dense_layers_in_each_tile_and_in_parts() {
+    let sizes = [[1, 800, 5], [2000, 3, 1000], [700, 19, 750], [16_400, 2, 27]];
+    check(|case| sizes.into_iter().try_for_each(|sizes| dense(case, sizes)));
+}
+
+#[test]
+fn convolutions() {
+    check(|case| {
+        let x = case.operand(&[3, 9, 7, 6]);
+        let uneven =
+            Convolution { kernel: [3, 2], stride: [2, 1], padding: [1, 0], ..Convolution::new(38, 1) };
+        keep!(case:
+            case.graph.convolution("padded", x, Convolution::new(5, 3).padding(1))?,
+            case.graph.convolution("grouped", x, uneven.groups(2))?,
+            case.graph.convolution("depthwise", x, Convolution::new(6, 3).stride(2).padding(1).groups(6))?,
+            case.graph.transposed_convolution("up", x, Convolution::new(4, 2).stride(2))?,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn causal_attention_with_grouped_rotated_heads() {
+    check(|case| {
+        let [queries, keys, values] = [160, 80, 80].map(|width| case.operand(&[2, 70, width]));
+        let rotary = case.graph.rotary(&Vec::from_iter((1..=20).map(|pair| 1.0 / pair as f32)), 70, None);
+        let qkv = Qkv::Apart([case.graph.rotate(queries, rotary)?, case.graph.rotate(keys, rotary)?, values]);
+        keep!(case: case.graph.attention(qkv, Attention { key_heads: 2, causal: true, ..Attention::new(4) })?);
+        Ok(())
+    });
+}
+
+#[test]
+fn attention_with_padding_and_dropout() {
+    check(|case| {
+        let (x, lengths) =
+            (case.operand(&[4, 37, 18]), case.integers(&[4], |example| [37, 0, 5, 33][example]));
+        let layer = Attention { dropout: 0.2, ..Attention::new(2) };
+        keep!(case:
+            case.graph.attention(Qkv::Joined(x), Attention { lengths: Some(lengths), ..layer })?,
+            case.graph.without_padding(x, lengths, |graph, x| {
+                let mixed = graph.attention(Qkv::Joined(x), layer)?;
+                let biased = graph.add_bias(mixed, Init::Normal(1.0))?;
+                graph.dropout(biased, 0.3)
+            })?,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn products_in_half_precision_are_near_and_overflow() {
+    let prepared =
+        prepare(|case| [[70, 600, 45], [2000, 3, 1000]].into_iter().try_for_each(|it| dense(case, it)));
+    let exact = prepared.on_cpu();
+    for (precision, range) in [(Precision::Fp16, 2e-5..1e-3), (Precision::Bf16, 2e-4..8e-3)] {
+        let (distance, place) = distance(&prepared.on_gpu(Limits::NONE, precision), &exact);
+        assert!(range.contains(&distance), "{precision:?}: {place}");
+    }
+    let huge = prepare(|case| {
+        let x = case.floats(&[2, 1], |row| [65_519.0, 65_520.0][row]);
+        keep!(case: case.graph.linear("one", x, Linear::new(1).init(Init::Constant(1.0)))?);
+        Ok(())
+    });
+    assert_eq!(huge.on_gpu(Limits::NONE, Precision::Fp16)[0].1, [65_504.0, f32::INFINITY]);
+}
+
+#[test]
+fn small_buffers_and_short_dispatches_change_no_bit() {
+    let prepared = prepare(|case| {
+        let x = case.operand(&[2, 70, 48]);
+        let x = case.graph.layer_norm("norm", x, 1e-5, true)?;
+        let x = case.graph.linear("dense", x, Linear::new(96))?;
+        keep!(case: case.graph.attention(Qkv::Joined(x), Attention::new(4))?);
+        Ok(())
+    });
+    let paged =
+        prepared.on_gpu(Limits { buffer_bytes: 16 << 10, workgroups: 9, ..Limits::NONE }, Precision::F32);
+    assert_close(&paged, &prepared.on_cpu(), 1e-4);
+    assert!(paged == prepared.on_gpu(Limits::NONE, Precision::F32));
+}
+
+/// It is past 128 MiB, Mesa's largest binding, and needs twice the 65,535 workgroups of one dimension.
+#[test]
+fn an_array_beyond_one_binding_and_one_dimension() {
+    check(|case| {
+        let (table, ids) = (case.operand(&[3, 4100]), case.integers(&[8200], |token| token as u32 % 3));
+        let rows = case.graph.rows_of(table, ids)?;
+        keep!(case: case.graph.slice(rows, 1, 4090..4100)?);
+        Ok(())
+    });
+}
