@@ -149,3 +149,12 @@ fn a_last_update_that_ruins_the_weights_fails_too() {
         .run(&[])
         .fails(1, &["is not finite after update 1"]);
 }
+
+#[test]
+#[cfg(not(feature = "gpu"))]
+fn a_binary_without_gpus_says_how_to_get_one() {
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"device": "gpu"}))}));
+    sandbox.run(&[]).fails(1, &["without support for GPUs", "--features gpu"]);
+    assert!(sandbox.engine(&["devices"]).fails(0, &["--features gpu"]).stdout.contains("cpu"));
+}

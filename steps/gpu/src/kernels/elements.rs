@@ -100,10 +100,13 @@ impl Site<'_> {
     }
 
     pub(super) fn scatter(&mut self, table: Table) {
-        let mut kernel = laid_out(self.kernel(&["upstream"]), table);
-        kernel.integers("ids", self.inputs[1]).size("tokens", self.inputs[1].len);
+        let (mut kernel, slabs) = (laid_out(self.kernel(&["upstream"]), table), table.width.div_ceil(256));
+        kernel
+            .integers("ids", self.inputs[1])
+            .size("tokens", self.inputs[1].len)
+            .constants([("SLABS", slabs)]);
         (self.epilogue)(kernel.code(include_str!("scatter.wgsl")));
-        self.kernels.push((kernel, self.outputs[0].len / table.width));
+        self.kernels.push((kernel, self.outputs[0].len / table.width * slabs));
     }
 }
 

@@ -106,7 +106,7 @@ impl Site<'_> {
 
     /// A kernel with `left(row, k)`, `right(k, column)` and the `place(row, column)` of each result.
     fn factors(&self, pass: ProductPass, sizes: Convolution) -> (Kernel, Shape) {
-        let Convolution { window, inputs, outputs, groups } = sizes;
+        let Convolution { window, inputs, outputs, groups, .. } = sizes;
         let (pixels, taps) = (window.examples * window.output().iter().product::<usize>(), window.taps());
         let ([rows, columns, depth], [left, right, place]) = match pass {
             ProductPass::Forward => (
