@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::net::TcpListener;
 use std::process::{Child, Command};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use engine_workspace::Digest;
 use serde_json::{Value, json};
@@ -157,8 +157,15 @@ fn a_gigabyte_arrives_whole_after_its_upload_was_cut() {
     let (remote, steps) =
         (server.cache("large"), json!({"large": sh("head -c 1000000000 /dev/urandom > out", json!({}))}));
     let writer = colleague(&steps);
+    writer.run(&[]).succeeds();
     let mut run = remote.start(&writer, &[]);
-    wait_until("half of the parts are there", || remote.list("objects").len() >= 60);
+    for parts in (1..=60).step_by(10).chain([60]) {
+        wait_until("more of the 120 parts are there", || {
+            // Listing without a pause would take the cores that the upload needs.
+            std::thread::sleep(Duration::from_millis(50));
+            remote.list("objects").len() >= parts
+        });
+    }
     run.kill().and_then(|()| run.wait()).unwrap();
     let reader = colleague(&steps);
     assert_eq!(

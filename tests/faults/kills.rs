@@ -8,7 +8,6 @@ use engine_workspace::durable::remove;
 
 use super::*;
 use crate::sandbox::wait_until;
-use crate::scripts::gated;
 
 const REMOTE: [&str; 2] = ["--remote", "cache"];
 
@@ -107,15 +106,10 @@ fn programs_end_with_an_engine_that_is_killed() {
     let fifo = sandbox.path("fifo");
     assert!(Command::new("mkfifo").arg(&fifo).status().unwrap().success());
     // The grandchild holds the pipe open for as long as it lives.
-    let script = r#"(echo up; exec sleep 1000) > "$FIFO" & wait"#;
-    let steps = json!({"a": sh(script, json!({"env": {"FIFO": fifo}})), "b": gated(&sandbox.path(""), ":", json!({}))});
-    let mut run = sandbox.pipeline(steps).start(&["-j2"]);
+    let script = r#"(exec 3> "$FIFO"; echo up; exec sleep 1000) & wait"#;
+    let mut run = sandbox.pipeline(json!({"a": sh(script, json!({"env": {"FIFO": fifo}}))})).start(&[]);
     let pipe = fs::File::open(&fifo).unwrap();
-    sandbox.write("go", "");
-    // By now the engine has long told its watchdog of `a`.
-    wait_until("the other step has a result", || {
-        fs::read_dir(sandbox.path(".engine/keys")).unwrap().count() > 0
-    });
+    wait_until("the engine logs it", || fs::read_dir(sandbox.path(".engine/logs")).unwrap().count() > 0);
     run.kill().and_then(|()| run.wait()).unwrap();
     let reader = std::thread::spawn(|| std::io::read_to_string(pipe));
     wait_until("the grandchild ends", || reader.is_finished());

@@ -30,10 +30,11 @@ fn disks_of_every_size_fill_up() {
     let mut finished = 0;
     for limit in limits {
         // The disk exists only for this script. What it holds is copied to its mount point for the checks.
+        // Once a run has begun there, clean-up must work on it.
         let script = format!(
             r#"mount -t tmpfs -o {limit} none .engine || exit 9
             "$0" run --json; status=$?
-            "$0" gc >&2 || exit 8
+            [ ! -e .engine/cleaning.lock ] || "$0" gc >&2 || exit 8
             cp -a .engine left && umount .engine && rmdir .engine && mv left .engine && exit $status"#
         );
         sandbox.write("script", script);

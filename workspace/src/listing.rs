@@ -101,8 +101,7 @@ impl Found {
         stamp.extend(name.as_bytes());
         // Whole seconds betray a file system with a coarse clock; others tick at least every 16 ms.
         let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2500 } else { 50 });
-        // Without a change time, an edit that restores the modification time would go unseen.
-        let settled = inode.changed.is_some() && changed + tick < since_epoch(now);
+        let settled = changed + tick < since_epoch(now);
         Found {
             path,
             name,

@@ -37,9 +37,10 @@ impl Workspace {
     }
 }
 
-/// Below this, reading the files is as quick as reading a memo.
+/// Below this, reading the files is as quick as reading a memo. Only Unix tells a change time, without
+/// which an edit that restores the modification time would go unseen.
 fn worth_remembering(listing: &Listing) -> bool {
-    listing.files.len() > 4 || listing.size() > 16 * 1024
+    cfg!(unix) && (listing.files.len() > 4 || listing.size() > 16 * 1024)
 }
 
 /// The digest of each file, from `memo` where its stamp is there. Brings the memo up to date.

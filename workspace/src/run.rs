@@ -12,12 +12,16 @@ use crate::results::FILES;
 use crate::uses::USES;
 use crate::{Area, Digest, Invocation, OrCannot, Outcome, Result, RunSummary, Uses, Workspace, check_name};
 
+/// The file that is locked for as long as a run lives. On Windows nobody else could then read the list.
+const LIVE: &str = if cfg!(windows) { "live" } else { USES };
+
 /// A live run. Clean-up keeps whatever it has declared.
 pub struct Run {
     workspace: Workspace,
     pub(crate) summary: RunSummary,
     uses: Uses,
     stagings: AtomicUsize,
+    _live: File,
 }
 
 impl Workspace {
@@ -39,13 +43,14 @@ impl Workspace {
         };
         let path = self.run_path(&id).join(USES);
         let list = durable::open_lock(&path)?;
-        list.lock().or_cannot("lock", self.root())?;
+        let live = durable::open_lock(&self.run_path(&id).join(LIVE))?;
+        live.lock().or_cannot("lock", self.root())?;
         let summary = RunSummary::new(id, name, started, invocation);
         self.write_summary(&summary, Durability::Lazy)?;
         cleaning.unlock().or_cannot("unlock", self.root())?;
 
         let uses = Uses::new(&path, cleaning, list);
-        let run = Run { workspace: self.clone(), summary, uses, stagings: AtomicUsize::new(0) };
+        let run = Run { workspace: self.clone(), summary, uses, stagings: AtomicUsize::new(0), _live: live };
         let claimed = std::mem::take(&mut *self.claimed.lock().unwrap());
         run.uses
             .in_batch(|| claimed.into_iter().try_for_each(|(area, name)| run.uses.declare(area, name)))?;
@@ -63,8 +68,8 @@ impl Workspace {
 
     /// Whether the process of a run is still there.
     pub fn is_live(&self, id: &str) -> bool {
-        let uses = File::open(self.run_path(id).join(USES));
-        uses.is_ok_and(|uses| matches!(uses.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        let live = File::open(self.run_path(id).join(LIVE));
+        live.is_ok_and(|live| matches!(live.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 }
 

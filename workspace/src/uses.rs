@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::{Area, Digest, OrCannot, Result};
 
-/// The file in which a run lists what it uses. It is locked for as long as the run lives.
+/// The file in which a run lists what it uses.
 pub(crate) const USES: &str = "uses";
 
 /// A run's list of what it uses. Clones share it.

@@ -46,9 +46,10 @@ impl Push {
         }
         cache.flush(&AtomicBool::new(false));
         let tally = cache.tally();
+        let failure = format!("the push failed: {}", tally.troubles.join("; "));
         output.print(
             || &tally,
-            || if tally.troubles.is_empty() { "the shared cache is up to date" } else { "the push failed" },
+            || if tally.troubles.is_empty() { "the shared cache is up to date" } else { &failure },
         );
         Ok(remote::status(&**cache))
     }
