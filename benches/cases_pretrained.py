@@ -12,7 +12,26 @@ from cases import Case, Subject, Work, arrays, labels
 from torch_jobs import SentenceClassifier
 from workloads import Spec
 
-WORDS = "the a film story is was and not very good bad long new old people time with about".split()
+WORDS = ["the", "a", "film", "story", "is", "was", "and", "not", "very", "good", "bad", "long", "new", "old", "time"]
+    "the",
+    "a",
+    "film",
+    "story",
+    "is",
+    "was",
+    "and",
+    "not",
+    "very",
+    "good",
+    "bad",
+    "long",
+    "new",
+    "old",
+    "people",
+    "time",
+    "with",
+    "about",
+]
 GENERATED = 16  # Tokens in a unit of `generate`.
 
 

@@ -6,14 +6,17 @@ loading, logging and the history count and start-up does not. The peers time war
 
 import argparse
 import json
+import os
 import statistics
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from processes import engine_binary, print_header, print_row, run, run_script
-from workloads import WORKLOADS, Spec, pool
+from workloads import WORKLOADS, Spec, flops, pool
 
 F32_PEERS = ["torch-eager", "torch-compile", "jax-jit", "jax-pmap"]
 BF16_PEERS = ["torch-eager-bf16", "torch-compile-bf16"]
@@ -73,6 +76,15 @@ def time_engine(binary: str, spec: Spec, precision: str, env: dict[str, str], ro
     return statistics.median(slopes), peak
 
 
+def on_one_core(measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        return measure()
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def time_peer(peer: str, workload: str, env: dict[str, str]) -> tuple[float, float]:
     framework, mode = peer.split("-", 1)
     finished = run_script(f"{framework}_peer.py", mode, workload, env=env)
@@ -86,13 +98,17 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
     parser.add_argument("--peers", nargs="*", choices=F32_PEERS + BF16_PEERS, help="only these peers")
     parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
+    parser.add_argument("--one-core", action="store_true", help="also time the engine on one core")
     args = parser.parse_args()
     peers = args.peers if args.peers is not None else F32_PEERS + (BF16_PEERS if args.bf16 else [])
     env, binary = HELD_TO_AVX2 if args.avx2 else {}, engine_binary()
 
-    print_header("ms per update", "engine", *peers, "best peer / engine", "engine MB", "PyTorch MB")
+    titles = ["best peer / engine", "engine MB", "PyTorch MB", "engine GFLOP/s", *["one core / all"] * args.one_core]
+    print_header("ms per update", "engine", *peers, *titles)
     for name in args.workloads:
-        ours, our_peak = time_engine(binary, WORKLOADS[name], "bf16" if args.bf16 else "f32", env, args.rounds)
+        measure = partial(time_engine, binary, WORKLOADS[name], "bf16" if args.bf16 else "f32", env, args.rounds)
+        ours, our_peak = measure()
+        scaling = [f"{on_one_core(measure)[0] / ours:.2f}"] if args.one_core else []
         theirs = {peer: time_peer(peer, name, env) for peer in peers}
         times = [ms for ms, _ in theirs.values()]
         torch_peaks = [peak for peer, (_, peak) in theirs.items() if peer.startswith("torch")]
@@ -102,6 +118,8 @@ def main() -> None:
             f"{min(times) / ours:.2f}" if times else "",
             f"{our_peak:.0f}",
             f"{min(torch_peaks):.0f}" if torch_peaks else "",
+            f"{flops(WORKLOADS[name]) / ours / 1e6:.0f}",
+            *scaling,
         )
 
 

@@ -7,6 +7,7 @@ All use f32, cross-entropy, AdamW (lr 1e-3, weight decay 0.01) and a fresh batch
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,24 @@ WORKLOADS: dict[str, Spec] = {
         "steps": 6,
     },
 }
+
+
+def flops(spec: Spec) -> int:
+    """Of one update's matrix products, if convolutions are direct, no zero is skipped and half of attention is."""
+    if spec["kind"] == "gpt":
+        width, context = spec["width"], spec["context"]
+        layers = [0, context * width * (spec["layers"] * (12 * width + context) + spec["vocab"])]
+    else:
+        layers, sizes = [], spec.get("sizes", [])
+        if spec["kind"] == "cnn":
+            channels, height, width = spec["image"]
+            for out in spec["channels"]:
+                layers.append(height * width * 9 * channels * out)
+                channels, height, width = out, height // 2, width // 2
+            sizes = [channels * height * width, spec["hidden"], spec["classes"]]
+        layers += [fan_in * fan_out for fan_in, fan_out in pairwise(sizes)]
+    # The first layer's input needs no gradient.
+    return int(2 * spec["batch"] * (3 * sum(layers) - layers[0]))
 
 
 def pool(spec: Spec, batches: int = 16) -> list[tuple[NDArray[Any], NDArray[Any]]]:
