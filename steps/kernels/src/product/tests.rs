@@ -109,6 +109,12 @@ fn sums_that_underflow_have_the_same_bits_by_any_method() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_cpu_that_multiplies_bfloat16_rounds_as_defined() {
+    assert_eq!(bf16::x86::has_pairs(), is_x86_feature_detected!("avx512bf16"));
+}
+
+#[test]
 #[should_panic(expected = "keeps_apart")]
 fn overlapping_output_rows_are_refused() {
     let (ones, team) = ([1.0; 16], Team::solo(crate::InstructionSet::best()));

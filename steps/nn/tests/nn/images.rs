@@ -29,6 +29,8 @@ fn convolutions_match_the_definition() {
         ([2, 14, 14, 16], Convolution::new(16, 3).padding(2)),
         ([2, 14, 14, 33], Convolution::new(70, 3).stride(2)),
         ([2, 3, 150, 4], Convolution::new(4, 3).groups(4)),
+        ([2, 7, 6, 12], Convolution::new(18, 3).padding(1).groups(6)),
+        ([2, 7, 6, 8], Convolution::new(16, 3).stride(2).groups(8)),
     ];
     for (shape @ [examples, height, width, inputs], layer) in (0..40).map(drawn_layer).chain(large) {
         let prepared = prepare(Mode::training(), |case| {
@@ -64,6 +66,8 @@ fn convolution_gradients() {
         ([22, 20, 19, 16], Convolution::new(17, 3).padding(1)),
         ([1, 9, 6, 260], Convolution::new(140, 3)),
         ([2, 9, 9, 80], Convolution::new(64, 3).stride(2)),
+        ([5, 23, 21, 24], Convolution::new(24, 3).groups(24)),
+        ([2, 7, 6, 12], Convolution::new(18, 3).stride(2).padding(1).groups(6)),
     ];
     for (shape, layer) in (0..24).map(drawn_layer).chain(large) {
         for transposed in [false, true] {
@@ -151,4 +155,22 @@ fn batch_norm_leaves_its_statistics_alone_for_a_single_row() {
     let (output, gradient) = prepared.run(&solo(), &prepared.weights);
     assert_close(&output, &[0, 1, 2].map(mix), 1e-5);
     assert_eq!(prepared.parameters.find("norm.running_var").unwrap().export(&gradient), [1.0; 3]);
+}
+
+#[test]
+fn batch_statistics_of_many_rows_far_from_zero_match_double_precision() {
+    let (rows, width, value) = (9001, 25, |index| 1000.0 + mix(index));
+    let prepared = prepare(Mode::training(), |case| {
+        let x = case.floats(&[rows, width], value);
+        case.graph.batch_norm("norm", x)
+    });
+    prepared.assert_same_bits_everywhere();
+    let gradient = prepared.run(&solo(), &prepared.weights).1;
+    let variance = |column| {
+        let values = || (0..rows).map(|row| f64::from(value(row * width + column)));
+        let mean = values().sum::<f64>() / rows as f64;
+        (values().map(|value| (value - mean) * (value - mean)).sum::<f64>() / (rows - 1) as f64) as f32
+    };
+    let found = prepared.parameters.find("norm.running_var").unwrap().export(&gradient);
+    assert_close(&found, &Vec::from_iter((0..width).map(variance)), 1e-5);
 }

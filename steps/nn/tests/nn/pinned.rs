@@ -1,5 +1,6 @@
 use engine_nn::{
-    Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Mode, Pooling, Qkv,
+    Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Mode, Pooling, Precision,
+    Qkv,
 };
 
 use crate::check::{mix, prepare, solo};
@@ -8,7 +9,11 @@ use crate::check::{mix, prepare, solo};
 /// changes stored results, so the versions of the steps that train and score must go up with it.
 #[test]
 fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
-    let prepared = prepare(Mode::training(), |case| {
+    assert_eq!([Precision::F32, Precision::Bf16].map(digest), [0x11fe01d3cd6402e3, 0xee53d37b82690389]);
+}
+
+fn digest(precision: Precision) -> u64 {
+    let prepared = prepare(Mode { precision, ..Mode::training() }, |case| {
         let (image, ids) =
             (case.floats(&[3, 12, 12, 3], mix), case.integers(&[3, 36], |index| index as u32 % 50));
         let (lengths, graph) = (case.integers(&[3], |row| 36 - 7 * row as u32), &mut case.graph);
@@ -18,6 +23,8 @@ fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
         let x = graph.max_pool(x, Pooling::tiles(4))?;
         let x = graph.activate(x, Activation::Relu);
         let x = graph.convolution("depthwise", x, Convolution::new(72, 3).padding(1).groups(72))?;
+        let x = graph.convolution("grouped", x, Convolution::new(72, 3).padding(1).groups(24))?;
+        let x = graph.convolution("even", x, Convolution::new(72, 2))?;
         let x = graph.resize(x, [6, 6], Interpolation::Bilinear)?;
         let x = graph.reshape(x, &[3, 36, 72])?;
         let tokens = graph.matrix("tokens", [50, 72], Init::Normal(0.5))?;
@@ -46,5 +53,5 @@ fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
     let digest = numbers
         .inspect(|number| assert!(number.is_finite()))
         .fold(engine_nn::Key::new(0), |key, number| key.at(number.to_bits().into()));
-    assert_eq!(digest.bits(0), 0x8c8a984b7800849f);
+    digest.bits(0)
 }
