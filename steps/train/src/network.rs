@@ -139,7 +139,12 @@ impl Head {
     pub fn inference_batch_size(&self) -> usize {
         let rows = self.signature.inputs.iter().map(|input| match (input.kind, &self.signature.target) {
             (InputKind::Features { .. }, _) => 256,
-            (InputKind::Image { height, width, .. }, _) => ((1 << 16) / (height * width).max(1)).clamp(2, 64),
+            (InputKind::Image { height, width, .. }, target) => {
+                let fitting = |pixels: usize, most| (pixels / (height * width).max(1)).clamp(2, most);
+                // A classifier's last layers have few pixels and many weights, which more images share.
+                let is_mask = matches!(target, TargetKind::Pixels { .. });
+                fitting(1 << 16, 64).max(if is_mask { 2 } else { fitting(1 << 19, 8) })
+            }
             (InputKind::Tokens { max_length, .. }, TargetKind::NextToken { .. }) => {
                 (512 / max_length.max(1)).max(1)
             }
