@@ -7,16 +7,21 @@
 //! With several ranks, [`Replicas::exchange`] comes between the two, and [`Slices::publish`] after them.
 
 mod chunks;
+mod pace;
 mod slices;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
 pub use self::chunks::Chunks;
+use self::pace::Pace;
 pub use self::slices::Slices;
 pub use self::tree::{Forest, Subtree};
 use crate::disjoint::Shared;
@@ -72,6 +77,7 @@ pub struct Replicas<State> {
     /// The ranks, each with replicas of its own, among which the shards are shared out first.
     pub slices: Slices,
     leaders: Team,
+    pace: Pace,
     replicas: Vec<Replica<State>>,
     terms: Vec<Term>,
     /// Spare buffers for what other ranks send.
@@ -98,6 +104,7 @@ impl<State: Send + Default> Replicas<State> {
         Self {
             slices: Slices::default(),
             leaders: Team::new(instruction_set, count),
+            pace: Pace::default(),
             replicas: (0..count).map(replica).collect(),
             terms: Vec::new(),
             inbox: Vec::new(),
@@ -124,12 +131,25 @@ impl<State: Send + Default> Replicas<State> {
     }
 
     /// Calls `task(device, shard, result)` for each shard, where `results` has an entry per shard.
+    /// Shards may differ in size, so a replica takes the next whenever it is free.
     pub fn evaluate<T: Send>(
         &mut self,
         results: &mut [T],
         task: impl Fn(&mut Device<State>, usize, &mut T) + Sync,
     ) {
-        self.each_shard(0, results, |replica, shard, result| task(&mut replica.device, shard, result));
+        let busy = self.replicas.len().min(results.len());
+        let (replicas, results, next) =
+            (Shared::new(&mut self.replicas), Shared::new(results), AtomicUsize::new(busy));
+        self.leaders.run(busy, &|index| {
+            let later = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for shard in [index].into_iter().chain(later).take_while(|&shard| shard < results.len()) {
+                // SAFETY: each part takes a replica of its own, and each shard is claimed once.
+                let (replica, result) = unsafe {
+                    (&mut replicas.part(index..index + 1)[0], &mut results.part(shard..shard + 1)[0])
+                };
+                task(&mut replica.device, shard, result);
+            }
+        });
     }
 
     /// Calls `task(device, shard, batch, gradient, result)` for each of `batches` batches of this rank's
@@ -147,6 +167,9 @@ impl<State: Send + Default> Replicas<State> {
                 Home::Replica(owner) => self.replicas[owner].spare.push(sum),
                 Home::Inbox => self.inbox.push(sum),
             }
+        }
+        if self.replicas.len() > 1 {
+            self.pace.start(Instant::now);
         }
         let own = self.slices.own_shards(results.len());
         self.each_shard(own.start, &mut results[own], |Replica { device, sums, spare }, shard, result| {
@@ -240,6 +263,7 @@ impl<State: Send + Default> Replicas<State> {
         let work = chunks.numbers() * WORK_PER_ELEMENT * 2;
         // Fetching another replica's gradient can cost more than the arithmetic, so more threads pay sooner.
         let leaders = self.leaders.parts_for(if terms.len() > 1 { work * 4 } else { work });
+        let leaders = if self.pace.is_alone { 1 } else { leaders };
         let members = self
             .replicas
             .iter()
@@ -258,11 +282,13 @@ impl<State: Send + Default> Replicas<State> {
     /// Shares out the shards from `first` on, one for each of `results`.
     fn each_shard<T: Send>(
         &mut self,
+
         first: usize,
         results: &mut [T],
         task: impl Fn(&mut Replica<State>, usize, &mut T) + Sync,
     ) {
-        let (shards, busy) = (results.len(), self.replicas.len().min(results.len()));
+        let (shards, busy) =
+            (results.len(), results.len().min(if self.pace.is_alone { 1 } else { self.replicas.len() }));
         let (replicas, results) = (Shared::new(&mut self.replicas), Shared::new(results));
         self.leaders.run(busy, &|index| {
             let mine = share(shards, busy, index);
