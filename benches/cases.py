@@ -27,6 +27,8 @@ class Work:
     steps: Callable[[int, int], Spec]  # The pipeline that does some units of it, under a seed.
     peer: Callable[[int], None]  # Does the unit of some number.
     most_units: int = 10**9
+    peer_start: Callable[[int], None] | None = None  # What `peer` does besides the unit, if anything.
+    check: Callable[[int, str], None] = lambda units, stdout: None  # That the engine did all the units.
 
 
 Case = Callable[[Path], Work]

@@ -13,25 +13,6 @@ from torch_jobs import SentenceClassifier
 from workloads import Spec
 
 WORDS = ["the", "a", "film", "story", "is", "was", "and", "not", "very", "good", "bad", "long", "new", "old", "time"]
-    "the",
-    "a",
-    "film",
-    "story",
-    "is",
-    "was",
-    "and",
-    "not",
-    "very",
-    "good",
-    "bad",
-    "long",
-    "new",
-    "old",
-    "people",
-    "time",
-    "with",
-    "about",
-]
 GENERATED = 16  # Tokens in a unit of `generate`.
 
 
@@ -80,17 +61,22 @@ def distilgpt2(folder: Path) -> Subject:
 def generation(name: str) -> Work:
     """Samples among the 50 likeliest tokens. The prompt is a list, which the models go on with for long."""
     prompt, model = "1, 2, 3, 4, 5, 6, 7, 8,", AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    inputs = AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    inputs = tokenizer(prompt, return_tensors="pt")
 
-    def peer(_: int) -> None:
-        lengths = {"min_new_tokens": GENERATED, "max_new_tokens": GENERATED}
+    def generate(tokens: int) -> None:
+        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
         model.generate(**inputs, **lengths, do_sample=True, top_k=50, temperature=0.1, pad_token_id=0)
+
+    def check(units: int, stdout: str) -> None:
+        text = stdout[stdout.index(prompt) + len(prompt) :]
+        assert len(tokenizer(text)["input_ids"]) >= units * GENERATED, "the text ended early"
 
     def steps(units: int, seed: int) -> Spec:
         sampling = {"tokens": units * GENERATED, "top_k": 50, "temperature": 0.1, "seed": seed}
         return {"text": {"type": "generate", "model": f"hf://{name}", "prompt": prompt} | sampling}
 
-    return Work(steps, peer, most_units=8)
+    return Work(steps, lambda _: generate(1 + GENERATED), 8, lambda _: generate(1), check)
 
 
 PRETRAINED: dict[str, Case] = {

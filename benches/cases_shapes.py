@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 
 from cases import OPTIMIZERS, Case, Subject, Work, arrays, labels
 from torch_peer import Decoder, build
+from updates import model_of
 from workloads import Spec
 
 
@@ -27,10 +28,7 @@ def gpt(folder: Path, batch: int, **spec: int) -> Subject:
     )
     x = tokens.view(-1, spec["context"])
     dataset, batches = arrays(folder, x, x.roll(-1), batch)
-    model = {"type": "gpt", "bias": False, "activation": "gelu"} | {
-        key: spec[key] for key in ("width", "layers", "heads")
-    }
-    return Subject(dataset, model, Decoder(spec), batches)
+    return Subject(dataset, model_of({"kind": "gpt", **spec}), Decoder(spec), batches)
 
 
 def convolutions(folder: Path, side: int, batch: int, *layers: Spec) -> Subject:
@@ -50,7 +48,10 @@ def convolutions(folder: Path, side: int, batch: int, *layers: Spec) -> Subject:
 
 
 def augmented(folder: Path, side: int, batch: int) -> Work:
-    """A small model, so that cropping, flipping and jittering each image is much of the work."""
+    """A small model, so that cropping, flipping and jittering each image is much of the work.
+
+    PyTorch augments in the training process. With cores to spare for a `DataLoader`'s workers, it would do better.
+    """
     x, y = torch.randint(256, (8 * batch, 3, side, side), dtype=torch.uint8), labels(8 * batch)
     for index, (image, label) in enumerate(zip(x, y, strict=True)):
         path = folder / "images" / str(int(label)) / f"{index}.bmp"
@@ -97,6 +98,7 @@ GROUPED: list[Spec] = [{"channels": 64}, {"channels": 64, "groups": 8}, {"channe
 ODD_CHANNELS: list[Spec] = [{"channels": 7}, {"channels": 37}, {"channels": 37}]
 
 SHAPES: dict[str, Case] = {
+    "mlp-gelu": lambda folder: mlp(folder, [784, 512, 256, 10], 128, "gelu").training(),
     "width-37": lambda folder: mlp(folder, [37, 37, 37, 3], 50).training(),
     "width-1001": lambda folder: mlp(folder, [1001, 1001, 1001, 7], 50).training(),
     "width-1001-gelu": lambda folder: mlp(folder, [1001, 1001, 1001, 7], 50, "gelu").training(),

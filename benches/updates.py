@@ -103,7 +103,7 @@ def main() -> None:
     peers = args.peers if args.peers is not None else F32_PEERS + (BF16_PEERS if args.bf16 else [])
     env, binary = HELD_TO_AVX2 if args.avx2 else {}, engine_binary()
 
-    titles = ["best peer / engine", "engine MB", "PyTorch MB", "engine GFLOP/s", *["one core / all"] * args.one_core]
+    titles = ["best peer / engine", "engine MB", "PyTorch MB", "nominal GFLOP/s", *["one core / all"] * args.one_core]
     print_header("ms per update", "engine", *peers, *titles)
     for name in args.workloads:
         measure = partial(time_engine, binary, WORKLOADS[name], "bf16" if args.bf16 else "f32", env, args.rounds)

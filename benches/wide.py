@@ -28,14 +28,17 @@ def time_peer(work: Work, seconds: float) -> float:
     work.peer(1)
     rounds = 3
     steps = max(1, int(seconds / (rounds + 1) / (time.perf_counter() - start)))
-    return ms_per_update(work.peer, lambda: None, steps, rounds)
+    ms = ms_per_update(work.peer, lambda: None, steps, rounds)
+    return ms - (ms_per_update(work.peer_start, lambda: None, steps, rounds) if work.peer_start else 0)
 
 
 def time_engine(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
     def seconds(units: int, seed: int) -> float:
         pipeline = folder / "pipeline.json"
         pipeline.write_text(json.dumps({"steps": work.steps(units, seed)}))
-        return run([binary, "run", str(pipeline), "-w", str(folder / "workspace")]).seconds
+        finished = run([binary, "run", str(pipeline), "-w", str(folder / "workspace")])
+        work.check(units, finished.stdout)
+        return finished.seconds
 
     # The first run stores the dataset and any model that the work starts from. A new seed shares nothing else.
     seconds(1, 0)
