@@ -31,6 +31,8 @@ mod sharing;
 #[cfg(unix)]
 mod shell;
 #[cfg(unix)]
+mod slurm;
+#[cfg(unix)]
 mod sweeps;
 #[cfg(unix)]
 mod upkeep;

@@ -94,7 +94,7 @@ pub fn remove(path: &Path) -> Result<()> {
 }
 
 /// Writes a value as checked JSON.
-pub(crate) fn write_json(path: &Path, value: &impl Serialize, durability: Durability) -> Result<()> {
+pub fn write_json(path: &Path, value: &impl Serialize, durability: Durability) -> Result<()> {
     write_checked(
         path,
         &serde_json::to_vec(value).map_err(io::Error::from).or_cannot("write", path)?,
@@ -103,13 +103,13 @@ pub(crate) fn write_json(path: &Path, value: &impl Serialize, durability: Durabi
 }
 
 /// Reads what [`write_json`] wrote.
-pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes).map_err(|_| Error::Damaged(path.to_owned()));
     read_checked(path)?.map(parse).transpose()
 }
 
 /// Opens a file that exists to be locked. Whoever may read it may lock it, where the system allows.
-pub(crate) fn open_lock(path: &Path) -> Result<File> {
+pub fn open_lock(path: &Path) -> Result<File> {
     let opened = File::options().read(true).append(true).create(true).open(path);
     opened.or_else(|error| File::open(path).map_err(|_| error)).or_cannot("open", path)
 }

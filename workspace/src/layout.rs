@@ -153,7 +153,8 @@ impl Workspace {
         tempfile::Builder::new().prefix(prefix).tempdir_in(&parent).or_cannot("create a folder in", &parent)
     }
 
-    pub(crate) fn create(&self) -> Result<()> {
+    /// Makes the workspace's folders, unless they are there.
+    pub fn create(&self) -> Result<()> {
         team::admit_group(&self.root);
         if !self.exists() {
             durable::replace(

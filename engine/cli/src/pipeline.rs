@@ -19,7 +19,7 @@ pub(crate) struct PipelineArguments {
     overrides: Vec<String>,
     /// Only this step and what it needs
     #[arg(short, long = "step", alias = "step-name", value_name = "STEP")]
-    steps: Vec<String>,
+    pub steps: Vec<String>,
     /// Set an external variable of a Jsonnet pipeline
     #[arg(short = 'D', long = "ext-var", value_name = "VAR=VALUE")]
     variables: Vec<String>,

@@ -43,6 +43,13 @@ pub trait Step: Config {
         true
     }
 
+    /// Whether it saves when it is [interrupted](Context::interrupted), and goes on from there.
+    ///
+    /// Its Slurm job is then requeued at the time limit, as long as one of its counters has moved.
+    fn resumes(&self) -> bool {
+        false
+    }
+
     /// The most cores that the step can use; `usize::MAX` for any number. See [`Context::cores`].
     fn max_cores(&self) -> usize {
         1
@@ -98,6 +105,11 @@ impl SharedWork {
     pub fn new(work: &impl Serialize, order: u64) -> Result<Self> {
         Ok(SharedWork { work: identity::digest(&identity::tree(work, View::Id)?), order })
     }
+
+    /// Whether both name the same work.
+    pub fn is_with(&self, other: &Self) -> bool {
+        self.work == other.work
+    }
 }
 
 pub(crate) type Facts = Arc<dyn std::any::Any + Send + Sync>;
@@ -111,6 +123,7 @@ pub(crate) trait AnyStep: Send + Sync {
     fn facts(&self) -> Option<Facts>;
     fn deterministic(&self) -> bool;
     fn cacheable(&self) -> bool;
+    fn resumes(&self) -> bool;
     fn max_cores(&self) -> usize;
     fn shared_work(&self) -> Result<Option<SharedWork>>;
     fn describe(&self, registry: &crate::Registry) -> Result<Option<String>>;
@@ -145,6 +158,9 @@ impl<S: Step> AnyStep for S {
     }
     fn cacheable(&self) -> bool {
         Step::cacheable(self)
+    }
+    fn resumes(&self) -> bool {
+        Step::resumes(self)
     }
     fn max_cores(&self) -> usize {
         Step::max_cores(self)

@@ -19,6 +19,7 @@ mod run;
 mod runs;
 mod schema;
 mod show;
+mod slurm;
 mod status;
 mod tensorboard;
 mod verify;

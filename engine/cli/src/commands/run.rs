@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use engine_core::{Engine, Error, Plan, Report, RunOptions, Source, World};
+use engine_slurm::Job;
 use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::slurm;
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::output::{self, Output};
 use crate::pipeline::PipelineArguments;
@@ -41,6 +43,18 @@ pub(crate) struct Run {
     /// Have the steps that run report where their time goes, and write Chrome traces
     #[arg(long)]
     profile: bool,
+    /// Where the steps run
+    #[arg(long, value_enum, default_value_t)]
+    executor: Executor,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Executor {
+    /// In this process
+    #[default]
+    Local,
+    /// As jobs on a Slurm cluster
+    Slurm,
 }
 
 impl Run {
@@ -54,7 +68,10 @@ impl Run {
 
     fn follow(self, engine: &Engine, world: &World) -> Outcome {
         // Read now, as the file may be edited before a step needs this rank. The leader hears of any fault then.
-        let mut source = self.pipeline.invocation().and_then(|invocation| Source::open(&invocation));
+        let mut source = Job::of_this_process(engine).and_then(|job| match job {
+            Some(job) => job.source(),
+            None => Source::open(&self.pipeline.invocation()?),
+        });
         let interrupt = Arc::default();
         let is_caught = catch_interrupts(&interrupt).map_err(Error::from);
         engine.follow(world, &interrupt, |step| {
@@ -66,8 +83,20 @@ impl Run {
 
     fn lead(self, engine: &Engine, output: Output, world: Option<World>) -> Outcome {
         let started = Instant::now();
+        let mut options = RunOptions {
+            name: self.name.clone(),
+            // The ranks serve one step at a time, which should then have all of this rank's cores.
+            jobs: self.jobs.or(world.as_ref().map(|_| NonZeroUsize::MIN)),
+            world,
+            force: self.force.clone(),
+            profile: self.profile,
+            ..RunOptions::default()
+        };
+        if let Some(job) = Job::of_this_process(engine)? {
+            return slurm::run_job(engine, &job, options);
+        }
         self.name.as_deref().map(check_name).transpose()?;
-        let (source, plan) = self.pipeline.plan(engine)?;
+        let (mut source, plan) = self.pipeline.plan(engine)?;
         plan.check_names(&self.force)?;
         if self.dry_run {
             return super::status::print(
@@ -83,22 +112,21 @@ impl Run {
                 earlier.id
             ));
         }
-        let options = RunOptions {
-            name: self.name,
-            // The ranks serve one step at a time, which should then have all of this rank's cores.
-            jobs: self.jobs.or(world.as_ref().map(|_| NonZeroUsize::MIN)),
-            world,
-            force: self.force,
-            profile: self.profile,
-            ..RunOptions::default()
-        };
+        let is_cancelled = Arc::default();
+        if self.executor == Executor::Slurm {
+            let steps = (&self.pipeline.steps[..], &self.force[..]);
+            options.settled =
+                slurm::delegate(engine, &mut source, steps, &is_cancelled).map_err(Failure::of_work)?;
+            // Whatever was forced has run.
+            options.force.clear();
+        }
         // Freeing a large plan takes a tenth of a cached run, and the process ends next.
         let Report { run, steps, .. } = &*Box::leak(Box::new(run(engine, &source, plan, &options)?));
         let workspace = &engine.workspace;
         let json = || json!({"run": run.label(), "steps": steps::all_json(workspace, steps)});
         output.print(json, || closing_table(workspace, run, steps, started.elapsed()));
         let is_done = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
-        Ok(match (is_done, options.interrupt.load(Relaxed)) {
+        Ok(match (is_done, options.interrupt.load(Relaxed) || is_cancelled.load(Relaxed)) {
             (true, _) => ExitCode::SUCCESS,
             (false, true) => INTERRUPTED.into(),
             (false, false) => FAILED.into(),
@@ -125,15 +153,18 @@ pub(super) fn run(
 
 /// The first signal asks the steps to save and stop. A second Ctrl-C ends the process.
 fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
-    signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag.clone())?;
+    catch_ctrl_c(flag)?;
     // A closed terminal must end our programs too. `nohup` moves stderr off the terminal, and is obeyed.
     #[cfg(unix)]
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         signal_hook::flag::register(signal_hook::consts::SIGHUP, flag.clone())?;
     }
-    [SIGINT, SIGTERM]
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, flag.clone()).map(drop))
+    signal_hook::flag::register(SIGTERM, flag.clone()).map(drop)
+}
+
+pub(super) fn catch_ctrl_c(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
+    signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag.clone())?;
+    signal_hook::flag::register(SIGINT, flag.clone()).map(drop)
 }
 
 /// The steps with their status, time and metrics, and a line about the whole run.

@@ -13,6 +13,7 @@ use crate::{Console, Error, Registry, Result, Source};
 pub use bind::extension;
 pub(crate) use bind::{content, picked_name};
 pub(crate) use node::{Binding, Node};
+pub use options::Resources;
 pub(crate) use options::{Instance, shared_fields};
 
 /// The most steps in a pipeline, with its sweeps fanned out.

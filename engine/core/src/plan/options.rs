@@ -29,19 +29,26 @@ pub(crate) struct Options {
     pub step_resources: Resources,
 }
 
-/// What a step needs in order to start. Only cores and memory mean something on one machine.
-#[derive(Default, Deserialize, JsonSchema)]
-pub(crate) struct Resources {
-    /// The cores that it gets.
+/// What a step needs in order to start. On one machine only cores and memory count; the rest is for Slurm.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// The cores that it gets, on each rank.
     pub cpu_count: Option<f64>,
-    /// The memory that must be left for it, such as `"8GiB"`.
+    /// The memory that must be left for it, such as `"8GiB"`, on each node.
     pub memory: Option<Bytes>,
-    /// Accepted as in Tango. It has no effect.
-    #[serde(rename = "gpu_count")]
-    _gpu_count: Option<usize>,
-    /// Accepted as in Tango. It has no effect.
-    #[serde(rename = "gpu_type")]
-    _gpu_type: Option<String>,
+    /// The GPUs on each node of its job.
+    pub gpu_count: Option<usize>,
+    /// Their type, as the cluster names it.
+    pub gpu_type: Option<String>,
+    /// The nodes of its job.
+    pub nodes: Option<NonZeroUsize>,
+    /// The processes that share its training. By default there is one on each node.
+    pub ranks: Option<NonZeroUsize>,
+    /// Its job's time limit as Slurm writes it, such as `"2:30:00"` or `"1-12"`.
+    pub time: Option<String>,
+    /// More options for `sbatch`, such as `["--partition=long"]`.
+    #[serde(default)]
+    pub sbatch: Vec<String>,
     /// Accepted as in Tango. It has no effect.
     #[serde(rename = "machine")]
     _machine: Option<String>,
@@ -51,6 +58,12 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
+    /// The number of processes in its job.
+    pub fn rank_count(&self) -> usize {
+        self.ranks.or(self.nodes).map_or(1, usize::from)
+    }
+
+    /// The whole cores that it asks for.
     pub fn cores(&self) -> Option<NonZeroUsize> {
         NonZeroUsize::new(self.cpu_count?.ceil() as usize)
     }
@@ -59,7 +72,7 @@ impl Resources {
 /// A number of bytes, or a string such as `2.5GiB`.
 #[derive(Clone, Copy, JsonSchema)]
 #[schemars(extend("type" = ["integer", "string"]))]
-pub(crate) struct Bytes(pub u64);
+pub struct Bytes(pub u64);
 
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

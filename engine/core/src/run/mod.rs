@@ -1,6 +1,7 @@
 //! Running a plan, or foreseeing what running it would do.
 
 mod attempt;
+mod elsewhere;
 mod explain;
 mod forecast;
 mod resolve;
@@ -21,6 +22,7 @@ use engine_workspace::{
 
 use crate::plan::{Binding, Node, select};
 use crate::{Error, Plan, Result};
+pub use elsewhere::{Need, Settled, Work};
 pub use explain::brief;
 pub use forecast::Forecast;
 
@@ -43,6 +45,10 @@ pub struct RunOptions {
     pub interrupt: Arc<AtomicBool>,
     /// The ranks that this process leads, if `mpirun` or `srun` started several.
     pub world: Option<crate::World>,
+    /// What became of the steps that were left to other processes, by name. They do not run here.
+    pub settled: BTreeMap<String, Settled>,
+    /// Whether this very run was begun before, so that even forced steps go on from what they saved.
+    pub is_requeued: bool,
 }
 
 impl RunOptions {

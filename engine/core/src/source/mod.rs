@@ -29,8 +29,7 @@ impl Source {
     pub fn open(invocation: &Invocation) -> Result<Self> {
         let path = invocation.folder.join(&invocation.pipeline);
         let bytes = std::fs::read(&path).or_cannot("read the pipeline", &invocation.pipeline)?;
-        let is_jsonnet = path.extension().is_some_and(|extension| extension == "jsonnet");
-        let text = if is_jsonnet {
+        let text = if is_jsonnet(&path) {
             jsonnet::evaluate(&path, &invocation.variables)?
         } else if let Some(variable) = invocation.variables.first() {
             let error = Error::new(format!("`-D {variable}` has no effect on a JSON pipeline"));
@@ -40,14 +39,29 @@ impl Source {
             String::from_utf8(bytes)
                 .map_err(|_| Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8"))?
         };
+        Self::with_text(invocation, &text)
+    }
+
+    /// The pipeline as it was when it had this [`text`](Self::text), whatever its file holds now.
+    pub fn with_text(invocation: &Invocation, text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').to_owned();
         let overrides =
             invocation.overrides.iter().map(|text| Override::parse(text)).collect::<Result<Vec<_>>>()?;
-        Ok(Source { invocation: invocation.clone(), text, is_jsonnet, overrides: overrides.concat() })
+        Ok(Source {
+            invocation: invocation.clone(),
+            text,
+            is_jsonnet: is_jsonnet(&invocation.pipeline),
+            overrides: overrides.concat(),
+        })
+    }
+
+    /// Its JSON, before any override.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// How the pipeline was called.
-    pub(crate) fn invocation(&self) -> &Invocation {
+    pub fn invocation(&self) -> &Invocation {
         &self.invocation
     }
 
@@ -81,6 +95,10 @@ impl Source {
     fn override_of(&self, field: &[String]) -> Option<&Override> {
         self.overrides.iter().rev().find(|each| field.starts_with(&each.field))
     }
+}
+
+fn is_jsonnet(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "jsonnet")
 }
 
 /// Sets the field at the dotted `path` under `root`, making objects on the way. Returns its full name.

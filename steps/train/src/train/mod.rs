@@ -95,6 +95,10 @@ impl Step for Train {
         self.0.model.deterministic() && self.0.device.is_cpu()
     }
 
+    fn resumes(&self) -> bool {
+        true
+    }
+
     fn max_cores(&self) -> usize {
         usize::MAX
     }

@@ -158,6 +158,10 @@ impl<'a> Scheduler<'a> {
             return;
         } else if let Some(ending) = Ending::for_lack(node, &self.endings) {
             return self.end(index, ending);
+        } else if let Some(ending) =
+            self.options.settled.get(&node.name).and_then(|it| it.ending(node, self.run))
+        {
+            return self.end(index, ending);
         }
         let resolved = match resolve(self.plan, node, &self.endings) {
             Ok(resolved) => resolved,
@@ -220,7 +224,7 @@ impl<'a> Scheduler<'a> {
                 node: &plan.nodes[index],
                 resolved,
                 cores,
-                is_forced: self.forced[index],
+                is_forced: self.forced[index] && !options.is_requeued,
             };
             let work = move || {
                 let ending = attempt.run();
