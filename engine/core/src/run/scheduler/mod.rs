@@ -158,9 +158,10 @@ impl<'a> Scheduler<'a> {
             return;
         } else if let Some(ending) = Ending::for_lack(node, &self.endings) {
             return self.end(index, ending);
-        } else if let Some(ending) =
-            self.options.settled.get(&node.name).and_then(|it| it.ending(node, self.run))
-        {
+        }
+        // If the other process's result has turned out damaged, it is computed here after all.
+        let elsewhere = self.options.settled.get(&node.name).filter(|_| !self.reopened.contains(&index));
+        if let Some(ending) = elsewhere.and_then(|settled| settled.ending(node, self.run)) {
             return self.end(index, ending);
         }
         let resolved = match resolve(self.plan, node, &self.endings) {
