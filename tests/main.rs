@@ -2,7 +2,11 @@
 
 mod acceptance;
 mod experiments;
+mod fuzzing;
+mod identity;
+mod limits;
 mod mistakes;
+mod planner;
 mod sandbox;
 mod starting;
 mod training;

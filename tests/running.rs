@@ -75,6 +75,15 @@ fn overrides_are_json_or_else_text() {
 }
 
 #[test]
+fn a_pipeline_reads_as_windows_saves_it() {
+    let (sandbox, text) =
+        (Sandbox::new(), "\u{feff}{\"steps\": {\r\n\"say\": {\"type\": \"print\", \"input\": \"é\"}}}\r\n");
+    for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+        assert!(sandbox.write("p.json", bytes).engine(&["run", "p.json"]).succeeds().stdout.contains('é'));
+    }
+}
+
+#[test]
 fn jsonnet_has_imports_and_variables() {
     let sandbox = Sandbox::new();
     sandbox.write("lib/steps.libsonnet", "{ say(text): { type: 'print', input: text } }");

@@ -49,6 +49,16 @@ impl Sandbox {
         self
     }
 
+    /// Writes a file again and again quickly. Emptying it first would make some file systems flush it.
+    pub fn overwrite(&self, name: &str, content: &[u8]) -> PathBuf {
+        let mut file =
+            fs::File::options().write(true).create(true).truncate(false).open(self.path(name)).unwrap();
+        std::io::Write::write_all(&mut file, content)
+            .and_then(|()| file.set_len(content.len() as u64))
+            .unwrap();
+        self.path(name)
+    }
+
     /// Writes `pipeline.json` with this object of steps.
     pub fn pipeline(&self, steps: Value) -> &Self {
         self.write("pipeline.json", format!("{:#}", json!({"steps": steps})))

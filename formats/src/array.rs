@@ -1,8 +1,14 @@
 //! Arrays as files hold them, and their conversion to numbers.
 
+use crate::{Error, Result, Spool, Spooled};
 use half::{bf16, f16};
 use ndarray::{ArrayD, ArrayViewD, IxDyn};
-use std::borrow::Cow;
+use std::io::Read;
+use std::ops::Deref;
+use std::path::Path;
+
+/// A multiple of every element's size.
+pub(crate) const PIECE_BYTES: usize = 1 << 18;
 
 /// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +58,24 @@ impl Element {
 pub struct Array<'a> {
     pub(crate) element: Element,
     pub(crate) shape: Vec<usize>,
-    pub(crate) bytes: Cow<'a, [u8]>,
+    pub(crate) bytes: Bytes<'a>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Bytes<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Spooled),
+}
+
+impl Deref for Bytes<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Owned(bytes) => bytes,
+        }
+    }
 }
 
 macro_rules! convert {
@@ -62,7 +85,8 @@ macro_rules! convert {
         }
         let bytes = &$array.bytes;
         let values = match $array.element {
-            Element::Bool | Element::U8 => each(bytes, |b| u8::from_le_bytes(b) as $to),
+            Element::Bool => each(bytes, |b| u8::from(b != [0]) as $to),
+            Element::U8 => each(bytes, |b| u8::from_le_bytes(b) as $to),
             Element::U16 => each(bytes, |b| u16::from_le_bytes(b) as $to),
             Element::U32 => each(bytes, |b| u32::from_le_bytes(b) as $to),
             Element::U64 => each(bytes, |b| u64::from_le_bytes(b) as $to),
@@ -106,47 +130,58 @@ impl Array<'_> {
         ArrayViewD::from_shape(IxDyn(&self.shape), &self.bytes).ok().filter(|_| self.element == Element::U8)
     }
 
-    /// The array in pieces of at most `rows` entries of its first axis, to convert it in bounded memory.
-    pub fn chunks(&self, rows: usize) -> impl Iterator<Item = Array<'_>> {
+    /// The array in small pieces along its first axis, to convert it in bounded memory.
+    pub fn chunks(&self) -> impl Iterator<Item = Array<'_>> {
         let row_shape = self.shape.get(1..).unwrap_or_default();
         let row_bytes = (self.element.size() * row_shape.iter().product::<usize>()).max(1);
-        self.bytes.chunks(rows * row_bytes).map(move |bytes| Array {
+        self.bytes.chunks(PIECE_BYTES.next_multiple_of(row_bytes)).map(move |bytes| Array {
             element: self.element,
             shape: [&[bytes.len() / row_bytes], row_shape].concat(),
-            bytes: bytes.into(),
+            bytes: Bytes::Borrowed(bytes),
         })
     }
 }
 
-/// Reverses the bytes of each element.
-pub(crate) fn swap_endianness(bytes: &mut [u8], element: Element) {
-    if element.size() > 1 {
-        bytes.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
-    }
+/// What a file's header says about the data that follows it.
+pub(crate) struct Header {
+    pub element: Element,
+    pub shape: Vec<usize>,
+    pub is_big_endian: bool,
 }
 
-/// Reads the data that follows a header. Memory grows with what the file holds, not with what it claims.
-pub(crate) fn read_data(
-    stream: impl std::io::Read,
-    element: Element,
-    shape: &[usize],
-) -> Result<Vec<u8>, String> {
-    use std::io::Read;
-    let expected =
-        element.bytes_in(shape).ok_or(format!("its header claims the impossible shape {shape:?}"))?;
-    let mut bytes = Vec::with_capacity(expected.min(1 << 26) + 1);
-    stream
-        .take(expected as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| format!("it is damaged: {error}"))?;
-    match bytes.len().cmp(&expected) {
-        std::cmp::Ordering::Equal => Ok(bytes),
-        std::cmp::Ordering::Less => Err(format!(
-            "it is cut short: shape {shape:?} needs {expected} bytes, and it has {}",
-            bytes.len()
-        )),
-        std::cmp::Ordering::Greater => {
-            Err(format!("it has more data than the shape {shape:?} in its header"))
+impl Header {
+    /// Reads the data, through `scratch` if it is large. Space grows with what the file holds, not with
+    /// what it claims.
+    pub fn read_data(
+        self,
+        stream: impl Read,
+        scratch: &Path,
+        fault: impl Fn(String) -> Error,
+    ) -> Result<Array<'static>> {
+        let Self { element, shape, is_big_endian } = self;
+        let expected = element.bytes_in(&shape);
+        let expected =
+            expected.ok_or_else(|| fault(format!("its header claims the impossible shape {shape:?}")))?;
+        let mut stream = stream.take(expected as u64 + 1);
+        let (mut spool, mut piece, mut found) = (Spool::new(scratch), Vec::new(), 0);
+        loop {
+            piece.clear();
+            let read = stream.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece);
+            if read.map_err(|error| fault(format!("it is damaged: {error}")))? == 0 {
+                break;
+            }
+            if is_big_endian && element.size() > 1 {
+                piece.chunks_exact_mut(element.size()).for_each(<[u8]>::reverse);
+            }
+            spool.append(&piece)?;
+            found += piece.len();
+        }
+        if found < expected {
+            Err(fault(format!("it is cut short: shape {shape:?} needs {expected} bytes, and it has {found}")))
+        } else if found > expected {
+            Err(fault(format!("it has more data than the shape {shape:?} in its header")))
+        } else {
+            Ok(Array { element, shape, bytes: Bytes::Owned(spool.finish()?) })
         }
     }
 }

@@ -10,10 +10,12 @@ pub mod numpy;
 mod parallel;
 pub mod safetensors;
 mod source;
+mod spool;
 pub mod spreadsheet;
 pub mod table;
 
 pub use array::{Array, Element};
 pub use error::{Error, Result};
 pub use parallel::map_in_order;
-pub use source::{compose_accents, map_file, read_text};
+pub use source::{compose_accents, map_file, read_text, read_text_in_pieces};
+pub use spool::{Spool, Spooled};

@@ -1,5 +1,6 @@
 //! Safetensors files: read in any element type, written as `f32` with the same bytes every time.
 
+use crate::array::Bytes;
 use crate::{Array, Element, Error, Result, map_file};
 use ::safetensors::tensor::{Metadata, TensorView};
 use ::safetensors::{Dtype, SafeTensors};
@@ -69,7 +70,7 @@ impl Reader {
         Ok(Array {
             element,
             shape: info.shape.clone(),
-            bytes: self.file[self.data_start..][start..end].into(),
+            bytes: Bytes::Borrowed(&self.file[self.data_start..][start..end]),
         })
     }
 }

@@ -43,13 +43,44 @@ pub(crate) fn open_text(path: &Path, encoding: Option<&str>) -> Result<Stream> {
 
 /// Reads a text file, plain or gzipped, with every kind of line end as `\n`.
 pub fn read_text(path: &Path, encoding: Option<&str>) -> Result<String> {
-    let mut bytes = Vec::new();
-    open_text(path, encoding)?.read_to_end(&mut bytes).map_err(Error::in_file(path))?;
-    let text = String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        Error::at_line(path, count_lines(valid) + 1, NOT_UTF8)
+    let mut text = String::new();
+    read_text_in_pieces(path, encoding, |piece| {
+        text += piece;
+        Ok(())
     })?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(text)
+}
+
+/// [`read_text`], for a file that may be larger than memory.
+pub fn read_text_in_pieces(
+    path: &Path,
+    encoding: Option<&str>,
+    mut take: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    const PIECE_BYTES: u64 = 1 << 18;
+    let (mut stream, mut bytes, mut line) = (open_text(path, encoding)?, Vec::new(), 1);
+    loop {
+        let read = stream.by_ref().take(PIECE_BYTES).read_to_end(&mut bytes).map_err(Error::in_file(path))?;
+        let is_last = (read as u64) < PIECE_BYTES;
+        // The last character may be incomplete, or the first half of a CRLF, so it waits for the next piece.
+        let starts_character =
+            |at: &usize| bytes[*at] & 0xc0 != 0x80 && !bytes[at - 1..].starts_with(b"\r\n");
+        let end =
+            (1..bytes.len()).rev().take(5).find(starts_character).filter(|_| !is_last).unwrap_or(bytes.len());
+        let text = str::from_utf8(&bytes[..end]).map_err(|error| {
+            Error::at_line(path, line + count_lines(&bytes[..error.valid_up_to()]), NOT_UTF8)
+        })?;
+        if text.contains('\r') {
+            take(&text.replace("\r\n", "\n").replace('\r', "\n"))?;
+        } else {
+            take(text)?;
+        }
+        if is_last {
+            return Ok(());
+        }
+        line += count_lines(text.as_bytes());
+        bytes.drain(..end);
+    }
 }
 
 /// Text with each accent joined to its letter, so that names match however they were typed or stored.
@@ -90,7 +121,7 @@ impl<'a> Chunks<'a> {
         let mut bytes = std::mem::take(&mut self.rest);
         loop {
             let start = bytes.len();
-            bytes.reserve(self.size);
+            bytes.reserve(self.size + 1);
             let mut piece = self.stream.by_ref().take(self.size as u64);
             if piece.read_to_end(&mut bytes).map_err(Error::in_file(self.path))? < self.size {
                 break;
@@ -127,13 +158,6 @@ impl Chunk {
 
     pub fn tail(&self, offset: usize) -> Self {
         Self { bytes: self.bytes[offset..].to_vec(), first_line: self.line_at(offset) }
-    }
-
-    /// This chunk, joined to the text just before it, if any.
-    pub fn after(self, before: Option<Self>) -> Self {
-        let Some(mut joined) = before else { return self };
-        joined.bytes.extend(self.bytes);
-        joined
     }
 
     pub fn line_at(&self, offset: usize) -> u64 {

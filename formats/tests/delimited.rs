@@ -1,5 +1,5 @@
 use crate::{assert_says, read_columns, shared, show, show_file, temporary};
-use engine_formats::table::{Kind, Options, Table};
+use engine_formats::table::{Block, Kind, Options, Table};
 use engine_random::Key;
 use std::io::Write;
 
@@ -87,6 +87,39 @@ fn each_doubt_names_its_line_and_the_option_that_settles_it() {
 }
 
 #[test]
+fn with_columns_a_first_row_of_words_is_data_only_if_it_is_like_the_others() {
+    let named = |text, header| {
+        show_with(text, |options| {
+            (options.columns, options.header) = (Some(vec!["a".into(), "b".into()]), header)
+        })
+    };
+    let renamed = "colour,sold\nred,no\nblue,no\n";
+    assert_says(&named(renamed, None), &["line 1", "set `header`"]);
+    assert_says(&named("size,sold\n1,no\n2,no\n", None), &["line 1", "set `header`"]);
+    for (text, header) in
+        [(renamed, Some(true)), ("A,B\nred,no\nblue,no\n", None), ("red,no\nblue,no\n", None)]
+    {
+        assert_eq!(named(text, header), "a b\n\"red\" \"no\"\n\"blue\" \"no\"");
+    }
+}
+
+#[test]
+fn true_and_false_are_one_category_in_any_letter_case() {
+    assert_eq!(
+        show("a\nTrue\nTRUE\nfalse\nFalse\nUS\nus\n").replace(['\n', '"'], " "),
+        "a  True   True   false   false   US   us "
+    );
+}
+
+#[test]
+fn of_several_bad_cells_the_first_in_the_file_is_named() {
+    let rows = "1,2\n".repeat(30);
+    for end in ["", "\n"] {
+        assert_says(&show(format!("a,b\n{rows}1,x\ny,2{end}")), &["line 32", "`x`"]);
+    }
+}
+
+#[test]
 fn broken_tables_are_errors_that_name_the_place() {
     assert_says(&show(""), &["empty"]);
     assert_says(&show("a,b\nx,1\ny,2.5\nTotal,3.5\n"), &["a total", "`comment`"]);
@@ -130,6 +163,38 @@ fn a_large_file_with_line_ends_in_quotes_reads_the_same_on_any_number_of_threads
     for threads in [1, 3] {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         assert!(pool.install(|| read_columns(&table, &columns)).unwrap() == expected);
+    }
+}
+
+#[test]
+fn categories_are_numbered_by_their_first_row_on_any_number_of_threads() {
+    let name = |row: u64| {
+        format!(
+            "{}{}",
+            ["k", "a name of over sixteen bytes "][row as usize % 2],
+            Key::new(row).below(0, 1 + row / 50)
+        )
+    };
+    let file = temporary(format!(
+        "n,name\n{}",
+        String::from_iter((0..60_000).map(|row| format!("1,{}\n", name(row))))
+    ));
+    let mut numbers = std::collections::BTreeMap::new();
+    let number = |row| {
+        let next = numbers.len() as f64;
+        *numbers.entry(name(row)).or_insert(next)
+    };
+    let expected = Vec::from_iter((0..60_000).map(number));
+    let table = Table::open(&[file.path()], &Options::default()).unwrap();
+    for threads in [1, 3] {
+        let (pool, mut cells) =
+            (rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap(), Vec::<f64>::new());
+        let keep = |block: &Block| {
+            cells.extend(block.cells());
+            engine_formats::Result::Ok(())
+        };
+        pool.install(|| table.read(&[("name".into(), Kind::Category)], keep)).unwrap();
+        assert!(cells == expected);
     }
 }
 

@@ -1,5 +1,5 @@
 use crate::{assert_says, fixture, temporary};
-use engine_formats::image::{Fit, MaskPixel, read, read_mask, shape};
+use engine_formats::image::{Fit, Mask, MaskPixel, read, shape};
 use ndarray::Array3;
 
 fn whole(name: &str) -> Array3<u8> {
@@ -48,9 +48,10 @@ fn resizing_and_greying_agree_with_pillow() {
 
 #[test]
 fn a_palette_mask_gives_indices_or_colours() {
-    let indices = read_mask(&fixture("mask.png"), true).unwrap();
-    assert_eq!(indices.mapv(MaskPixel::level), ndarray::array![[0, 1, 2], [2, 1, 0]]);
-    assert_eq!(read_mask(&fixture("mask.png"), false).unwrap()[[0, 1]], MaskPixel::Colour([128, 0, 0]));
+    let mask = Mask::read(&fixture("mask.png")).unwrap();
+    let indices = ndarray::Array2::from_shape_fn(mask.size, |(row, column)| mask.pixel(row, column).level());
+    assert_eq!(indices, ndarray::array![[0, 1, 2], [2, 1, 0]]);
+    assert_eq!(mask.colour(mask.pixel(0, 1)), MaskPixel::Colour([128, 0, 0]));
 }
 
 #[test]

@@ -3,9 +3,10 @@
 mod arrays;
 mod delimited;
 mod images;
+mod text;
 mod typed_tables;
 
-use engine_formats::table::{Kind, Options, Table};
+use engine_formats::table::{Kind, Labels, Options, Table};
 use std::path::{Path, PathBuf};
 
 fn fixture(name: &str) -> PathBuf {
@@ -24,16 +25,18 @@ fn temporary(bytes: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
 
 /// Each row's cells: strings quoted, numbers plain, dates after `@` and no value as `-`.
 fn read_columns(table: &Table, columns: &[(String, Kind)]) -> engine_formats::Result<Vec<Vec<String>>> {
-    let mut cells = Vec::new();
-    let contents = table.read(columns, |rows| {
-        cells.extend_from_slice(rows);
+    let (mut cells, mut texts) = (Vec::new(), vec![Labels::default(); columns.len()]);
+    let contents = table.read(columns, |block| {
+        cells.extend_from_slice(block.cells());
+        texts.iter_mut().enumerate().for_each(|(column, texts)| texts.extend(block.texts(column).iter()));
         engine_formats::Result::Ok(())
     })?;
     let show = |(column, &cell): (usize, &f64)| match columns[column].1 {
         _ if cell.is_nan() => "-".into(),
         Kind::Number => cell.to_string(),
         Kind::Date => format!("@{cell}"),
-        Kind::Category | Kind::Text => format!("{:?}", contents.labels[column].get(cell).unwrap()),
+        Kind::Text => format!("{:?}", texts[column].get(cell).unwrap()),
+        Kind::Category => format!("{:?}", contents.labels[column].get(cell).unwrap()),
     };
     Ok(cells.chunks(columns.len()).map(|row| row.iter().enumerate().map(show).collect()).collect())
 }

@@ -1,4 +1,4 @@
-use crate::{assert_says, fixture, read_columns, shared, show, show_file};
+use crate::{assert_says, fixture, read_columns, shared, show, show_file, temporary};
 use engine_formats::table::{Options, Table};
 
 /// The rows of every column but those that are `dropped`.
@@ -52,4 +52,18 @@ fn bad_json_lines_name_the_line() {
     assert_says(&show("{\"a\": 1}\n{\"a\": {\"b\": 2}}\n"), &["line 2", "`a`", "an object"]);
     assert_says(&show("{\"a\": 1, \"a\": 2}\n"), &["line 1", "twice"]);
     assert_says(&show("[\n  {\"a\": 1}\n]"), &["JSON list"]);
+}
+
+#[test]
+fn other_lines_among_json_lines_are_named_and_can_be_skipped() {
+    let file = temporary("# exported today\n{\"a\": 1}\n");
+    assert_says(&show_file(file.path(), &Options::default()), &["line 1", "`comment`"]);
+    assert_eq!(show_file(file.path(), &Options { comment: Some("#".into()), ..Options::default() }), "a\n1");
+    assert_eq!(show_file(file.path(), &Options { skip_rows: Some(1), ..Options::default() }), "a\n1");
+}
+
+#[test]
+fn keys_that_are_really_data_are_refused_before_any_row_is_stored() {
+    let lines = String::from_iter((0..20_000).map(|key| format!("{{\"k{key}\": 1}}\n")));
+    assert_says(&show(lines), &["different keys", "1 in 1000"]);
 }

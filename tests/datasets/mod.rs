@@ -2,6 +2,7 @@
 
 mod arrays;
 mod images;
+mod new_rows;
 mod remixing;
 mod tables;
 mod text;

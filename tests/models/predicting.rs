@@ -125,9 +125,9 @@ fn masks_have_the_size_of_their_images() {
     write_image(&sandbox, "new/wide.png", [16, 32, 1], |[_, column, _]| if column < 12 { 203 } else { 3 });
     let rows = predict(&sandbox, &["new", "--masks", "found"]);
     assert_eq!((&rows[0]["mask"], &rows[0]["share_255"]), (&json!("wide.png"), &json!(0.375)));
-    let mask = engine_formats::image::read_mask(&sandbox.path("found/wide.png"), false).unwrap();
-    assert_eq!(mask.dim(), (16, 32));
-    assert!(mask.indexed_iter().all(|((_, column), pixel)| (pixel.level() > 0) == (column < 12)));
+    let mask = engine_formats::image::Mask::read(&sandbox.path("found/wide.png")).unwrap();
+    assert_eq!(mask.size, [16, 32]);
+    assert!((0..16 * 32).all(|at| (mask.pixel(at / 32, at % 32).level() > 0) == (at % 32 < 12)));
 
     sandbox.engine(&["predict", "model", "new"]).fails(2, &["--masks"]);
     sandbox.engine(&["predict", "model", "new", "--masks", "new"]).fails(2, &["`new` is not empty"]);

@@ -1,7 +1,9 @@
 //! What this process may use, within the limits of its container.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
-use sysinfo::System;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Error, Result};
 
@@ -27,6 +29,29 @@ pub fn available_memory() -> u64 {
         system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
     });
     memory_cap().ok().flatten().map_or(free, |cap| cap.min(free))
+}
+
+/// What this process uses. It is nothing on a system that does not tell.
+#[derive(Default)]
+pub(crate) struct Usage {
+    pub processor: Duration,
+    pub memory: u64,
+}
+
+impl Usage {
+    pub fn now() -> Self {
+        let read = || {
+            let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+            let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
+            let process = system.process(own)?;
+            Some(Self {
+                processor: Duration::from_millis(process.accumulated_cpu_time()),
+                memory: process.memory(),
+            })
+        };
+        read().unwrap_or_default()
+    }
 }
 
 pub(crate) fn memory_cap() -> Result<Option<u64>> {

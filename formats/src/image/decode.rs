@@ -59,6 +59,11 @@ fn open<R: BufRead + Seek + 'static>(mut file: R) -> Result<(Header, Decoder<R, 
     Ok((header, decoder))
 }
 
+/// It also refuses a size over the limit.
+pub(super) fn orientation(path: &Path) -> Result<Orientation, Cause> {
+    Ok(open(BufReader::new(File::open(path)?))?.0.orientation)
+}
+
 pub(super) fn shape(path: &Path) -> Result<[usize; 3], Cause> {
     use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
     let (Header { shape: [height, width, channels], orientation }, _) =

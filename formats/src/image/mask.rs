@@ -2,8 +2,8 @@
 
 use super::{Cause, decode, luma, unreadable};
 use crate::Result;
-use ::image::DynamicImage;
-use ndarray::Array2;
+use ::image::{DynamicImage, GrayImage};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
@@ -41,37 +41,109 @@ impl std::fmt::Display for MaskPixel {
     }
 }
 
-/// Reads a mask. With `indices`, a PNG that has a palette gives its indices and not their colours.
-pub fn read_mask(path: &Path, indices: bool) -> Result<Array2<MaskPixel>> {
-    pixels(path, indices).map_err(unreadable(path))
+/// A decoded mask.
+pub struct Mask {
+    /// Its height and width.
+    pub size: [usize; 2],
+    samples: Samples,
 }
 
-fn pixels(path: &Path, indices: bool) -> std::result::Result<Array2<MaskPixel>, Cause> {
-    let [height, width, _] = decode::shape(path)?;
-    let pixels = match if indices { palette_indices(path)? } else { None } {
-        Some(indices) => indices,
-        None => match decode::upright(path, usize::MAX)? {
-            DynamicImage::ImageLuma16(image) => image.iter().map(|&value| MaskPixel::Value(value)).collect(),
-            image => image.into_rgb8().pixels().map(|pixel| MaskPixel::from_rgb(pixel.0)).collect(),
-        },
-    };
-    Ok(Array2::from_shape_vec([height, width], pixels)?)
+type Palette = Vec<[u8; 3]>;
+
+enum Samples {
+    /// Grey levels, or indices into a palette.
+    Bytes(Vec<u8>, Option<Palette>),
+    Deep(Vec<u16>),
+    Colours(Vec<u8>),
 }
 
-fn palette_indices(path: &Path) -> std::result::Result<Option<Vec<MaskPixel>>, Cause> {
+impl Mask {
+    /// Reads a mask, upright.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::decode(path).map_err(unreadable(path))
+    }
+
+    fn decode(path: &Path) -> std::result::Result<Self, Cause> {
+        let orientation = decode::orientation(path)?;
+        let (image, palette) = match palette_indices(path)? {
+            Some((mut indices, palette)) => {
+                indices.apply_orientation(orientation);
+                (indices, Some(palette))
+            }
+            None => (decode::upright(path, usize::MAX)?, None),
+        };
+        let size = [image.height() as usize, image.width() as usize];
+        let samples = match image {
+            DynamicImage::ImageLuma8(image) => Samples::Bytes(image.into_raw(), palette),
+            DynamicImage::ImageLuma16(image) => Samples::Deep(image.into_raw()),
+            image => Samples::Colours(image.into_rgb8().into_raw()),
+        };
+        Ok(Self { size, samples })
+    }
+
+    /// The pixel at a row and a column. In a PNG that has a palette, it is the index.
+    #[inline]
+    pub fn pixel(&self, row: usize, column: usize) -> MaskPixel {
+        let at = row * self.size[1] + column;
+        match &self.samples {
+            Samples::Bytes(values, _) => MaskPixel::Value(values[at].into()),
+            Samples::Deep(values) => MaskPixel::Value(values[at]),
+            Samples::Colours(bytes) => MaskPixel::from_rgb(bytes.as_chunks().0[at]),
+        }
+    }
+
+    /// How one of its pixels looks: the palette's colour for an index, and else the pixel itself.
+    pub fn colour(&self, pixel: MaskPixel) -> MaskPixel {
+        match (&self.samples, pixel) {
+            (Samples::Bytes(_, Some(palette)), MaskPixel::Value(index)) => {
+                MaskPixel::from_rgb(palette.get(usize::from(index)).copied().unwrap_or_default())
+            }
+            _ => pixel,
+        }
+    }
+
+    /// Its different pixels. It stops looking once it has found over `most`.
+    pub fn distinct(&self, most: usize) -> BTreeSet<MaskPixel> {
+        fn runs<T: Copy + PartialEq>(
+            samples: &[T],
+            most: usize,
+            pixel: fn(T) -> MaskPixel,
+        ) -> BTreeSet<MaskPixel> {
+            let mut found = BTreeSet::new();
+            for run in samples.chunk_by(T::eq) {
+                if found.insert(pixel(run[0])) && found.len() > most {
+                    break;
+                }
+            }
+            found
+        }
+        match &self.samples {
+            Samples::Bytes(values, _) => {
+                let mut seen = [false; 256];
+                values.iter().for_each(|&value| seen[usize::from(value)] = true);
+                (0..256).filter(|&value| seen[usize::from(value)]).map(MaskPixel::Value).collect()
+            }
+            Samples::Deep(values) => runs(values, most, MaskPixel::Value),
+            Samples::Colours(bytes) => runs(bytes.as_chunks().0, most, MaskPixel::from_rgb),
+        }
+    }
+}
+
+/// The indices and the palette, if this is a PNG that has one.
+fn palette_indices(path: &Path) -> std::result::Result<Option<(DynamicImage, Palette)>, Cause> {
     let reader = png::Decoder::new(BufReader::new(File::open(path)?)).read_info();
     let Some(mut reader) = reader.ok().filter(|reader| reader.info().color_type == png::ColorType::Indexed)
     else {
         return Ok(None);
     };
+    let palette = reader.info().palette.as_deref().unwrap_or_default().as_chunks().0.to_vec();
     let mut packed = vec![0; reader.output_buffer_size().ok_or("it is too large")?];
     let frame = reader.next_frame(&mut packed)?;
-    let bits = frame.bit_depth as usize;
-    let index = move |line: &[u8], x: usize| u16::from(line[x * bits / 8] << (x * bits % 8) >> (8 - bits));
-    let lines = packed.chunks(frame.line_size);
-    Ok(Some(
-        lines
-            .flat_map(|line| (0..frame.width as usize).map(move |x| MaskPixel::Value(index(line, x))))
-            .collect(),
-    ))
+    let (bits, mut indices) = (frame.bit_depth as usize, Vec::new());
+    for line in packed.chunks(frame.line_size) {
+        indices.extend((0..frame.width as usize).map(|x| line[x * bits / 8] << (x * bits % 8) >> (8 - bits)));
+    }
+    let image =
+        GrayImage::from_raw(frame.width, frame.height, indices).ok_or("its pixels do not match its size")?;
+    Ok(Some((image.into(), palette)))
 }

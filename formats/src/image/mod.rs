@@ -3,7 +3,7 @@
 mod decode;
 mod mask;
 
-pub use mask::{MaskPixel, read_mask};
+pub use mask::{Mask, MaskPixel};
 
 use crate::{Error, Result};
 use ::image::{DynamicImage, ExtendedColorType, ImageFormat};

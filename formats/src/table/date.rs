@@ -1,6 +1,6 @@
 //! Dates and times as people write them.
 
-use jiff::civil::{self, Time};
+use jiff::civil::{self, Date, Time};
 use jiff::fmt::strtime::BrokenDownTime;
 
 const UNAMBIGUOUS: [&str; 8] =
@@ -15,19 +15,38 @@ pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
     {
         return None;
     }
-    let ordered = if day_first { DAY_FIRST } else { MONTH_FIRST };
-    UNAMBIGUOUS.iter().chain(&ordered).find_map(|format| {
-        let (fields, used) = BrokenDownTime::parse_prefix(format, cell).ok()?;
-        let date = fields.to_date().ok().filter(|date| date.year() >= 1000)?;
+    let moment = |date: Date, rest: &str| {
         let midnight = date.duration_since(civil::date(1970, 1, 1)).as_secs_f64();
-        match &cell[used..] {
+        match rest {
+            _ if date.year() < 1000 => None,
             "" => Some(midnight),
             time => Some(midnight + seconds_past_midnight(time.strip_prefix(['T', ' '])?)?),
         }
+    };
+    // The ISO parser is several times as fast as a format, and a format that fails is slower still.
+    if let [_, _, _, _, b'-', _, _, b'-', _, _, ..] = cell.as_bytes()
+        && let Some((date, rest)) = cell.split_at_checked(10)
+        && let Ok(date) = date.parse()
+    {
+        return moment(date, rest);
+    }
+    let may_fit = |format: &&&str| match format.as_bytes()[2] {
+        b' ' => cell.bytes().any(|byte| byte.is_ascii_alphabetic()),
+        separator => cell.as_bytes().contains(&separator),
+    };
+    let ordered = if day_first { DAY_FIRST } else { MONTH_FIRST };
+    UNAMBIGUOUS.iter().chain(&ordered).filter(may_fit).find_map(|format| {
+        let (fields, used) = BrokenDownTime::parse_prefix(format, cell).ok()?;
+        moment(fields.to_date().ok()?, &cell[used..])
     })
 }
 
 fn seconds_past_midnight(text: &str) -> Option<f64> {
+    if let [_, _, b':', _, _, b':', _, _] | [_, _, b':', _, _, b':', _, _, b'Z'] = text.as_bytes()
+        && let Ok(time) = text.trim_end_matches('Z').parse::<Time>()
+    {
+        return Some(time.duration_since(Time::midnight()).as_secs_f64());
+    }
     let twelve_hour = text.ends_with(['M', 'm']);
     TIMES[if twelve_hour { 0..2 } else { 2..4 }].iter().find_map(|format| {
         let (fields, used) = BrokenDownTime::parse_prefix(format, text).ok()?;

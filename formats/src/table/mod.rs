@@ -5,9 +5,13 @@
 //! does not fit its column is an error that names the line and the option that settles it.
 
 mod block;
+mod categories;
+mod convert;
 mod date;
 mod delimited;
 mod json_lines;
+mod labels;
+mod names;
 mod number;
 mod parquet;
 mod profile;
@@ -15,13 +19,19 @@ mod rows;
 mod short_number;
 mod totals;
 
-pub use block::Labels;
+pub use block::Block;
+pub use labels::Labels;
+pub use names::{NameIndex, same_name};
 
-use crate::{Error, Result, compose_accents};
-use block::{Converter, Merger};
+use crate::{Error, Result};
+use block::Merger;
+use categories::Categories;
+use convert::{Column, Converter};
 use profile::Profile;
 use rows::Rows;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::RwLock;
 use totals::Totals;
 
 /// Stands between the items of a JSON list that is read as [`Kind::Text`].
@@ -46,6 +56,12 @@ pub struct Options {
     pub decimal_comma: Option<bool>,
     /// Whether `01/02/2024` is in February.
     pub day_first: Option<bool>,
+    /// `decimal_comma`, for a file whose own cells do not tell.
+    pub decimal_comma_if_unsure: Option<bool>,
+    /// `day_first`, likewise.
+    pub day_first_if_unsure: Option<bool>,
+    /// The currency or unit that a column's numbers may carry, by its name in [`Table::read`].
+    pub units: BTreeMap<String, String>,
     /// The cells that mean "no value", in place of the usual ones.
     pub missing: Option<Vec<String>>,
     /// The text encoding, if it is not UTF-8 and the file has no byte-order mark.
@@ -61,22 +77,8 @@ pub enum Kind {
     Date,
     /// An index into the column's [`Labels`], which equal cells share.
     Category,
-    /// An index into the column's [`Labels`], which has an entry for each cell.
+    /// The number of texts above it in its column. Each [`Block`] has the texts of its own rows.
     Text,
-}
-
-/// Whether two column names are the same but for letter case, spaces, dashes and underscores.
-pub fn same_name(a: &str, b: &str) -> bool {
-    let letters = |name| compose_accents(name).replace([' ', '_', '-'], "").to_lowercase();
-    letters(a) == letters(b)
-}
-
-/// The position of a column name: an exact match, else the only one that is the [`same_name`].
-pub fn find_name<S: AsRef<str>>(names: &[S], name: &str) -> Option<usize> {
-    names.iter().position(|other| other.as_ref() == name).or_else(|| {
-        let mut alike = (0..names.len()).filter(|&index| same_name(names[index].as_ref(), name));
-        alike.next().filter(|_| alike.next().is_none())
-    })
 }
 
 /// One or more files with the same columns, in any order.
@@ -88,6 +90,7 @@ pub struct Table {
 struct File {
     path: PathBuf,
     rows: Box<dyn Rows>,
+    index: NameIndex,
     profiles: Vec<Profile>,
 }
 
@@ -96,7 +99,7 @@ struct File {
 pub struct Contents {
     /// The number of rows in each file.
     pub rows: Vec<usize>,
-    /// For each column that was read, the strings that its cells index.
+    /// For each column that was read, the names of its categories.
     pub labels: Vec<Labels>,
 }
 
@@ -106,7 +109,8 @@ impl Table {
         let files = paths.iter().map(|path| {
             let path = path.as_ref();
             let rows = rows::open(path, options)?;
-            Ok(File { path: path.into(), profiles: Profile::of_columns(&*rows, options)?, rows })
+            let (index, profiles) = (NameIndex::new(rows.names()), Profile::of_columns(&*rows, options)?);
+            Ok(File { path: path.into(), rows, index, profiles })
         });
         Ok(Self { files: files.collect::<Result<_>>()?, options: options.clone() })
     }
@@ -131,41 +135,48 @@ impl Table {
         Ok(pooled.kind())
     }
 
-    /// Units are dropped, not converted, so all files must have the same one.
-    fn check_units(&self, name: &str) -> Result<()> {
-        let mut first = None;
+    /// The currency or unit of a column of numbers, or nothing. It is dropped, not converted, so all files
+    /// must have the same.
+    pub fn unit(&self, name: &str) -> Result<&str> {
+        if let Some(given) = self.options.units.get(name) {
+            return Ok(given);
+        }
+        let mut first = "";
         for file in &self.files {
-            let unit = &file.profiles[file.position(name)?].unit;
-            if !unit.is_empty() && *first.get_or_insert(unit) != unit {
-                let cause = format!(
-                    "column `{name}` is in `{unit}` here and in `{}` in another file",
-                    first.unwrap_or(unit)
-                );
-                return Err(Error::new(&file.path, cause));
+            match file.profiles[file.position(name)?].unit.as_str() {
+                unit if first.is_empty() => first = unit,
+                unit if unit.is_empty() || unit == first => {}
+                unit => {
+                    let cause =
+                        format!("column `{name}` is in `{unit}` here and in `{first}` in another file");
+                    return Err(Error::new(&file.path, cause));
+                }
             }
         }
-        Ok(())
+        Ok(first)
     }
 
-    /// Reads the given columns of every file. `sink` gets whole rows of cells, in order.
+    /// Reads the given columns of every file. `sink` gets the rows in order.
     pub fn read<E: From<Error> + Send>(
         &self,
         columns: &[(String, Kind)],
-        mut sink: impl FnMut(&[f64]) -> std::result::Result<(), E> + Send,
+        mut sink: impl FnMut(&Block) -> std::result::Result<(), E> + Send,
     ) -> std::result::Result<Contents, E> {
-        for (name, _) in columns.iter().filter(|(_, kind)| *kind == Kind::Number) {
-            self.check_units(name)?;
-        }
-        let mut merger = Merger::new(columns.iter().map(|(_, kind)| *kind));
+        let categories: Vec<RwLock<Categories>> = columns.iter().map(|_| RwLock::default()).collect();
+        let mut merger = Merger::new(columns.iter().map(|(_, kind)| *kind).collect(), &categories);
+        let converters = self.files.iter().map(|file| self.converter(file, columns, &categories));
         let mut rows = Vec::new();
-        for file in &self.files {
+        for (file, converter) in self.files.iter().zip(converters.collect::<Result<Vec<_>>>()?) {
             let (mut count, mut totals) = (0, Totals::new(columns.len()));
             let mut refusal = None;
-            let read = file.rows.read(&file.converter(columns, &self.options)?, &mut |block| {
-                count += block.rows();
-                let cells = merger.merge(block);
-                totals.add(&cells);
-                refusal = sink(&cells).err();
+            let read = file.rows.read(&converter, &mut |mut block| {
+                count += block.rows;
+                if u32::try_from(count).is_err() {
+                    return Err(Error::new(&file.path, format!("a table has at most {} rows", u32::MAX)));
+                }
+                merger.merge(&mut block);
+                refusal = sink(&block).err();
+                totals.add(block);
                 if refusal.is_some() { Err(Error::new(&file.path, "reading was stopped")) } else { Ok(()) }
             });
             refusal.map_or(read.map_err(E::from), Err)?;
@@ -181,30 +192,37 @@ impl Table {
         }
         Ok(Contents { rows, labels: merger.finish() })
     }
+
+    fn converter<'a>(
+        &'a self,
+        file: &File,
+        columns: &'a [(String, Kind)],
+        categories: &'a [RwLock<Categories>],
+    ) -> Result<Converter<'a>> {
+        let (mut numbers, options) = (Profile::default(), &self.options);
+        file.profiles
+            .iter()
+            .filter(|column| column.kind() == Kind::Number)
+            .for_each(|column| numbers.absorb(column));
+        let columns = columns.iter().zip(categories).map(|((name, kind), categories)| {
+            let position = file.position(name)?;
+            let unit = if *kind == Kind::Number { self.unit(name)? } else { "" };
+            let parser =
+                file.profiles[position].parser((*kind, unit), &numbers, file.rows.delimiter(), options);
+            let parser =
+                parser.map_err(|(line, cause)| file.rows.fault(line, format!("column `{name}`: {cause}")))?;
+            Ok(Column { name, position, parser, categories, options })
+        });
+        Ok(Converter { columns: columns.collect::<Result<_>>()? })
+    }
 }
 
 impl File {
     fn position(&self, name: &str) -> Result<usize> {
         let names = self.rows.names();
-        find_name(names, name).ok_or_else(|| {
+        self.index.find(name).ok_or_else(|| {
             let listed: Vec<String> = names.iter().take(30).map(|name| format!("`{name}`")).collect();
             Error::new(&self.path, format!("there is no column `{name}`; the file has {}", listed.join(", ")))
         })
-    }
-
-    fn converter<'a>(&self, columns: &'a [(String, Kind)], options: &'a Options) -> Result<Converter<'a>> {
-        let mut table = Profile::default();
-        self.profiles
-            .iter()
-            .filter(|column| column.kind() == Kind::Number)
-            .for_each(|column| table.absorb(column));
-        let parsers = columns.iter().map(|(name, kind)| {
-            let position = self.position(name)?;
-            let parser = self.profiles[position].parser(*kind, &table, self.rows.delimiter(), options);
-            let parser =
-                parser.map_err(|(line, cause)| self.rows.fault(line, format!("column `{name}`: {cause}")))?;
-            Ok((name.as_str(), position, parser))
-        });
-        Ok(Converter::new(parsers.collect::<Result<_>>()?, options))
     }
 }

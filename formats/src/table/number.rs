@@ -23,21 +23,18 @@ impl NumberFormat {
             Decimal::Point => parse_plain(cell),
             Decimal::Comma => None,
         };
-        plain.or_else(|| {
+        let value = plain.or_else(|| {
             let written = Written::split(cell)?;
             written.value(self.decimal).filter(|_| written.unit.is_empty() || written.unit == self.unit)
-        })
-    }
-
-    /// Beside `50%`, a bare `0.4` may be 0.4% or 40%.
-    pub fn parse_percentage(&self, cell: &str) -> Option<f64> {
-        self.parse(cell).filter(|value| *value == 0.0 || cell.contains('%'))
+        });
+        // Beside `50%`, a bare `0.4` may be 0.4% or 40%.
+        value.filter(|value| self.unit != "%" || *value == 0.0 || cell.contains('%'))
     }
 }
 
 /// A finite number as a program writes it.
 #[inline]
-pub(super) fn parse_plain(cell: &str) -> Option<f64> {
+pub(super) fn parse_plain(cell: impl AsRef<[u8]>) -> Option<f64> {
     fast_float2::parse::<f64, _>(cell).ok().filter(|value| value.is_finite())
 }
 
@@ -113,7 +110,7 @@ impl<'a> Written<'a> {
             [first, rest @ ..] if *first == mark => push(b".").and_then(|()| push(rest))?,
             exponent => push(exponent)?,
         }
-        let value = fast_float2::parse::<f64, _>(&plain[..length]).ok().filter(|value| value.is_finite())?;
+        let value = parse_plain(&plain[..length])?;
         Some(if self.negative { -value } else { value })
     }
 }

@@ -1,6 +1,6 @@
 //! What the first rows of a column say about its type and spelling.
 
-use super::block::{Parser, is_missing};
+use super::convert::{Parser, is_missing};
 use super::number::{Decimal, NumberFormat, Written, parse_plain};
 use super::rows::{Cell, Rows};
 use super::{Kind, Options, date};
@@ -142,7 +142,9 @@ impl Profile {
         self.words += other.words;
         self.zero_padded += other.zero_padded;
         self.fractions += other.fractions;
-        self.distinct_numbers.extend(&other.distinct_numbers);
+        if self.distinct_numbers.len() < MANY {
+            self.distinct_numbers.extend(&other.distinct_numbers);
+        }
         self.distinct_words.extend(other.distinct_words.iter().cloned());
         self.point_or_comma.absorb(&other.point_or_comma);
     }
@@ -171,20 +173,22 @@ impl Profile {
     /// How to read this column as `kind`, or the line and cause of a doubt. `table` pools its file's numbers.
     pub fn parser(
         &self,
-        kind: Kind,
+        (kind, unit): (Kind, &str),
         table: &Self,
         delimiter: Option<u8>,
         options: &Options,
     ) -> std::result::Result<Parser, (u64, String)> {
         Ok(match kind {
             Kind::Number => {
-                let comma =
-                    options.decimal_comma.map_or_else(|| self.has_decimal_comma(table, delimiter), Ok)?;
+                let comma = options
+                    .decimal_comma
+                    .map_or_else(|| self.has_decimal_comma(table, delimiter, options), Ok)?;
                 let decimal = if comma { Decimal::Comma } else { Decimal::Point };
-                Parser::Number(NumberFormat { decimal, unit: self.unit.clone() })
+                Parser::Number(NumberFormat { decimal, unit: unit.into() })
             }
             Kind::Date => {
-                match (options.day_first.or(self.month_or_day.second_wins()), &self.month_or_day.doubt) {
+                let day_first = options.day_first.or(self.month_or_day.second_wins());
+                match (day_first.or(options.day_first_if_unsure), &self.month_or_day.doubt) {
                     (None, Some((line, cell))) => {
                         return Err((
                             *line,
@@ -203,9 +207,13 @@ impl Profile {
         &self,
         table: &Self,
         delimiter: Option<u8>,
+        options: &Options,
     ) -> std::result::Result<bool, (u64, String)> {
         let votes = &self.point_or_comma;
         if let Some(comma) = votes.second_wins().or(table.point_or_comma.second_wins()) {
+            return Ok(comma);
+        }
+        if let Some(comma) = options.decimal_comma_if_unsure.filter(|_| delimiter != Some(b',')) {
             return Ok(comma);
         }
         match (&votes.doubt, delimiter) {

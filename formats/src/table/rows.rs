@@ -1,7 +1,9 @@
 //! What every table format provides.
 
 use super::Options;
-use super::block::{Block, Converter};
+use super::block::Block;
+use super::categories::ShortName;
+use super::convert::Converter;
 use super::delimited::Delimited;
 use super::json_lines::JsonLines;
 use super::parquet::Parquet;
@@ -22,7 +24,7 @@ pub(super) enum Cell<'a> {
     /// Seconds since 1970, in a format that has types.
     Date(f64),
     /// The items of a list, joined. Only a text column can hold it.
-    List(String),
+    List(Cow<'a, str>),
     /// Something that no column can hold, such as "a list". It is an error only if its column is read.
     Unsupported(&'static str),
 }
@@ -32,30 +34,59 @@ impl Cell<'_> {
 
     pub fn text(&self) -> Cow<'_, str> {
         match self {
-            Self::Raw(text) => text.as_ref().into(),
+            Self::Raw(text) | Self::List(text) => text.as_ref().into(),
             Self::Number(value) | Self::Date(value) => value.to_string().into(),
-            Self::List(items) => items.into(),
             Self::Unsupported(what) => (*what).into(),
+        }
+    }
+
+    pub fn borrowed(&self) -> Cell<'_> {
+        self.map_text(Cow::Borrowed)
+    }
+
+    pub fn owned(&self) -> Cell<'static> {
+        self.map_text(|text| text.to_owned().into())
+    }
+
+    fn map_text<'a, 'b>(&'a self, map: impl Fn(&'a str) -> Cow<'b, str>) -> Cell<'b> {
+        match self {
+            Self::Raw(text) => Cell::Raw(map(text)),
+            Self::List(items) => Cell::List(map(items)),
+            Self::Number(value) => Cell::Number(*value),
+            Self::Date(value) => Cell::Date(*value),
+            Self::Unsupported(what) => Cell::Unsupported(what),
         }
     }
 }
 
-/// The cells of one row, by their position in the file.
-pub(super) trait Row {
-    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>>;
+/// The cells of one column, in some rows.
+pub(super) trait Cells {
+    fn cell(&self, row: usize) -> Cell<'_>;
 
     /// A shortcut to a cell that is plainly a finite number with this decimal mark. It may always decline.
-    fn plain_number(&self, position: usize, mark: u8) -> Option<f64>;
+    fn plain_number(&self, row: usize, mark: u8) -> Option<f64>;
+
+    /// A shortcut to a cell's spelling, if that is short. It may always decline.
+    fn short_name(&self, row: usize) -> Option<ShortName>;
 }
 
-impl Row for [Cell<'_>] {
-    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>> {
-        Cow::Borrowed(&self[position])
+impl Cells for &[Cell<'_>] {
+    fn cell(&self, row: usize) -> Cell<'_> {
+        self[row].borrowed()
     }
 
-    fn plain_number(&self, position: usize, _mark: u8) -> Option<f64> {
-        match self[position] {
+    #[inline]
+    fn plain_number(&self, row: usize, _mark: u8) -> Option<f64> {
+        match self[row] {
             Cell::Number(value) if value.is_finite() => Some(value),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn short_name(&self, row: usize) -> Option<ShortName> {
+        match &self[row] {
+            Cell::Raw(text) => ShortName::of(text),
             _ => None,
         }
     }
@@ -93,13 +124,15 @@ pub(super) trait Rows: Sync {
 pub(super) fn open(path: &Path, options: &Options) -> Result<Box<dyn Rows>> {
     let mut start = Vec::new();
     open_text(path, options.encoding.as_deref())?
-        .take(256)
+        .take(1 << 16)
         .read_to_end(&mut start)
         .map_err(Error::in_file(path))?;
+    if JsonLines::starts(&start, options) {
+        return Ok(Box::new(JsonLines::open(path, options)?));
+    }
     start.retain(|byte| !byte.is_ascii_whitespace());
     match &start[..] {
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => Ok(Box::new(Parquet::open(path)?)),
-        [b'{', b'"' | b'}', ..] => Ok(Box::new(JsonLines::open(path, options)?)),
         [b'[', b'{', ..] => {
             Err(Error::new(path, "this is a JSON list; save it as JSON Lines, with one object on each line"))
         }

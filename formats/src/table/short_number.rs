@@ -3,54 +3,57 @@
 //! A general parser branches on each digit, and mispredicts about once a cell. This takes all 16 bytes at
 //! once. It gives the same correctly rounded value: both sides of its one division are exact.
 
+use bytemuck::cast;
 use std::ops::Range;
-use wide::u8x16;
+use wide::{i16x8, u8x16, u16x8};
 
-const fn repeated(byte: u8) -> u128 {
-    u128::from_le_bytes([byte; 16])
-}
-
-/// For each place of the decimal mark among the 16 bytes, and last for none: the bytes before it, those
-/// after it, and the divisor.
-static MARKS: [(u128, u128, f64); 17] = {
-    let mut marks = [(0, u128::MAX, 1.0); 17];
-    let mut place = 0;
+/// For each place among 16 bytes, and one past them: a mask of the bytes from there on.
+static FROM: [[u8; 16]; 17] = {
+    let (mut masks, mut place) = ([[0; 16]; 17], 0);
     while place < 16 {
-        let after = u128::MAX.unbounded_shl(8 * (place + 1));
-        marks[place as usize] = (!(u128::MAX << (8 * place)), after, 10u64.pow(15 - place) as f64);
+        masks[place] = (u128::MAX << (8 * place)).to_le_bytes();
         place += 1;
     }
-    marks
+    masks
 };
 
+/// By the place at which the fraction starts, which is 0 if there is none.
+static DIVISORS: [f64; 16] =
+    [1.0, 1e15, 1e14, 1e13, 1e12, 1e11, 1e10, 1e9, 1e8, 1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1];
+
 /// The value of `bytes[cell]` if it is digits with at most a minus and a decimal `mark`. It also declines
-/// long cells and those that end in the first 16 bytes.
-#[inline]
+/// long cells and those that end in the first 17 bytes.
+#[inline(always)]
 pub(super) fn parse(bytes: &[u8], cell: Range<usize>, mark: u8) -> Option<f64> {
-    let window = *bytes.get(..cell.end)?.last_chunk::<16>()?;
+    let window = bytes.get(..cell.end)?.last_chunk::<17>()?;
     let negative = *bytes.get(cell.start)? == b'-';
-    let padding = 16usize.wrapping_sub(cell.len()).wrapping_add(negative.into());
+    let padding = (cell.start + 16 + usize::from(negative)).wrapping_sub(cell.end);
     if padding > 15 {
         return None;
     }
-    let marks = u8x16::from_array(window).simd_eq(u8x16::splat(mark)).to_bitmask() >> padding << padding;
-    let (before, after, divisor) = MARKS[(marks | 1 << 16).trailing_zeros() as usize];
-    let digits = (u128::from_le_bytes(window) ^ repeated(b'0')) & !MARKS[padding].0;
-    let digits = (digits & before) << 8 | digits & after;
-    let has_others = (digits.wrapping_add(repeated(0x7f - 9)) | digits) & repeated(0x80) != 0;
-    if has_others | (marks >> 15 != 0) {
+    let (shifted, in_place) =
+        (u8x16::from_array(*window.first_chunk()?), u8x16::from_array(*window.last_chunk()?));
+    let from = |place: usize| u8x16::from_array(FROM[place]);
+    let marks = (in_place.simd_eq(u8x16::splat(mark)) & from(padding)).to_bitmask();
+    let fraction = (marks << 1 | 1).ilog2() as usize;
+    let divisor = *DIVISORS.get(fraction)?;
+    // The digits before the mark move up into its place.
+    let joined = from(fraction).bitselect(in_place, shifted);
+    let digits = (joined ^ u8x16::splat(b'0')) & from(padding + usize::from(marks != 0));
+    if !digits.max(u8x16::splat(9)).simd_eq(u8x16::splat(9)).all() {
         return None;
     }
-    let whole = eight_digits(digits as u64) * 100_000_000 + eight_digits((digits >> 64) as u64);
-    Some(f64::from_bits((whole as i64 as f64 / divisor).to_bits() | u64::from(negative) << 63))
+    Some(f64::from_bits((whole(digits) as f64 / divisor).to_bits() | u64::from(negative) << 63))
 }
 
-/// Joins neighbouring digits, then pairs, then fours. The first digit is in the lowest byte.
-#[inline]
-fn eight_digits(digits: u64) -> u64 {
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    fours.wrapping_mul(10_000 << 32 | 1) >> 32
+/// Joins neighbouring digits, then pairs, fours and eights. The first digit is in the lowest byte.
+#[inline(always)]
+fn whole(digits: u8x16) -> i64 {
+    let weights = |first: i16| i16x8::from_array([first, 1, first, 1, first, 1, first, 1]);
+    let pairs: i16x8 = cast((cast::<_, u16x8>(digits) * u16x8::splat(10 << 8 | 1)) >> 8u32);
+    let fours = i16x8::from_i32x8_saturate(cast([pairs.dot(weights(100)); 2]));
+    let [high, low, ..] = fours.dot(weights(10_000)).to_array();
+    i64::from(high) * 100_000_000 + i64::from(low)
 }
 
 #[cfg(test)]

@@ -36,6 +36,7 @@ pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Pur
 pub use preprocessing::{
     ImageStatistics, Input, InputKind, Preprocessing, Pretrained, Signature, TargetKind,
 };
+pub use steps::Reading;
 pub use steps::survey;
 pub use tokenizer::Tokenizer;
 

@@ -174,17 +174,25 @@ impl Tokenizer {
         text: &str,
         mut take: impl FnMut(Vec<u32>) -> Result<()> + Send,
     ) -> Result<()> {
-        let mut rest = text;
+        let (mut rest, cuts_at_spaces) = (text, self.cuts_at_spaces());
         let pieces = std::iter::from_fn(|| {
             // Pre-tokenizers start a new word at a space between two letters, so no token spans this cut.
             let is_gap = |around: &[u8]| {
                 around[0].is_ascii_alphabetic() && around[1] == b' ' && around[2].is_ascii_alphabetic()
             };
-            let gap = rest.as_bytes().get(PIECE_BYTES..).and_then(|after| after.windows(3).position(is_gap));
+            let end = match self.rule {
+                Rule::Bytes | Rule::Chars { .. } => Some(rest.ceil_char_boundary(PIECE_BYTES)),
+                _ if !cuts_at_spaces => None,
+                _ => {
+                    let gap = rest
+                        .as_bytes()
+                        .get(PIECE_BYTES..)
+                        .and_then(|after| after.windows(3).position(is_gap));
+                    gap.map(|gap| PIECE_BYTES + gap + 1)
+                }
+            };
             let piece;
-            (piece, rest) = rest.split_at(
-                gap.filter(|_| self.cuts_at_spaces()).map_or(rest.len(), |gap| PIECE_BYTES + gap + 1),
-            );
+            (piece, rest) = rest.split_at(end.unwrap_or(rest.len()));
             Some(piece).filter(|piece| !piece.is_empty())
         });
         engine_formats::map_in_order(pieces, 4, |piece| self.encode(piece), |ids| take(ids?))

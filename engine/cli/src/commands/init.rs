@@ -64,7 +64,7 @@ impl Init {
     }
 }
 
-fn parse_field(text: &str) -> Result<(String, Value), &'static str> {
+pub(super) fn parse_field(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected FIELD=VALUE")?;
     Ok((name.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }

@@ -38,13 +38,17 @@ pub(crate) struct Predict {
     /// Run the model on a GPU
     #[arg(long)]
     gpu: bool,
+    /// Say how the input is written, with a field of `data::table` such as day_first=true
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = super::init::parse_field)]
+    read: Vec<(String, Value)>,
 }
 
 impl Predict {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
         self.protect_input()?;
         let model = ReadyModel::open(&self.model_folder(engine)?, self.head.as_deref(), &engine.registry)?;
-        let prediction = Prediction::of_path(&model, &self.input)?;
+        let reading = engine_core::config::parse(&self.read.iter().cloned().collect())?;
+        let prediction = Prediction::of_path(&model, &self.input, &reading)?;
         prediction.notes().iter().for_each(|note| engine.console.line(note));
 
         let is_jsonl =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Result};
 use engine_data::survey;
-use engine_formats::image::{read_mask, shape};
+use engine_formats::image::{Mask, shape};
 
 use super::proposal::Fields;
 use super::{Proposal, Request};
@@ -106,7 +106,7 @@ fn of_masks(request: &Request) -> Result<Proposal> {
     let (count, side) = (images.len(), longest_side(&images)?);
     let mut greys = BTreeSet::new();
     for mask in sample(&masks) {
-        greys.extend(read_mask(mask, true)?.iter().map(|pixel| pixel.level()));
+        greys.extend(Mask::read(mask)?.distinct(1 << 16).iter().map(|pixel| pixel.level()));
     }
     let mut data = Fields::of("data::segmentation");
     for field in ["images", "masks"] {

@@ -21,6 +21,7 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
             true => error.hint("name a table's file, a folder of class folders with images, or a text"),
             false => error,
         })?;
+    let text = str::from_utf8(&text)?;
     let characters = text.chars().count();
     if characters < FEWEST_CHARACTERS {
         let error = Error::new(format!("{characters} characters are too few to learn a language from"));

@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use serde_json::Value;
 
+use super::budget::{Budget, MOST_STEPS, too_many_steps, values_in};
 use super::grid::{self, Setting, Variant};
 use super::options::Instance;
 use super::template::{Templates, needed};
-use super::{Binding, MOST_STEPS, Node};
+use super::{Binding, Node};
 use crate::config::Use;
-use crate::{Registry, Result};
+use crate::{Error, Registry, Result};
 
 /// For each swept step above a node, which of its points the node belongs to.
 type Choices = BTreeMap<usize, usize>;
@@ -38,7 +39,7 @@ struct Expansion {
 
 /// All nodes, each after those that it needs.
 pub(super) fn expand(mut templates: Templates, registry: &Registry) -> Result<Vec<Node>> {
-    let mut expansion = Expansion::default();
+    let (mut expansion, mut budget) = (Expansion::default(), Budget::default());
     for index in templates.order()? {
         let template = &mut templates.all[index];
         let (first, variants) = (expansion.nodes.len(), std::mem::take(&mut template.variants));
@@ -51,8 +52,15 @@ pub(super) fn expand(mut templates: Templates, registry: &Registry) -> Result<Ve
             let single = instance.links.iter().filter(|link| link.usage != Use::AllPoints);
             let needs = single.filter_map(|link| Some(templates.index[needed(link)?])).collect();
             let combinations = expansion.join(own.into_iter().collect(), &needs);
-            let combinations =
-                combinations.ok_or_else(|| super::too_many_steps().under(["steps", &template.name]))?;
+            let here = |error: Error| error.under(["steps", &template.name]);
+            let combinations = combinations.ok_or_else(too_many_steps).map_err(here)?;
+            // A reference to all points of a sweep counts each of them in the ID.
+            let whole = instance.links.iter().filter(|link| link.usage == Use::AllPoints);
+            let points =
+                whole.filter_map(|link| Some(expansion.ranges[&templates.index[needed(link)?]].len()));
+            budget
+                .spend(combinations.len(), values_in(&variant.written) + points.sum::<usize>())
+                .map_err(here)?;
             let mut parsed = Some(instance);
             for combination in combinations {
                 // Each node needs links of its own to fill in.

@@ -8,7 +8,7 @@ use engine_workspace::Digest;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::MOST_STEPS;
+use super::budget::{Budget, MOST_STEPS, values_in};
 use crate::config::parse;
 use crate::identity::normalize;
 use crate::source::{get_field, set_field};
@@ -43,8 +43,9 @@ struct Grid {
 
 impl Variant {
     /// Every point of a step. Without a sweep there is one.
-    pub fn all(mut written: Value) -> Result<Vec<Self>> {
+    pub(super) fn all(mut written: Value, budget: &mut Budget) -> Result<Vec<Self>> {
         let Some(sweep) = written.as_object_mut().and_then(|fields| fields.shift_remove("sweep")) else {
+            budget.spend(1, values_in(&written))?;
             return Ok(vec![Variant { written: written.into(), settings: Vec::new() }]);
         };
         let is_long_form = sweep.get("grid").is_some_and(Value::is_object);
@@ -82,7 +83,10 @@ impl Variant {
             normalize(&mut written);
             Ok(Variant { written: written.into(), settings })
         };
-        grid.points().at("sweep")?.into_iter().map(variant).collect()
+        let largest = |values: &Vec<Value>| values.iter().map(values_in).max().unwrap_or(0);
+        let points = grid.points().at("sweep")?;
+        budget.spend(points.len(), values_in(&written) + grid.grid.values().map(largest).sum::<usize>())?;
+        points.map(variant).collect()
     }
 
     /// Where `field` of this config is written in the step: inside the sweep, if that sets it.
@@ -100,7 +104,7 @@ impl Variant {
 
 impl Grid {
     /// For each point, the position of its value on each axis.
-    fn points(&self) -> Result<Vec<Vec<usize>>> {
+    fn points(&self) -> Result<impl ExactSizeIterator<Item = Vec<usize>>> {
         let lengths: Vec<u128> = self.grid.values().map(|values| values.len() as u128).collect();
         let size = lengths.iter().fold(1u128, |size, length| size.saturating_mul(*length));
         let wanted = self.sample.map_or(size, |sample| size.min(sample.get() as u128));
@@ -115,14 +119,14 @@ impl Grid {
         while let Some(draw) = draws.next().filter(|_| (chosen.len() as u128) < wanted) {
             chosen.insert(u128::from_le_bytes(draw.as_bytes().as_chunks().0[0]) % size);
         }
-        let digits = |mut number: u128| {
+        let digits = move |mut number: u128| {
             let mut digits = vec![0; lengths.len()];
             for (digit, length) in digits.iter_mut().zip(&lengths).rev() {
                 (*digit, number) = ((number % length) as usize, number / length);
             }
             digits
         };
-        Ok(chosen.into_iter().map(digits).collect())
+        Ok(chosen.into_iter().map(digits))
     }
 }
 

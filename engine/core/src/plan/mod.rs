@@ -1,6 +1,7 @@
 //! From a pipeline's text to a checked graph of nodes with IDs. Nothing runs here.
 
 mod bind;
+mod budget;
 mod expand;
 mod grid;
 mod node;
@@ -15,13 +16,6 @@ pub(crate) use bind::{content, picked_name};
 pub(crate) use node::{Binding, Node};
 pub use options::Resources;
 pub(crate) use options::{Instance, shared_fields};
-
-/// The most steps in a pipeline, with its sweeps fanned out.
-const MOST_STEPS: usize = 200_000;
-
-fn too_many_steps() -> Error {
-    Error::new(format!("the pipeline has more than {MOST_STEPS} steps, counting each point of a sweep"))
-}
 
 /// What pipelines are planned and run with.
 #[derive(Clone)]

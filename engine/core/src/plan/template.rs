@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::MOST_STEPS;
+use super::budget::Budget;
 use super::grid::Variant;
 use super::options::Instance;
 use crate::config::{Link, Target};
@@ -37,17 +37,14 @@ pub(super) fn needed(link: &Link) -> Option<&str> {
 
 impl Templates {
     pub fn parse(steps: Map<String, Value>, registry: &Registry) -> Result<Self> {
-        let (mut all, mut total) = (Vec::new(), 0);
+        let (mut all, mut budget) = (Vec::new(), Budget::default());
         for (name, written) in steps {
             if name.is_empty() || name.contains(['[', ']']) || name.contains(char::is_control) {
                 let error = Error::new("a step needs a name without square brackets or control characters");
                 return Err(error.in_name().under(["steps", &name]));
             }
-            let variants = Variant::all(written).map_err(|error| error.under(["steps", &name]))?;
-            total += variants.len();
-            if total > MOST_STEPS {
-                return Err(super::too_many_steps().under(["steps", &name]));
-            }
+            let variants =
+                Variant::all(written, &mut budget).map_err(|error| error.under(["steps", &name]))?;
             let parse = |variant: Variant| match Instance::parse(registry, &variant.written) {
                 Ok(instance) => Ok((variant, instance)),
                 Err(error) => Err(blame(&name, &variant, error)),

@@ -5,6 +5,8 @@ mod jsonnet;
 mod overrides;
 mod render;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use engine_workspace::{Invocation, OrCannot};
@@ -14,6 +16,8 @@ use crate::config::refuse_unknown_fields;
 use crate::identity::normalize;
 use crate::{Error, Result};
 use overrides::Override;
+
+const MOST_BYTES: usize = 128 << 20;
 
 /// A pipeline's text and overrides. It can show where any [`Error`] about the pipeline points.
 pub struct Source {
@@ -28,28 +32,36 @@ impl Source {
     /// Reads the file, and evaluates it if it is Jsonnet.
     pub fn open(invocation: &Invocation) -> Result<Self> {
         let path = invocation.folder.join(&invocation.pipeline);
-        let bytes = std::fs::read(&path).or_cannot("read the pipeline", &invocation.pipeline)?;
+        let (name, mut bytes) = (invocation.pipeline.display(), Vec::new());
+        let read =
+            File::open(&path).and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
+        if read.or_cannot("read the pipeline", &invocation.pipeline)? > MOST_BYTES {
+            let error =
+                Error::new(format!("`{name}` is over {} MiB, the limit for a pipeline", MOST_BYTES >> 20));
+            return Err(error.hint("if it is data, `engine init` writes a pipeline for it"));
+        }
         let text = if is_jsonnet(&path) {
             jsonnet::evaluate(&path, &invocation.variables)?
         } else if let Some(variable) = invocation.variables.first() {
             let error = Error::new(format!("`-D {variable}` has no effect on a JSON pipeline"));
             return Err(error.hint("-D sets a variable of a .jsonnet file; -o sets a field of any pipeline"));
         } else {
-            let name = invocation.pipeline.display();
-            String::from_utf8(bytes)
-                .map_err(|_| Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8"))?
+            // A byte-order mark overrides the encoding, as in the UTF-16 that Windows PowerShell writes.
+            match encoding_rs::UTF_8.decode(&bytes) {
+                (text, _, false) => text.into_owned(),
+                _ => return Err(Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8")),
+            }
         };
         Self::with_text(invocation, &text)
     }
 
     /// The pipeline as it was when it had this [`text`](Self::text), whatever its file holds now.
     pub fn with_text(invocation: &Invocation, text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').to_owned();
         let overrides =
             invocation.overrides.iter().map(|text| Override::parse(text)).collect::<Result<Vec<_>>>()?;
         Ok(Source {
             invocation: invocation.clone(),
-            text,
+            text: text.to_owned(),
             is_jsonnet: is_jsonnet(&invocation.pipeline),
             overrides: overrides.concat(),
         })
@@ -98,7 +110,7 @@ impl Source {
 }
 
 fn is_jsonnet(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "jsonnet")
+    crate::extension(path) == "jsonnet"
 }
 
 /// Sets the field at the dotted `path` under `root`, making objects on the way. Returns its full name.

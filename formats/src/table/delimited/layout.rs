@@ -2,10 +2,9 @@
 
 use super::records::{Dialect, Found, Records};
 use crate::source::Chunk;
-use crate::table::block::is_missing;
+use crate::table::convert::is_missing;
 use crate::table::number::{Decimal, Written};
-use crate::table::rows::Row;
-use crate::table::{Kind, Options, same_name};
+use crate::table::{Kind, Options, date, same_name};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,6 +15,9 @@ const SAMPLE_RECORDS: usize = 200;
 
 const NO_HEADER: &str = "this row looks like data, not like the columns' names; name them in `columns`, or set \
                          `header` to true if it is a header";
+
+const PERHAPS_HEADER: &str = "this row may be a header with other names than `columns`, or data; set `header` to \
+                              true or false";
 
 pub(super) struct Layout {
     pub dialect: Dialect,
@@ -59,7 +61,15 @@ impl Layout {
         let fault = |cause: String| Error::at_line(path, head.line_at(first.start), cause);
         let has_header = match (options.header, &options.columns) {
             (Some(header), _) => header,
-            (None, Some(names)) => names.iter().zip(&first.cells).all(|(name, cell)| same_name(name, cell)),
+            (None, Some(names))
+                if names.iter().zip(&first.cells).all(|(name, cell)| same_name(name, cell)) =>
+            {
+                true
+            }
+            (None, Some(_)) if may_be_names(first, rest, options) => {
+                return Err(fault(PERHAPS_HEADER.into()));
+            }
+            (None, Some(_)) => false,
             (None, None) if resembles_data(first, rest, options) => return Err(fault(NO_HEADER.into())),
             (None, None) => true,
         };
@@ -121,8 +131,7 @@ fn name_columns(
 fn sample(text: &str, top: usize, dialect: &Dialect) -> Vec<Record> {
     let (mut record, mut sample) = (Records::new(text, top, dialect), Vec::new());
     while sample.len() < SAMPLE_RECORDS && matches!(record.advance(), Found::Record | Found::RecordOfLines) {
-        let cells =
-            (0..record.width()).map(|position| record.cell(position).text().trim().to_owned()).collect();
+        let cells = (0..record.width()).map(|position| record.cell(position).trim().to_owned()).collect();
         sample.push(Record { start: record.span.start, end: record.span.end, cells });
     }
     sample
@@ -153,12 +162,26 @@ fn count_titles(records: &[Record], options: &Options) -> usize {
     records.iter().position(|record| !is_title(record)).unwrap_or(0)
 }
 
+fn is_number(cell: &str) -> bool {
+    Written::split(cell)
+        .is_some_and(|cell| cell.value(Decimal::Point).or(cell.value(Decimal::Comma)).is_some())
+}
+
+/// Whether nothing shows that the first row is data: it has no number or date, and no cell that comes again.
+fn may_be_names(first: &Record, rest: &[Record], options: &Options) -> bool {
+    let is_data = |(column, cell): (usize, &String)| {
+        // A header may leave its first cell empty, above row numbers.
+        !cell.is_empty()
+            && (is_number(cell)
+                || is_missing(cell, Kind::Category, options)
+                || [false, true].iter().any(|&day_first| date::parse(cell, day_first).is_some())
+                || rest.iter().any(|record| record.cells.get(column) == Some(cell)))
+    };
+    !rest.is_empty() && !first.cells.iter().enumerate().any(is_data)
+}
+
 /// Whether the first row is like those below it.
 fn resembles_data(first: &Record, rest: &[Record], options: &Options) -> bool {
-    let is_number = |cell: &str| {
-        Written::split(cell)
-            .is_some_and(|cell| cell.value(Decimal::Point).or(cell.value(Decimal::Comma)).is_some())
-    };
     let (mut alike, mut numbered) = (false, first.extent() > 1);
     for (column, cell) in first.cells[..first.extent()].iter().enumerate() {
         numbered &= *cell == column.to_string();

@@ -1,21 +1,26 @@
 //! CSV, TSV and their kin.
 
+mod cells;
+mod grid;
 mod layout;
 mod records;
 mod separators;
 
 use super::Options;
-use super::block::{Block, Converter};
-use super::rows::{Emit, Row, Rows, Visit};
+use super::block::Block;
+use super::convert::Converter;
+use super::rows::{Cell, Emit, Rows, Visit};
 use crate::source::{Chunk, Chunks, MAX_ROW_BYTES, count_lines};
 use crate::{Error, Result, map_in_order};
+use cells::{Spans, unescaped};
+use grid::Grid;
 use layout::Layout;
 use records::{Dialect, Found, Records};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
 /// Small enough for a chunk and its cells to stay in a core's cache.
-const CHUNK_BYTES: usize = 1 << 19;
+const CHUNK_BYTES: usize = 1 << 18;
 /// The header must be within this many bytes of the top, or on the line that crosses that mark.
 const HEAD_BYTES: usize = 1 << 20;
 
@@ -23,6 +28,8 @@ const OPEN_QUOTE: &str = "a quote opens here and is not closed at the end of a c
                           to false if quotes are ordinary characters in this file";
 const QUOTE_OVER_ROWS: &str = "a quote opens here and takes in lines that look like rows; set `quotes` to false \
                                if quotes are ordinary characters in this file, or to true if it is one cell";
+
+const REPEATED_HEADER: &str = "this row repeats the header; delete it";
 
 pub(super) struct Delimited {
     path: PathBuf,
@@ -53,54 +60,78 @@ impl Delimited {
     fn walk(
         &self,
         chunk: &Chunk,
-        mut visit: impl FnMut(&Records, Found) -> std::result::Result<ControlFlow<()>, String>,
+        mut visit: impl FnMut(&Records, Found) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<(), Option<Chunk>>> {
         let (mut record, width) =
             (Records::new(chunk.text(&self.path)?, 0, &self.layout.dialect), self.layout.names.len());
         loop {
-            let visited = match record.advance() {
+            let cause = match record.advance() {
                 Found::End => return Ok(ControlFlow::Continue(None)),
                 Found::OpenQuote if chunk.bytes.len() - record.span.start <= MAX_ROW_BYTES => {
                     return Ok(ControlFlow::Continue(Some(chunk.tail(record.span.start))));
                 }
-                Found::OpenQuote | Found::StrayQuote => Err(OPEN_QUOTE.into()),
-                found if record.fits(width) => visit(&record, found),
-                _ => Err(format!(
+                Found::OpenQuote | Found::StrayQuote => OPEN_QUOTE.into(),
+                found if record.fits(width) => match visit(&record, found)? {
+                    ControlFlow::Continue(()) => continue,
+                    ControlFlow::Break(()) => return Ok(ControlFlow::Break(())),
+                },
+                _ => format!(
                     "this row has {} cell(s), and the table has {width} columns; quote cells that hold the \
                      separator, and skip lines that are not data with `comment` or `skip_rows`",
                     record.width()
-                )),
+                ),
             };
-            if visited.map_err(|cause| self.fault(chunk.line_at(record.span.start), cause))?.is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+            return Err(self.fault(chunk.line_at(record.span.start), cause));
         }
     }
 
     /// Converts a chunk's whole records, and gives back the last one if its quote is still open.
     fn convert(&self, chunk: &Chunk, converter: &Converter) -> Result<(Block, Option<Chunk>)> {
-        let (mut block, only_words) =
-            (converter.block(), self.layout.names.len() > 1 && !converter.has_numbers());
-        let open = self.walk(chunk, |record, found| {
+        let (text, width) = (chunk.text(&self.path)?, self.layout.names.len());
+        let fault = |byte: usize, cause: String| self.fault(chunk.line_at(byte), cause);
+        // Among numbers a header fails to convert; among words it would pass for a row.
+        let only_words = width > 1 && !converter.has_numbers();
+        let is_header = |span_at: &dyn Fn(usize) -> Range<usize>| {
+            let mut names = self.layout.names.iter().enumerate();
+            only_words && names.all(|(position, name)| unescaped(text, span_at(position)).trim() == name)
+        };
+        let (mut block, batch_rows) = (converter.block(), Converter::batch_rows(width));
+
+        if let Some(grid) = Grid::of(text, &self.layout.dialect, width)
+            && !(0..grid.rows).any(|row| is_header(&|position| grid.column(position, row)(0)))
+        {
+            block.cells.reserve(grid.rows * converter.columns.len());
+            for first in (0..grid.rows).step_by(batch_rows) {
+                let column = |position| Spans { text, span_of: grid.column(position, first) };
+                let pushed = converter.push(&mut block, batch_rows.min(grid.rows - first), column);
+                pushed.map_err(|(row, cause)| fault(grid.row_start(first + row), cause))?;
+            }
+            return Ok((block, None));
+        }
+
+        let mut spans: Vec<Range<usize>> = Vec::new();
+        let walked = self.walk(chunk, |record, found| {
             if found == Found::RecordOfLines
                 && self.options.quotes.is_none()
                 && self.are_rows(record.text(), converter)
             {
-                return Err(QUOTE_OVER_ROWS.into());
+                return Err(fault(record.span.start, QUOTE_OVER_ROWS.into()));
+            } else if is_header(&|position| record.cells[position].clone()) {
+                return Err(fault(record.span.start, REPEATED_HEADER.into()));
             }
-            // Among numbers a header fails to convert; among words it would pass for a row.
-            let names = &self.layout.names;
-            if only_words
-                && names
-                    .iter()
-                    .enumerate()
-                    .all(|(position, name)| record.cell(position).text().trim() == name)
-            {
-                return Err("this row repeats the header; delete it".into());
-            }
-            converter.push(&mut block, record).map(ControlFlow::Continue)
-        })?;
-        Ok((block, open.continue_value().flatten()))
+            spans.extend_from_slice(&record.cells[..width]);
+            Ok(ControlFlow::Continue(()))
+        });
+        // A bad cell above a bad record is the first fault.
+        for batch in spans.chunks(batch_rows * width) {
+            let column = |position: usize| Spans {
+                text,
+                span_of: move |row: usize| batch[row * width + position].clone(),
+            };
+            let pushed = converter.push(&mut block, batch.len() / width, column);
+            pushed.map_err(|(row, cause)| fault(batch[row * width].start, cause))?;
+        }
+        Ok((block, walked?.continue_value().flatten()))
     }
 
     /// Whether each line of a record would be a good row if its quotes were ordinary characters.
@@ -108,7 +139,9 @@ impl Delimited {
         let literal = Dialect { quotes: false, ..self.layout.dialect.clone() };
         let (mut record, mut rows) = (Records::new(lines, 0, &literal), 0);
         while record.advance() == Found::Record {
-            if !record.fits(self.layout.names.len()) || !converter.accepts(&record) {
+            let cells = &record.cells;
+            let column = |position: usize| Spans { text: lines, span_of: move |_| cells[position].clone() };
+            if !record.fits(self.layout.names.len()) || !converter.accepts(column) {
                 return false;
             }
             rows += 1;
@@ -120,6 +153,14 @@ impl Delimited {
     fn check_closed(&self, open: Option<Chunk>) -> Result<()> {
         open.map_or(Ok(()), |record| Err(self.fault(record.first_line, OPEN_QUOTE.into())))
     }
+}
+
+/// The chunk, joined to any record that is `open` before it. One without a quote cannot close that record,
+/// and only lengthens it.
+fn continued(open: &mut Option<Chunk>, chunk: Chunk) -> Option<Chunk> {
+    let Some(record) = open else { return Some(chunk) };
+    record.bytes.extend(&chunk.bytes);
+    open.take_if(|record| chunk.bytes.contains(&b'"') || record.bytes.len() > MAX_ROW_BYTES)
 }
 
 impl Rows for Delimited {
@@ -149,14 +190,14 @@ impl Rows for Delimited {
     fn scan(&self, visit: &mut Visit) -> Result<()> {
         let mut open: Option<Chunk> = None;
         for chunk in self.chunks()? {
-            let chunk = chunk?.after(open.take());
+            let Some(chunk) = continued(&mut open, chunk?) else { continue };
             let (mut line, mut counted) = (chunk.first_line, 0);
             let walked = self.walk(&chunk, |record, _| {
                 line += count_lines(&chunk.bytes[counted..record.span.start]);
                 counted = record.span.start;
                 Ok(visit(
                     line,
-                    &Vec::from_iter((0..record.width()).map(|position| record.cell(position).into_owned())),
+                    &Vec::from_iter((0..record.width()).map(|position| Cell::Raw(record.cell(position)))),
                 ))
             });
             match walked? {
@@ -171,10 +212,10 @@ impl Rows for Delimited {
         let mut open: Option<Chunk> = None;
         // Each chunk is converted on the guess that it starts outside quotes, and again if it did not.
         let guess = |chunk: Result<Chunk>| chunk.map(|chunk| (self.convert(&chunk, converter), chunk));
-        map_in_order(self.chunks()?, 8, guess, |guessed| {
-            let (converted, chunk) = guessed?;
-            let (block, record) =
-                if open.is_some() { self.convert(&chunk.after(open.take()), converter)? } else { converted? };
+        map_in_order(self.chunks()?, 4, guess, |guessed| {
+            let ((converted, chunk), was_open) = (guessed?, open.is_some());
+            let Some(chunk) = continued(&mut open, chunk) else { return Ok(()) };
+            let (block, record) = if was_open { self.convert(&chunk, converter)? } else { converted? };
             open = record;
             emit(block)
         })?;

@@ -3,9 +3,8 @@
 //! CSV libraries accept any quote, so one that is never closed takes the following rows with it. This
 //! splitter reports that instead, and allows spaces around a quoted cell.
 
+use super::cells::unescaped;
 use super::separators::Separators;
-use crate::table::rows::{Cell, Row};
-use crate::table::short_number;
 use memchr::{memchr, memchr2};
 use std::borrow::Cow;
 use std::ops::Range;
@@ -38,7 +37,7 @@ pub(super) struct Records<'a> {
     /// The bytes of the current record.
     pub span: Range<usize>,
     /// Those of its cells, inside any quotes.
-    cells: Vec<Range<usize>>,
+    pub cells: Vec<Range<usize>>,
 }
 
 impl<'a> Records<'a> {
@@ -74,6 +73,10 @@ impl<'a> Records<'a> {
     pub fn fits(&self, width: usize) -> bool {
         let is_blank = |cell: &Range<usize>| self.text[cell.clone()].trim_start().is_empty();
         self.cells.get(width..).is_some_and(|extra| extra.iter().all(is_blank))
+    }
+
+    pub fn cell(&self, position: usize) -> Cow<'a, str> {
+        unescaped(self.text, self.cells[position].clone())
     }
 
     pub fn text(&self) -> &'a str {
@@ -128,20 +131,5 @@ impl<'a> Records<'a> {
             close += 2 + memchr(b'"', &bytes[close + 2..])?;
         }
         Some(close)
-    }
-}
-
-impl Row for Records<'_> {
-    #[inline]
-    fn cell(&self, position: usize) -> Cow<'_, Cell<'_>> {
-        let span = self.cells[position].clone();
-        let (is_quoted, text) = (self.text[..span.start].ends_with('"'), &self.text[span]);
-        let escaped = is_quoted && text.contains('"');
-        Cow::Owned(Cell::Raw(if escaped { text.replace("\"\"", "\"").into() } else { text.into() }))
-    }
-
-    #[inline]
-    fn plain_number(&self, position: usize, mark: u8) -> Option<f64> {
-        short_number::parse(self.text.as_bytes(), self.cells[position].clone(), mark)
     }
 }

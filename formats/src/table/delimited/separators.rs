@@ -1,6 +1,26 @@
 use wide::u8x16;
 
-const WINDOW: usize = u64::BITS as usize;
+pub(super) const WINDOW: usize = u64::BITS as usize;
+
+/// The first bytes, with `padding` after them if there are too few.
+#[inline]
+pub(super) fn window(bytes: &[u8], padding: u8) -> [u8; WINDOW] {
+    bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [padding; WINDOW];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    })
+}
+
+/// A bit for each byte that is one of `wanted`.
+#[inline(always)]
+pub(super) fn matches<const N: usize>(window: &[u8; WINDOW], wanted: [u8; N]) -> u64 {
+    let bits = |sixteen: &[u8; 16]| {
+        let is = |byte| u8x16::from_array(*sixteen).simd_eq(u8x16::splat(byte));
+        u64::from(wanted.iter().fold(u8x16::splat(0), |any, &byte| any | is(byte)).to_bitmask())
+    };
+    window.as_chunks().0.iter().rfold(0, |found, sixteen| found << 16 | bits(sixteen))
+}
 
 /// Finds delimiters and line ends 64 bytes at a time. Most cells are too short for a search of their own.
 pub(super) struct Separators<'a> {
@@ -33,17 +53,7 @@ impl<'a> Separators<'a> {
 
     #[inline]
     fn load(&mut self, base: usize) {
-        let rest = &self.bytes[base..];
-        let window = rest.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [b'\n'; WINDOW];
-            padded[..rest.len()].copy_from_slice(rest);
-            padded
-        });
-        let bits = |sixteen: &[u8; 16]| {
-            let is = |byte| u8x16::from_array(*sixteen).simd_eq(u8x16::splat(byte));
-            u64::from((is(self.delimiter) | is(b'\n') | is(b'\r')).to_bitmask())
-        };
-        self.found = window.as_chunks().0.iter().rfold(0, |found, sixteen| found << 16 | bits(sixteen));
+        self.found = matches(&window(&self.bytes[base..], b'\n'), [self.delimiter, b'\n', b'\r']);
         self.base = base;
     }
 }

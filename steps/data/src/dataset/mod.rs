@@ -1,5 +1,6 @@
 //! The stored dataset: typed columns in one memory-mapped file, and splits as lists of rows.
 
+mod adding;
 mod eager_file;
 pub(crate) mod schema;
 mod split;
@@ -13,7 +14,7 @@ pub use writer::DatasetWriter;
 use crate::Tokenizer;
 use bytemuck::Pod;
 use engine_core::{Error, Kind, Result};
-use engine_formats::{map_file, table::find_name};
+use engine_formats::{map_file, table::NameIndex};
 use memmap2::Mmap;
 use schema::{
     COLUMNS_FILE, Cells, Column, FORMAT, Lists, Role, SCHEMA_FILE, SPLITS_FILE, Schema, Span, Storage,
@@ -50,6 +51,7 @@ pub struct Dataset(Arc<Stored>);
 
 struct Stored {
     schema: Schema,
+    names: NameIndex,
     columns: Mmap,
     split_rows: Vec<u32>,
 }
@@ -91,7 +93,7 @@ impl Dataset {
         if !splits_exist || split_rows.iter().any(|&row| row as usize >= schema.rows) {
             return Err(Error::new("a split has rows that the dataset lacks"));
         }
-        Ok(Self(Arc::new(Stored { schema, columns, split_rows })))
+        Ok(Self(Arc::new(Stored { names: NameIndex::new(&schema.columns), schema, columns, split_rows })))
     }
 
     /// The names of the splits, sorted.
@@ -123,9 +125,10 @@ impl Dataset {
     /// Whether both have one task, and targets of the same names.
     pub fn has_target_of(&self, other: &Dataset) -> bool {
         let targets: Vec<&Column> = self.columns_in(Role::Target).collect();
+        let names = NameIndex::new(&targets);
         self.task() == other.task()
             && other.columns_in(Role::Target).count() == targets.len()
-            && other.columns_in(Role::Target).all(|column| find_name(&targets, &column.name).is_some())
+            && other.columns_in(Role::Target).all(|column| names.find(&column.name).is_some())
     }
 
     pub(crate) fn row_count(&self) -> usize {
@@ -163,7 +166,7 @@ impl Dataset {
 
     /// A column by name, whatever its letter case.
     pub(crate) fn column(&self, name: &str) -> Result<&Column> {
-        let position = find_name(self.columns(), name);
+        let position = self.0.names.find(name);
         position
             .map(|position| &self.columns()[position])
             .ok_or_else(|| Error::unknown("column", name, self.column_names()))

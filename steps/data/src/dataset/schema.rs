@@ -79,6 +79,13 @@ pub(crate) struct Cells {
     pub stride: usize,
 }
 
+impl Cells {
+    /// The cells that fill a span.
+    pub fn in_span(span: &Span) -> Self {
+        Self { first: span.start / size_of::<f64>(), stride: 1 }
+    }
+}
+
 /// Lists of different lengths: their items end to end, and the `u64` index at which each ends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Lists {

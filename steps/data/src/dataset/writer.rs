@@ -5,9 +5,9 @@ use super::schema::{
 };
 use bytemuck::Pod;
 use engine_core::{Error, Result, ResultExt};
+use engine_formats::{Spool, Spooled};
 use memmap2::MmapMut;
-use ndarray::{ArrayView, ArrayView1, ArrayView3, ArrayView4, ArrayViewD, Dimension};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,31 +20,37 @@ const ALIGNMENT: usize = 64;
 /// [`note`](Self::note). Without any [`split`](Self::split), all rows are `train`.
 pub struct DatasetWriter {
     sink: Sink,
+    /// The dataset's own, or the system's temporary one.
+    folder: PathBuf,
+    positions: HashMap<String, usize>,
     written: usize,
     schema: Schema,
     split_rows: Vec<u32>,
 }
 
 enum Sink {
-    Folder(PathBuf, EagerFile),
-    Memory(Vec<u8>),
+    Stored(EagerFile),
+    Temporary(Spool),
 }
 
 impl DatasetWriter {
     /// Starts a dataset in a folder that exists, such as a step's output.
     pub fn create(folder: &Path) -> Result<Self> {
         let file = EagerFile::create(&folder.join(COLUMNS_FILE)).context(cannot_write(folder))?;
-        Ok(Self::new(Sink::Folder(folder.into(), file)))
+        Ok(Self::new(Sink::Stored(file), folder.into()))
     }
 
-    /// Starts a dataset that is not stored.
+    /// Starts a dataset that is not stored. If it grows large, it moves to the temporary folder.
     pub fn in_memory() -> Self {
-        Self::new(Sink::Memory(Vec::new()))
+        let folder = std::env::temp_dir();
+        Self::new(Sink::Temporary(Spool::new(&folder)), folder)
     }
 
-    fn new(sink: Sink) -> Self {
+    fn new(sink: Sink, folder: PathBuf) -> Self {
         Self {
             sink,
+            folder,
+            positions: HashMap::new(),
             written: 0,
             schema: Schema { format: FORMAT, ..Schema::default() },
             split_rows: Vec::new(),
@@ -55,7 +61,18 @@ impl DatasetWriter {
     pub(crate) fn copy(&mut self, dataset: &Dataset) -> Result<()> {
         assert_eq!(self.written, 0, "the columns must keep their places");
         self.schema = Schema { splits: BTreeMap::new(), ..dataset.0.schema.clone() };
+        self.positions = dataset.column_names().map(Into::into).zip(0..).collect();
         self.append(&dataset.0.columns)
+    }
+
+    /// A folder for files without a name.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.folder
+    }
+
+    /// A place for bytes that come before their turn.
+    pub(crate) fn spool(&self) -> Spool {
+        Spool::new(&self.folder)
     }
 
     pub(crate) fn set_time(&mut self, column: Option<&str>) {
@@ -64,93 +81,6 @@ impl DatasetWriter {
 
     pub(crate) fn set_reading(&mut self, reading: Option<crate::steps::Reading>) {
         self.schema.reading = reading;
-    }
-
-    /// Adds numbers, which training standardises. NaN is a missing value.
-    pub fn numbers(&mut self, name: &str, values: ArrayView1<f64>) -> Result<()> {
-        let cells = self.cells(&values.to_vec())?;
-        self.add(name, values.len(), Storage::Number { cells })
-    }
-
-    /// Adds categories, or the classes of a target.
-    pub fn categories<'a>(
-        &mut self,
-        name: &str,
-        values: impl IntoIterator<Item = Option<&'a str>>,
-    ) -> Result<()> {
-        let (mut indices, mut names) = (BTreeMap::new(), Vec::new());
-        let index = |value| {
-            *indices.entry(value).or_insert_with(|| {
-                names.push(value);
-                (names.len() - 1) as f64
-            })
-        };
-        let cells = to_cells(values, index);
-        let storage =
-            Storage::Category { cells: self.cells(&cells)?, names: self.strings(names)?, declared: false };
-        self.add(name, cells.len(), storage)
-    }
-
-    /// Adds classes as indices into `labels`. A model has all of those, in that order.
-    pub fn classes(&mut self, name: &str, labels: &[String], indices: ArrayView1<u32>) -> Result<()> {
-        check_indices(name, indices.iter().map(|&index| index as usize), labels.len())?;
-        let cells = self.cells(&indices.iter().map(|&index| f64::from(index)).collect::<Vec<_>>())?;
-        let names = self.strings(labels.iter().map(String::as_str))?;
-        self.add(name, indices.len(), Storage::Category { cells, names, declared: true })
-    }
-
-    /// Adds texts, which training turns into tokens.
-    pub fn texts<'a>(&mut self, name: &str, values: impl IntoIterator<Item = Option<&'a str>>) -> Result<()> {
-        let mut texts = Vec::new();
-        let cells = to_cells(values, |text| {
-            texts.push(text);
-            (texts.len() - 1) as f64
-        });
-        let storage = Storage::Text { cells: self.cells(&cells)?, texts: self.strings(texts)? };
-        self.add(name, cells.len(), storage)
-    }
-
-    /// Adds grey or RGB images as rows x height x width x channels. Training standardises each channel.
-    pub fn images(&mut self, name: &str, images: ArrayView4<u8>) -> Result<()> {
-        let (rows, height, width, channels) = images.dim();
-        if channels != 1 && channels != 3 {
-            return Err(Error::new(format!(
-                "the images in `{name}` have {channels} channels, and must have 1 or 3"
-            )));
-        }
-        let pixels = self.view(images)?;
-        self.add(name, rows, Storage::Image { shape: [height, width, channels], pixels })
-    }
-
-    /// Adds masks as rows x height x width indices into `labels`. A pixel of 255 is ignored.
-    pub fn masks(&mut self, name: &str, labels: &[String], masks: ArrayView3<u8>) -> Result<()> {
-        let classes = masks.iter().filter(|&&pixel| pixel != super::schema::IGNORED_PIXEL);
-        check_indices(name, classes.map(|&pixel| pixel.into()), labels.len())?;
-        let ((rows, height, width), pixels) = (masks.dim(), self.view(masks)?);
-        self.add(name, rows, Storage::Mask { shape: [height, width], labels: labels.into(), pixels })
-    }
-
-    /// Adds arrays that are used unscaled. With four axes they are images, with the channels last.
-    pub fn arrays(&mut self, name: &str, arrays: ArrayViewD<f32>) -> Result<()> {
-        let (rows, shape) =
-            arrays.shape().split_first().ok_or_else(|| Error::new(format!("`{name}` has no axes")))?;
-        let values = self.view(arrays.view())?;
-        self.add(name, *rows, Storage::Array { shape: shape.into(), labels: Vec::new(), values })
-    }
-
-    /// Adds a multi-label target as rows x labels, with 1 where a label applies and 0 where not.
-    pub fn label_sets(
-        &mut self,
-        name: &str,
-        labels: &[String],
-        sets: ndarray::ArrayView2<f32>,
-    ) -> Result<()> {
-        let values = self.view(sets)?;
-        self.add(
-            name,
-            sets.nrows(),
-            Storage::Array { shape: vec![labels.len()], labels: labels.into(), values },
-        )
     }
 
     /// Says what to learn, and from which columns. Only regression has more than one.
@@ -184,8 +114,9 @@ impl DatasetWriter {
             self.split("train", 0..self.schema.rows as u32);
         }
         self.begin()?;
+        let folder = self.folder;
         let columns = match self.sink {
-            Sink::Folder(folder, file) => {
+            Sink::Stored(file) => {
                 let schema = serde_json::to_string_pretty(&self.schema)? + "\n";
                 file.finish()
                     .and_then(|()| fs::write(folder.join(SCHEMA_FILE), schema))
@@ -195,17 +126,20 @@ impl DatasetWriter {
                     .context(cannot_write(&folder))?;
                 engine_formats::map_file(&folder.join(COLUMNS_FILE))?
             }
-            Sink::Memory(bytes) => {
-                let mut aligned = MmapMut::map_anon(bytes.len())?;
-                aligned.copy_from_slice(&bytes);
-                aligned.make_read_only()?
-            }
+            Sink::Temporary(spool) => match spool.finish()? {
+                Spooled::Mapped(map) => map,
+                Spooled::Memory(bytes) => {
+                    let mut aligned = MmapMut::map_anon(bytes.len())?;
+                    aligned.copy_from_slice(&bytes);
+                    aligned.make_read_only()?
+                }
+            },
         };
         Dataset::new(self.schema, columns, self.split_rows)
     }
 
     fn set_role(&mut self, name: &str, role: Role) -> Result<()> {
-        let position = self.schema.columns.iter().position(|column| column.name == name);
+        let position = self.positions.get(name).copied();
         let position = position.ok_or_else(|| Error::unknown("column", name, &self.schema.columns))?;
         self.schema.columns[position].role = role;
         Ok(())
@@ -213,7 +147,7 @@ impl DatasetWriter {
 
     /// Records a column whose data has been written.
     pub(crate) fn add(&mut self, name: &str, rows: usize, storage: Storage) -> Result<()> {
-        if self.schema.columns.iter().any(|column| column.name == name) {
+        if self.positions.contains_key(name) {
             return Err(Error::new(format!("two columns are named `{name}`")));
         }
         if let Some(first) = self.schema.columns.first().filter(|_| rows != self.schema.rows) {
@@ -223,6 +157,7 @@ impl DatasetWriter {
             )));
         }
         self.schema.rows = rows;
+        self.positions.insert(name.into(), self.schema.columns.len());
         self.schema.columns.push(Column { name: name.into(), role: Role::Input, storage });
         Ok(())
     }
@@ -242,23 +177,23 @@ impl DatasetWriter {
     pub(crate) fn append<T: Pod>(&mut self, values: &[T]) -> Result<()> {
         let bytes = bytemuck::cast_slice(values);
         match &mut self.sink {
-            Sink::Folder(folder, file) => {
-                file.write(bytes).map_err(|error| Error::from(error).context(cannot_write(folder)))?
+            // In pieces, so that the disk starts on the first while the others are copied.
+            Sink::Stored(file) => {
+                let written = bytes.chunks(1 << 20).try_for_each(|piece| file.write(piece));
+                written.map_err(|error| Error::from(error).context(cannot_write(&self.folder)))?
             }
-            Sink::Memory(all) => all.extend_from_slice(bytes),
+            Sink::Temporary(spool) => spool.append(bytes)?,
         }
         self.written += bytes.len();
         Ok(())
     }
 
-    fn view<T: Pod, D: Dimension>(&mut self, view: ArrayView<T, D>) -> Result<Span> {
-        self.span(|writer| {
-            writer.append(view.as_standard_layout().as_slice().expect("the layout is standard"))
-        })
+    pub(crate) fn values<T: Pod>(&mut self, values: &[T]) -> Result<Span> {
+        self.span(|writer| writer.append(values))
     }
 
     pub(crate) fn cells(&mut self, cells: &[f64]) -> Result<Cells> {
-        Ok(Cells { first: self.span(|writer| writer.append(cells))?.start / size_of::<f64>(), stride: 1 })
+        Ok(Cells::in_span(&self.values(cells)?))
     }
 
     pub(crate) fn lists<'a, T: Pod>(&mut self, lists: impl IntoIterator<Item = &'a [T]>) -> Result<Lists> {
@@ -269,7 +204,7 @@ impl DatasetWriter {
                 writer.append(list)
             })
         })?;
-        Ok(Lists { items, ends: self.span(|writer| writer.append(&ends))? })
+        Ok(Lists { items, ends: self.values(&ends)? })
     }
 
     pub(crate) fn strings<'a>(&mut self, strings: impl IntoIterator<Item = &'a str>) -> Result<Lists> {
@@ -279,20 +214,4 @@ impl DatasetWriter {
 
 fn cannot_write(folder: &Path) -> String {
     format!("cannot write the dataset in {}", folder.display())
-}
-
-fn to_cells<'a>(
-    values: impl IntoIterator<Item = Option<&'a str>>,
-    mut index: impl FnMut(&'a str) -> f64,
-) -> Vec<f64> {
-    values.into_iter().map(|value| value.map_or(f64::NAN, &mut index)).collect()
-}
-
-fn check_indices(name: &str, indices: impl Iterator<Item = usize>, labels: usize) -> Result<()> {
-    match indices.max() {
-        Some(index) if index >= labels => {
-            Err(Error::new(format!("`{name}` has the class {index}, and only {labels} labels")))
-        }
-        _ => Ok(()),
-    }
 }

@@ -64,10 +64,12 @@ impl Idx {
     }
 
     fn write(&self, writer: &mut DatasetWriter) -> Result<()> {
-        let pairs = self.pairs()?;
+        let (pairs, scratch) = (self.pairs()?, writer.scratch().to_owned());
         let (mut labels, mut sizes, mut common) = (Vec::new(), Vec::new(), None);
         let pixels = writer.span(|writer| {
-            let read = |index: usize| (&pairs[index], pairs[index].1.each_ref().map(|file| idx::read(file)));
+            let read = |index: usize| {
+                (&pairs[index], pairs[index].1.each_ref().map(|file| idx::read(file, &scratch)))
+            };
             map_in_order(0..pairs.len(), 1, read, |((split, [image_file, label_file]), [images, classes])| {
                 let (images, classes) = (images?, classes?);
                 let wrong =

@@ -5,7 +5,6 @@ mod combine;
 mod files;
 mod idx;
 mod images;
-mod mask_pairs;
 mod new_input;
 mod pixels;
 mod remix;
@@ -16,7 +15,7 @@ mod table;
 mod text;
 
 pub(crate) use pixels::Size;
-pub(crate) use table::Reading;
+pub use table::Reading;
 
 use crate::DatasetWriter;
 use engine_core::{Context, Registry, Result};

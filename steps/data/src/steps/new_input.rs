@@ -3,23 +3,21 @@
 use super::arrays::{ArrayFile, write_floats, write_ids};
 use super::files::{named_by_stem, relative_name, walk};
 use super::pixels::{shapes, write_images};
-use super::table::{self, Written};
+use super::table::{self, Reading, read_new_rows};
 use super::text::{read_all, write_documents};
 use crate::dataset::schema::FILE;
 use crate::preprocessing::InputRule;
-use crate::preprocessing::features::Encoding;
 use crate::preprocessing::image::ImageInput;
 use crate::preprocessing::target::Target;
 use crate::{Dataset, DatasetWriter, Preprocessing, Split};
-use engine_core::{Error, Result, ResultExt};
+use engine_core::{Error, Result, ResultExt, extension};
 use engine_formats::image::{Fit, is_image};
-use engine_formats::table::{Kind, Options, Table, same_name};
 use engine_formats::{numpy, read_text};
 use ndarray::Array1;
 use std::path::Path;
 
 impl Dataset {
-    /// Reads new input for a model, in memory and in input order.
+    /// Reads new input for a model, in input order. What is large waits in the temporary folder.
     ///
     /// | The model takes | `path` is |
     /// | --- | --- |
@@ -29,12 +27,19 @@ impl Dataset {
     /// | arrays | a `.npy` file, or a `.npz` or safetensors file with `x` |
     /// | running text | a text file or a folder |
     pub fn from_input(path: &Path, preprocessing: &Preprocessing) -> Result<Split> {
-        let mut writer = DatasetWriter::in_memory();
+        Self::from_input_as(path, preprocessing, &Reading::default())
+    }
+
+    /// [`from_input`](Self::from_input), for a file that is written as `reading` says.
+    pub fn from_input_as(path: &Path, preprocessing: &Preprocessing, reading: &Reading) -> Result<Split> {
+        reading.validate()?;
+        let (mut writer, encoding) = (DatasetWriter::in_memory(), reading.encoding.as_deref());
         let is_table =
             || !is_image(path) && (path.is_file() || named_by_stem(path, &table::EXTENSIONS).is_ok());
         match (&preprocessing.inputs[..], preprocessing.tokenizer()) {
             ([InputRule::Document { column, context }], Some(tokenizer)) => {
-                write_documents(&mut writer, column, &[&read_all(path, None)?], tokenizer, *context)?;
+                let text = read_all(path, encoding, writer.spool())?;
+                write_documents(&mut writer, column, &[str::from_utf8(&text)?], tokenizer, *context)?;
             }
             (
                 [
@@ -54,21 +59,19 @@ impl Dataset {
                 };
                 write_files(&mut writer, path, image, fit)?;
             }
-            ([InputRule::Text { column, .. }], _) if has_extension(path, "txt") => {
-                writer
-                    .texts(column, read_text(path, None)?.trim_end().lines().map(|line| Some(line.trim())))?;
+            ([InputRule::Text { column, .. }], _) if extension(path) == "txt" => {
+                writer.texts(
+                    column,
+                    read_text(path, encoding)?.trim_end().lines().map(|line| Some(line.trim())),
+                )?;
             }
-            _ => writer = read_table(path, preprocessing)?,
+            _ => writer = read_new_rows(path, preprocessing, reading)?,
         }
         Ok(writer.finish().context(path.display())?.all_rows())
     }
 }
 
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
-
-fn stored_shape(image: &ImageInput) -> [usize; 3] {
+pub(super) fn stored_shape(image: &ImageInput) -> [usize; 3] {
     [image.size[0], image.size[1], image.channels]
 }
 
@@ -81,13 +84,11 @@ fn write_files(writer: &mut DatasetWriter, path: &Path, image: &ImageInput, fit:
     // A lone file counts in a step's ID by its content, so its name must not reach the result.
     let names: Vec<String> = files
         .iter()
-        .map(|file| {
-            if path.is_dir() {
-                relative_name(file, path)
-            } else {
-                format!("input.{}", engine_core::extension(file))
-            }
-        })
+        .map(
+            |file| {
+                if path.is_dir() { relative_name(file, path) } else { format!("input.{}", extension(file)) }
+            },
+        )
         .collect();
     let shapes = shapes(&files)?;
     for (axis, name) in ["height", "width"].into_iter().enumerate() {
@@ -98,24 +99,24 @@ fn write_files(writer: &mut DatasetWriter, path: &Path, image: &ImageInput, fit:
 
 fn write_arrays(writer: &mut DatasetWriter, path: &Path, rule: &InputRule) -> Result<()> {
     let file;
-    let array = if has_extension(path, "npy") {
-        numpy::read(path)?
+    let array = if extension(path) == "npy" {
+        numpy::read(path, writer.scratch())?
     } else {
         file = ArrayFile::open(path)?;
-        file.array(super::arrays::X)?
+        file.array(super::arrays::X, writer.scratch())?
     };
     match (rule, array.shape()) {
         (InputRule::Tokens { column, vocabulary, .. }, &[_, length @ (1..)])
             if !array.element().is_float() =>
         {
-            let ids = Vec::from_iter(array.integers());
-            match ids.iter().find(|&&id| !(0..*vocabulary as i64).contains(&id)) {
-                Some(id) => Err(Error::new(format!(
+            let mut ids = array.chunks().flat_map(|chunk| chunk.integers());
+            if let Some(id) = ids.find(|id| !(0..*vocabulary as i64).contains(id)) {
+                return Err(Error::new(format!(
                     "{} has the token {id}, and the model has {vocabulary}",
                     path.display()
-                ))),
-                None => write_ids(writer, column, &ids, length, *vocabulary),
+                )));
             }
+            write_ids(writer, column, std::slice::from_ref(&array), length, *vocabulary)
         }
         (InputRule::Array { column, .. }, [_, ..]) => write_floats(writer, column, &[array], None).map(drop),
         (InputRule::Image(image), [_, rest @ ..]) => {
@@ -128,74 +129,4 @@ fn write_arrays(writer: &mut DatasetWriter, path: &Path, rule: &InputRule) -> Re
             array.element()
         ))),
     }
-}
-
-/// Reads a table that has a header, and failing that, one that is written like the training table, with
-/// or without its target.
-fn read_table(path: &Path, preprocessing: &Preprocessing) -> Result<DatasetWriter> {
-    let as_trained = preprocessing.reading.clone().unwrap_or_default().options();
-    let mut without_target = as_trained.clone();
-    if let Some(names) = &mut without_target.columns {
-        names.retain(|name| !preprocessing.target.columns().iter().any(|target| same_name(target, name)));
-    }
-    let plain = Options { missing: as_trained.missing.clone(), ..Options::default() };
-    let attempt = |options: &Options| {
-        let mut writer = DatasetWriter::in_memory();
-        write_table(&mut writer, path, preprocessing, options).map(|()| writer)
-    };
-    attempt(&plain)
-        .or_else(|error| attempt(&as_trained).or_else(|_| attempt(&without_target)).map_err(|_| error))
-}
-
-fn write_table(
-    writer: &mut DatasetWriter,
-    path: &Path,
-    preprocessing: &Preprocessing,
-    options: &Options,
-) -> Result<()> {
-    let mut columns = Vec::new();
-    for rule in &preprocessing.inputs {
-        match rule {
-            InputRule::Features { columns: features } => columns.extend(features.iter().map(|feature| {
-                let kind = match feature.encoding {
-                    Encoding::Number { .. } => Kind::Number,
-                    Encoding::Date { .. } => Kind::Date,
-                    Encoding::Category { .. } => Kind::Category,
-                };
-                (feature.column.clone(), kind)
-            })),
-            InputRule::Text { column, .. } | InputRule::Image(ImageInput { column, .. }) => {
-                columns.push((column.clone(), Kind::Text))
-            }
-            _ => {
-                return Err(Error::new(
-                    "this model takes arrays beside other columns, so its input must be a dataset",
-                ));
-            }
-        }
-    }
-    let image = |name: &str| preprocessing.images().find(|image| image.column == name);
-    // Images count in a step's ID only through a folder that holds them.
-    let file = match (path.is_dir(), preprocessing.images().next()) {
-        (true, _) => match &named_by_stem(path, &table::EXTENSIONS)?[..] {
-            [(_, file)] => file.clone(),
-            _ => return Err(Error::new(format!("{} must hold one table", path.display()))),
-        },
-        (false, Some(image)) => {
-            return Err(Error::new(format!(
-                "the model takes the images that the column `{}` names",
-                image.column
-            ))
-            .hint("put the table in the folder that its paths are relative to, and pass that folder"));
-        }
-        (false, None) => path.into(),
-    };
-    let written =
-        Written::new(writer, &Table::open(&[file], options)?, columns, |name| image(name).is_some(), None)?;
-    written.names().try_for_each(|name| match image(name) {
-        Some(image) => {
-            write_images(writer, name, &written.files(name, path)?, (stored_shape(image), Fit::Crop), None)
-        }
-        None => written.add(writer, name),
-    })
 }

@@ -14,6 +14,9 @@ use std::path::PathBuf;
 /// The side at which images of different sizes are stored, unless they are all smaller.
 const USUAL_SIDE: usize = 224;
 
+/// How many images each thread may be ahead of the one that is written.
+pub(super) const IN_FLIGHT: usize = 4;
+
 /// The side of a square, or `[height, width]`.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 #[schemars(extend("type" = ["integer", "array"]))]
@@ -65,7 +68,7 @@ pub(super) fn write_images(
     let pixels = writer.span(|writer| {
         map_in_order(
             files.iter(),
-            in_flight(shape),
+            IN_FLIGHT,
             |file| image::read(file, shape, fit),
             |image| {
                 context.map_or(Ok(()), Context::stop_if_interrupted)?;
@@ -75,9 +78,4 @@ pub(super) fn write_images(
         )
     })?;
     writer.add(column, files.len(), Storage::Image { shape, pixels })
-}
-
-/// How many images each thread decodes before they are written: about 16 MB of them.
-pub(super) fn in_flight(shape: [usize; 3]) -> usize {
-    ((16 << 20) / shape.iter().product::<usize>()).clamp(1, 256)
 }

@@ -4,6 +4,7 @@ use super::Reading;
 use engine_core::Result;
 use engine_formats::image::is_image;
 use engine_formats::table::Table;
+use engine_formats::{Spool, Spooled};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
@@ -22,10 +23,10 @@ pub fn images(folder: &Path) -> Result<Vec<(String, Vec<PathBuf>)>> {
 
 /// Each image with its mask, as `data::segmentation` pairs them.
 pub fn masks(images: &Path, masks: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
-    super::mask_pairs::pair_up(images, masks)
+    super::segmentation::pair_up(images, masks)
 }
 
-/// What `data::text` reads from a file or a folder.
-pub fn text(path: &Path, encoding: Option<&str>) -> Result<String> {
-    super::text::read_all(path, encoding)
+/// What `data::text` reads from a file or a folder, as UTF-8.
+pub fn text(path: &Path, encoding: Option<&str>) -> Result<Spooled> {
+    super::text::read_all(path, encoding, Spool::new(&std::env::temp_dir()))
 }

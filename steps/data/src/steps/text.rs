@@ -5,8 +5,8 @@ use super::splitting::{Fractions, TRAIN, boundaries};
 use crate::dataset::schema::{Lists, Storage, TEXT};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task, Tokenizer};
 use engine_core::config::{by_shape, parse};
-use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step};
-use engine_formats::read_text;
+use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step, extension};
+use engine_formats::{Spool, Spooled, read_text_in_pieces};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::num::NonZeroUsize;
@@ -98,10 +98,9 @@ impl Text {
     fn write(&self, writer: &mut DatasetWriter) -> Result<()> {
         let paths = by_split(&self.path)?;
         self.splits.names(paths.iter().map(|(name, _)| name.clone()).collect())?;
-        let texts = paths
-            .iter()
-            .map(|(_, path)| read_all(path, self.encoding.as_deref()))
-            .collect::<Result<Vec<_>>>()?;
+        let read = paths.iter().map(|(_, path)| read_all(path, self.encoding.as_deref(), writer.spool()));
+        let read = read.collect::<Result<Vec<_>>>()?;
+        let texts = read.iter().map(|text| str::from_utf8(text)).collect::<Result<Vec<_>, _>>()?;
         let (names, fractions) = self.splits.in_order();
         let mut documents: Vec<(&str, &str)> = Vec::new();
         for ((split, _), text) in paths.iter().zip(&texts) {
@@ -115,7 +114,7 @@ impl Text {
             return Err(Error::new(format!("the split `{split}` has fewer than two characters")));
         }
         let tokenizer = match &self.tokenizer {
-            TokenizerChoice::Chars => Tokenizer::chars(texts.iter().map(String::as_str)),
+            TokenizerChoice::Chars => Tokenizer::chars(texts.iter().copied()),
             TokenizerChoice::Bytes => Tokenizer::bytes(),
             TokenizerChoice::File(input) => Tokenizer::from_file(input.path()?).at("tokenizer")?,
         };
@@ -127,24 +126,23 @@ impl Text {
 }
 
 /// A file's text, or that of all text files in a folder with a line end after each.
-pub(super) fn read_all(path: &Path, encoding: Option<&str>) -> Result<String> {
-    if !path.is_dir() {
-        return Ok(read_text(path, encoding)?);
+pub(super) fn read_all(path: &Path, encoding: Option<&str>, mut all: Spool) -> Result<Spooled> {
+    let is_text = |file: &Path| ["txt", "md"].contains(&extension(file).as_str());
+    let files = if path.is_dir() { walk(path, is_text)? } else { vec![path.into()] };
+    if files.is_empty() {
+        return Err(Error::new(format!("{} has no .txt or .md file", path.display())));
     }
-    let is_text = |file: &Path| {
-        file.extension()
-            .is_some_and(|found| ["txt", "md"].iter().any(|wanted| found.eq_ignore_ascii_case(wanted)))
-    };
-    let mut all = String::new();
-    for file in walk(path, is_text)? {
-        all += &read_text(&file, encoding)?;
-        all.extend((!all.ends_with('\n')).then_some('\n'));
+    let mut ends_line = false;
+    for file in &files {
+        read_text_in_pieces(file, encoding, |piece| {
+            ends_line = piece.bytes().last().map_or(ends_line, |last| last == b'\n');
+            all.append(piece.as_bytes())
+        })?;
+        if path.is_dir() && !std::mem::replace(&mut ends_line, true) {
+            all.append(b"\n")?;
+        }
     }
-    if all.is_empty() {
-        Err(Error::new(format!("{} has no .txt or .md file", path.display())))
-    } else {
-        Ok(all)
-    }
+    Ok(all.finish()?)
 }
 
 /// Stretches of a text, each with its share of the bytes.
@@ -179,9 +177,8 @@ pub(super) fn write_documents(
     let storage = Storage::Document {
         context,
         tokenizer: tokenizer.clone(),
-        ids: Lists { items, ends: writer.span(|writer| writer.append(&ends))? },
-        tokenizer_file: writer
-            .span(|writer| writer.append(tokenizer.file().unwrap_or_default().as_bytes()))?,
+        ids: Lists { items, ends: writer.values(&ends)? },
+        tokenizer_file: writer.values(tokenizer.file().unwrap_or_default().as_bytes())?,
         texts: writer.strings(texts.iter().copied())?,
     };
     writer.add(column, texts.len(), storage)

@@ -10,7 +10,9 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use engine_core::{Error, Result};
-use engine_data::{Dataloader, Dataset, DefaultDataloader, InputKind, Loader, Purpose, Split, TargetKind};
+use engine_data::{
+    Dataloader, Dataset, DefaultDataloader, InputKind, Loader, Purpose, Reading, Split, TargetKind,
+};
 use engine_train::Inference;
 use engine_train::gpu::Card;
 
@@ -45,9 +47,10 @@ pub struct Destination<'a> {
 
 impl<'a> Prediction<'a> {
     /// Reads a table, a text file, an image, a folder of images or arrays, as the model needs.
-    pub fn of_path(model: &'a ReadyModel, path: &Path) -> Result<Self> {
+    pub fn of_path(model: &'a ReadyModel, path: &Path, reading: &Reading) -> Result<Self> {
         answers::columns(&model.head().signature.target, None)?;
-        let prediction = Self::of_split(model, Dataset::from_input(path, &model.head().preprocessing)?)?;
+        let input = Dataset::from_input_as(path, &model.head().preprocessing, reading)?;
+        let prediction = Self::of_split(model, input)?;
         // A lone file's name does not count in a step's ID, so it must not reach the result.
         Ok(Self { has_files: prediction.has_files && path.is_dir(), ..prediction })
     }

@@ -5,7 +5,7 @@ use std::io::BufWriter;
 use std::num::NonZeroUsize;
 
 use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
-use engine_data::{Dataset, DatasetKind};
+use engine_data::{Dataset, DatasetKind, Reading};
 use engine_train::ModelKind;
 use engine_train::gpu::Device;
 use schemars::JsonSchema;
@@ -24,6 +24,9 @@ pub struct Predict {
     head: Option<String>,
     /// New input: a table, a text file with an example on each line, an image, a folder of images, or arrays.
     input: Option<Input>,
+    /// How `input` is written, in the fields of `data::table`, where the file does not tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reading: Option<Reading>,
     /// A dataset, in place of `input`.
     dataset: Option<Ref<DatasetKind>>,
     /// The split of `dataset`.
@@ -46,7 +49,10 @@ impl Predict {
 
     fn read<'a>(&self, model: &'a ReadyModel) -> Result<Prediction<'a>> {
         match (&self.input, &self.dataset) {
-            (Some(input), _) => Prediction::of_path(model, input.path()?).at("input"),
+            (Some(input), _) => {
+                Prediction::of_path(model, input.path()?, &self.reading.clone().unwrap_or_default())
+                    .at("input")
+            }
             (_, Some(dataset)) => {
                 let split = Dataset::open(dataset.path()?).at("dataset")?.split(&self.split).at("split")?;
                 Prediction::of_split(model, split).at("dataset")
@@ -69,7 +75,8 @@ impl Config for Predict {
             (Some(_), _) if self.split != Self::default_split() => {
                 Err(Error::new("only a `dataset` has splits").at("split"))
             }
-            _ => Ok(()),
+            (None, _) if self.reading.is_some() => Err(Error::new("only `input` is read here").at("reading")),
+            _ => self.reading.as_ref().map_or(Ok(()), Reading::validate).at("reading"),
         }
     }
 }

@@ -3,7 +3,7 @@
 mod sample;
 
 use engine_core::{Error, Result};
-use engine_formats::table::find_name;
+use engine_formats::table::NameIndex;
 
 use super::proposal::{Fields, listed, quoted};
 use super::{Proposal, Request};
@@ -81,7 +81,8 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
 
 /// The targets, spelled as the table has them.
 fn targets(columns: &[String], given: &[String]) -> Result<Vec<String>> {
-    let find = |name: &str| find_name(columns, name).map(|index| columns[index].clone());
+    let names = NameIndex::new(columns);
+    let find = |name: &str| names.find(name).map(|index| columns[index].clone());
     if !given.is_empty() {
         return given
             .iter()

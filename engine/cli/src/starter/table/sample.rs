@@ -34,7 +34,7 @@ impl Sample {
         let columns = names.map(|name| Ok((name.clone(), table.infer(name)?))).collect::<Result<Vec<_>>>()?;
         let (mut rows, mut values, mut cells) = (0, Vec::new(), vec![Vec::new(); columns.len()]);
         let contents = table.read::<Error>(&columns, |block| {
-            for row in block.chunks_exact(columns.len()).filter(|row| !row[0].is_nan()) {
+            for row in block.cells().chunks_exact(columns.len()).filter(|row| !row[0].is_nan()) {
                 rows += 1;
                 if values.len() <= MOST_CLASSES && !values.contains(&row[0]) {
                     values.push(row[0]);

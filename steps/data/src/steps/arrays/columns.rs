@@ -5,7 +5,7 @@ use crate::dataset::schema::{IGNORED_PIXEL, Storage};
 use crate::{DatasetWriter, IGNORED, Task};
 use engine_core::{Error, Result};
 use engine_formats::Array;
-use ndarray::{Array2, ArrayView1, ArrayView3};
+use ndarray::{Array2, ArrayD, ArrayView1};
 use std::collections::BTreeSet;
 
 const MAX_VOCABULARY: i64 = 1 << 24;
@@ -14,8 +14,17 @@ pub(super) fn integers(arrays: &[Array]) -> Vec<i64> {
     arrays.iter().flat_map(Array::integers).collect()
 }
 
+/// The values in small pieces, so that they need not fit in memory.
+fn integer_pieces<'a>(arrays: &'a [Array]) -> impl Iterator<Item = ArrayD<i64>> + 'a {
+    arrays.iter().flat_map(|array| array.chunks()).map(|chunk| chunk.integers())
+}
+
+fn rows(arrays: &[Array]) -> usize {
+    arrays.iter().map(|array| array.shape()[0]).sum()
+}
+
 fn rows_of_floats(arrays: &[Array]) -> Result<Array2<f32>> {
-    let shape = (arrays.iter().map(|array| array.shape()[0]).sum(), arrays[0].shape()[1..].iter().product());
+    let shape = (rows(arrays), arrays[0].shape()[1..].iter().product());
     Ok(Array2::from_shape_vec(shape, arrays.iter().flat_map(Array::floats).collect())?)
 }
 
@@ -45,7 +54,7 @@ pub(crate) fn write_floats(
     let values = writer.span(|writer| {
         for array in arrays {
             let first = rows;
-            for chunk in array.chunks(((1 << 18) / size.max(1)).max(1)) {
+            for chunk in array.chunks() {
                 let floats =
                     if transpose { chunk.floats().permuted_axes(vec![0, 2, 3, 1]) } else { chunk.floats() };
                 let floats = floats.as_standard_layout();
@@ -106,34 +115,42 @@ pub(super) fn write_masks(
     ys: &[Array],
     [height, width]: [usize; 2],
 ) -> Result<()> {
-    let values = integers(ys);
-    let shape = [values.len() / (height * width), height, width];
-    let pixel = |&value: &i64| if value < 0 { Ok(IGNORED_PIXEL) } else { u8::try_from(value) };
-    let pixels = values
-        .iter()
-        .map(pixel)
-        .collect::<Result<Vec<u8>, _>>()
-        .map_err(|_| Error::new("a mask has at most 255 classes"))?;
-    let last = pixels.iter().filter(|&&pixel| pixel != IGNORED_PIXEL).max().filter(|&&last| last > 0);
-    let last = last.ok_or_else(|| {
-        Error::new("the masks in `y` have one class").hint("classes count from 0, and 255 is ignored")
+    let mut last = 0;
+    let pixels = writer.span(|writer| {
+        integer_pieces(ys).try_for_each(|values| {
+            let pixel = |&value: &i64| if value < 0 { Ok(IGNORED_PIXEL) } else { u8::try_from(value) };
+            let pixels = values.iter().map(pixel).collect::<Result<Vec<u8>, _>>();
+            let pixels = pixels.map_err(|_| Error::new("a mask has at most 255 classes"))?;
+            last = pixels.iter().copied().filter(|&pixel| pixel != IGNORED_PIXEL).fold(last, u8::max);
+            writer.append(&pixels)
+        })
     })?;
-    writer.masks(Y, &numbered(usize::from(*last) + 1), ArrayView3::from_shape(shape, &pixels)?)?;
+    if last == 0 {
+        return Err(
+            Error::new("the masks in `y` have one class").hint("classes count from 0, and 255 is ignored")
+        );
+    }
+    let labels = numbered(usize::from(last) + 1);
+    writer.add(Y, rows(ys), Storage::Mask { shape: [height, width], labels, pixels })?;
     writer.target(Task::Segmentation, &[Y])
 }
 
 /// Negative targets, such as PyTorch's -100, are ignored.
 pub(super) fn write_tokens(writer: &mut DatasetWriter, xs: &[Array], ys: &[Array]) -> Result<()> {
-    let [x, y] = [xs, ys].map(integers);
-    let vocabulary = x.iter().chain(&y).max().map_or(0, |last| last.saturating_add(1));
-    if vocabulary > MAX_VOCABULARY || x.iter().any(|&id| id < 0) {
+    let [(least, most_x), (_, most_y)] = [xs, ys].map(|arrays| {
+        integer_pieces(arrays).fold((0, i64::MIN), |range, ids| {
+            ids.fold(range, |(least, most), &id| (least.min(id), most.max(id)))
+        })
+    });
+    let vocabulary = most_x.max(most_y).saturating_add(1);
+    if vocabulary > MAX_VOCABULARY || least < 0 {
         return Err(Error::new(format!(
             "`x` and `y` are taken as token IDs, which must be from 0 to {}",
             MAX_VOCABULARY - 1
         )));
     }
-    for (name, ids) in [(X, x), (Y, y)] {
-        write_ids(writer, name, &ids, xs[0].shape()[1], vocabulary as usize)?;
+    for (name, ids) in [(X, xs), (Y, ys)] {
+        write_ids(writer, name, ids, xs[0].shape()[1], vocabulary as usize)?;
     }
     writer.target(Task::NextToken, &[Y])
 }
@@ -141,13 +158,14 @@ pub(super) fn write_tokens(writer: &mut DatasetWriter, xs: &[Array], ys: &[Array
 pub(crate) fn write_ids(
     writer: &mut DatasetWriter,
     name: &str,
-    ids: &[i64],
+    arrays: &[Array],
     length: usize,
     vocabulary: usize,
 ) -> Result<()> {
-    let narrow: Vec<u32> = ids.iter().map(|&id| u32::try_from(id).unwrap_or(IGNORED)).collect();
-    let span = writer.span(|writer| writer.append(&narrow))?;
-    writer.add(name, ids.len() / length, Storage::Tokens { length, vocabulary, ids: span })
+    let narrow =
+        |ids: ArrayD<i64>| ids.mapv(|id| u32::try_from(id).unwrap_or(IGNORED)).into_raw_vec_and_offset().0;
+    let ids = writer.span(|writer| integer_pieces(arrays).try_for_each(|ids| writer.append(&narrow(ids))))?;
+    writer.add(name, rows(arrays), Storage::Tokens { length, vocabulary, ids })
 }
 
 pub(super) fn write_values(writer: &mut DatasetWriter, ys: &[Array]) -> Result<()> {

@@ -1,6 +1,6 @@
 use crate::wording::list;
 use engine_core::{Error, Result, extension};
-use engine_formats::table::find_name;
+use engine_formats::table::NameIndex;
 use engine_formats::{Array, numpy, safetensors};
 use std::path::{Path, PathBuf};
 
@@ -24,15 +24,15 @@ impl ArrayFile {
     }
 
     /// An array by its name in either letter case, as `X` is usual for inputs.
-    pub fn array(&self, name: &str) -> Result<Array<'_>> {
+    pub fn array(&self, name: &str, scratch: &Path) -> Result<Array<'_>> {
         let spelled = |names: Vec<String>| {
             let missing = || format!("{} has no array `{name}`, only {}", self.path.display(), list(&names));
-            find_name(&names, name).map(|at| names[at].clone()).ok_or_else(|| Error::new(missing()))
+            NameIndex::new(&names).find(name).map(|at| names[at].clone()).ok_or_else(|| Error::new(missing()))
         };
         if let Some(reader) = &self.safetensors {
             return Ok(reader.array(&spelled(reader.names())?)?);
         }
         let mut archive = numpy::Archive::open(&self.path)?;
-        Ok(archive.array(&spelled(archive.names())?)?)
+        Ok(archive.array(&spelled(archive.names())?, scratch)?)
     }
 }

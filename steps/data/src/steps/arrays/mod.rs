@@ -89,8 +89,8 @@ fn write(
     let opened = files.iter().map(|(_, path)| ArrayFile::open(path)).collect::<Result<Vec<_>>>()?;
     let (mut xs, mut ys) = (Vec::new(), Vec::new());
     for ((_, path), file) in files.iter().zip(&opened) {
-        xs.push(file.array(X)?);
-        ys.push(file.array(Y)?);
+        xs.push(file.array(X, writer.scratch())?);
+        ys.push(file.array(Y, writer.scratch())?);
         check_shapes(&xs, &ys).context(path.display())?;
     }
     let classes = write_columns(writer, &xs, &ys, meaning)?;

@@ -1,19 +1,56 @@
 //! A table's cells into a dataset, as they are read.
 
 use crate::DatasetWriter;
-use crate::dataset::schema::{Cells, Storage};
+use crate::dataset::schema::{Cells, Lists, Storage};
 use engine_core::{Context, Error, Result};
-use engine_formats::table::{Kind, Labels, Table};
+use engine_formats::table::{Block, Kind, Labels, NameIndex, Table};
+use engine_formats::{Spool, Spooled};
 use std::path::{Component, Path, PathBuf};
 
 /// Columns that are written, and not yet added to the dataset.
 pub(crate) struct Written {
-    columns: Vec<(String, Kind)>,
+    columns: Vec<Column>,
+    index: NameIndex,
     first_cell: usize,
     /// The number of rows in each file.
     pub rows: Vec<usize>,
-    labels: Vec<Labels>,
-    kept: Vec<Vec<f64>>,
+}
+
+struct Column {
+    name: String,
+    kind: Kind,
+    /// Its categories, or the texts of a column that is kept.
+    labels: Labels,
+    kept: Vec<f64>,
+    /// The texts of a column that is not kept, and the byte at which each ends.
+    texts: Option<[Spooled; 2]>,
+}
+
+/// What is set aside from a column while the cells of all are written.
+enum Aside {
+    Kept(Vec<f64>, Labels),
+    Texts { spools: Box<[Spool; 2]>, bytes: u64 },
+}
+
+impl Aside {
+    fn add(&mut self, block: &Block, column: usize, (kind, width): (Kind, usize)) -> Result<()> {
+        match self {
+            Self::Kept(cells, texts) => {
+                cells.extend(block.cells().iter().skip(column).step_by(width));
+                if kind == Kind::Text {
+                    texts.extend(block.texts(column).iter());
+                }
+            }
+            Self::Texts { spools, bytes } => {
+                spools[0].append(block.texts(column).joined().as_bytes())?;
+                for text in block.texts(column).iter() {
+                    *bytes += text.len() as u64;
+                    spools[1].append(&bytes.to_le_bytes())?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Written {
@@ -25,58 +62,89 @@ impl Written {
         keep: impl Fn(&str) -> bool,
         context: Option<&Context>,
     ) -> Result<Self> {
-        let wanted: Vec<usize> = (0..columns.len()).filter(|&index| keep(&columns[index].0)).collect();
-        let mut kept = vec![Vec::new(); columns.len()];
-        let (mut rows, mut labels) = Default::default();
+        let aside = |(name, kind): &(String, Kind)| match kind {
+            _ if keep(name) => Some(Aside::Kept(Vec::new(), Labels::default())),
+            Kind::Text => Some(Aside::Texts { spools: Box::new([writer.spool(), writer.spool()]), bytes: 0 }),
+            _ => None,
+        };
+        let mut asides: Vec<Option<Aside>> = columns.iter().map(aside).collect();
+        let (mut rows, mut categories) = Default::default();
         let span = writer.span(|writer| {
-            let contents = table.read(&columns, |cells| {
+            let contents = table.read(&columns, |block| {
                 context.map_or(Ok(()), Context::stop_if_interrupted)?;
-                wanted
-                    .iter()
-                    .for_each(|&index| kept[index].extend(cells.iter().skip(index).step_by(columns.len())));
-                writer.append(cells)
+                for (index, aside) in asides.iter_mut().enumerate() {
+                    aside
+                        .iter_mut()
+                        .try_for_each(|aside| aside.add(block, index, (columns[index].1, columns.len())))?;
+                }
+                writer.append(block.cells())
             })?;
-            (rows, labels) = (contents.rows, contents.labels);
+            (rows, categories) = (contents.rows, contents.labels);
             Ok(())
         })?;
-        Ok(Self { columns, first_cell: span.start / size_of::<f64>(), rows, labels, kept })
+        let index = NameIndex::new(&Vec::from_iter(columns.iter().map(|(name, _)| name)));
+        let columns =
+            columns.into_iter().zip(categories).zip(asides).map(|(((name, kind), labels), aside)| {
+                let mut column = Column { name, kind, labels, kept: Vec::new(), texts: None };
+                match aside {
+                    Some(Aside::Kept(cells, texts)) if kind == Kind::Text => {
+                        (column.kept, column.labels) = (cells, texts)
+                    }
+                    Some(Aside::Kept(cells, _)) => column.kept = cells,
+                    Some(Aside::Texts { spools, .. }) => {
+                        let [items, ends] = spools.map(Spool::finish);
+                        column.texts = Some([items?, ends?]);
+                    }
+                    None => {}
+                }
+                Ok(column)
+            });
+        Ok(Self {
+            columns: columns.collect::<Result<_>>()?,
+            index,
+            first_cell: span.start / size_of::<f64>(),
+            rows,
+        })
     }
 
     fn position(&self, name: &str) -> usize {
-        self.columns
-            .iter()
-            .position(|(other, _)| other == name)
-            .expect("only columns that were read are asked for")
+        self.index.find(name).expect("only columns that were read are asked for")
     }
 
     /// The names of the columns, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.columns.iter().map(|(name, _)| name.as_str())
+        self.columns.iter().map(|column| column.name.as_str())
     }
 
     pub fn kind(&self, name: &str) -> Kind {
-        self.columns[self.position(name)].1
+        self.columns[self.position(name)].kind
     }
 
     /// The cells of a column that was kept.
     pub fn cells(&self, name: &str) -> &[f64] {
-        &self.kept[self.position(name)]
+        &self.columns[self.position(name)].kept
     }
 
     pub fn labels(&self, name: &str) -> &Labels {
-        &self.labels[self.position(name)]
+        &self.columns[self.position(name)].labels
     }
 
     /// Adds a column as it was read.
     pub fn add(&self, writer: &mut DatasetWriter, name: &str) -> Result<()> {
-        let cells = Cells { first: self.first_cell + self.position(name), stride: self.columns.len() };
-        let storage = match self.kind(name) {
-            Kind::Number => Storage::Number { cells },
-            Kind::Date => Storage::Date { cells },
-            Kind::Category => {
-                Storage::Category { cells, names: writer.strings(self.labels(name).iter())?, declared: false }
+        let position = self.position(name);
+        let Column { kind, labels, texts, .. } = &self.columns[position];
+        let cells = Cells { first: self.first_cell + position, stride: self.columns.len() };
+        let storage = match (kind, texts) {
+            (Kind::Number, _) => Storage::Number { cells },
+            (Kind::Date, _) => Storage::Date { cells },
+            (Kind::Category, _) => {
+                Storage::Category { cells, names: writer.strings(labels.iter())?, declared: false }
             }
-            Kind::Text => Storage::Text { cells, texts: writer.strings(self.labels(name).iter())? },
+            (Kind::Text, None) => Storage::Text { cells, texts: writer.strings(labels.iter())? },
+            (Kind::Text, Some([items, ends])) => Storage::Text {
+                cells,
+                texts: Lists { items: writer.values(items)?, ends: writer.values(ends)? },
+            },
         };
         writer.add(name, self.rows.iter().sum(), storage)
     }

@@ -1,11 +1,13 @@
 //! `data::table`.
 
 mod cells;
+mod new_rows;
 mod reading;
 mod target;
 
-pub(super) use cells::Written;
-pub(crate) use reading::Reading;
+use cells::Written;
+pub(super) use new_rows::read_new_rows;
+pub use reading::Reading;
 
 use super::files::files_by_split;
 use super::pixels::{Size, common_shape, shapes, write_images};
@@ -13,7 +15,7 @@ use super::splitting::{Keep, Splitting, consecutive};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step};
 use engine_formats::image::Fit;
-use engine_formats::table::{Kind, Table, find_name};
+use engine_formats::table::{Kind, NameIndex, Table};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -67,7 +69,7 @@ enum ColumnType {
 
 impl Config for TableStep {
     const NAME: &str = "data::table";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.targeting.validate()?;
@@ -108,10 +110,9 @@ struct Named<'a> {
 
 impl TableStep {
     fn resolve(&self, names: &[String]) -> Result<Named<'_>> {
+        let index = NameIndex::new(names);
         let find = |name: &str| {
-            find_name(names, name)
-                .map(|at| names[at].clone())
-                .ok_or_else(|| Error::unknown("column", name, names))
+            index.find(name).map(|at| names[at].clone()).ok_or_else(|| Error::unknown("column", name, names))
         };
         let all = |wanted: &[String], field: &str| {
             wanted.iter().map(|name| find(name).map_err(|error| error.at(field))).collect::<Result<Vec<_>>>()
@@ -136,6 +137,9 @@ impl TableStep {
                 ColumnType::Text => Kind::Text,
             };
             named.kinds.insert(key(name, "types")?, kind);
+        }
+        if let Some(name) = self.reading.units.keys().find(|name| !names.contains(name)) {
+            return Err(Error::unknown("column", name, names).at_key(name).at("units"));
         }
         named.kinds.extend(named.images.keys().map(|name| (name.clone(), Kind::Text)));
         let is_input =
@@ -197,7 +201,13 @@ impl TableStep {
         }
         let outcome = self.targeting.write(writer, &written, &named.targets)?;
         writer.set_time(self.time.as_ref().and(named.divider.as_deref()));
-        writer.set_reading(Some(self.reading.clone()));
+        // New input to a model must be in the same units.
+        let mut reading = self.reading.clone();
+        for name in written.names().filter(|name| written.kind(name) == Kind::Number && !is_target(name)) {
+            let unit = Some(table.unit(name)?).filter(|unit| !unit.is_empty());
+            reading.units.extend(unit.map(|unit| (name.into(), unit.into())));
+        }
+        writer.set_reading(Some(reading));
 
         let mut parts = consecutive(splits.iter().zip(written.rows.iter().copied()));
         let unlabelled = outcome.labelled.iter().filter(|&&labelled| !labelled).count();

@@ -2,13 +2,14 @@ use engine_core::{Error, Result};
 use engine_formats::table::Options;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The fields that say how a table's file is written. Whatever is left out is found from the file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Reading {
+pub struct Reading {
     /// Names for the columns of a file without a header.
-    pub columns: Option<Vec<String>>,
+    pub(super) columns: Option<Vec<String>>,
     /// Whether the first row holds the columns' names.
     header: Option<bool>,
     /// The character between cells. A space stands for any run of spaces.
@@ -26,10 +27,15 @@ pub(crate) struct Reading {
     /// The cells that mean "no value", in place of `NA`, `?`, `null` and their like. An empty one always does.
     missing: Option<Vec<String>>,
     /// The file's encoding, if it is not UTF-8 and has no byte-order mark.
-    encoding: Option<String>,
+    pub(crate) encoding: Option<String>,
+    /// By column, the currency or unit that its numbers may carry, or `""` for none. By default it is the
+    /// first one that the column has.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) units: BTreeMap<String, String>,
 }
 
 impl Reading {
+    /// Refuses a value that no file could be read with.
     pub fn validate(&self) -> Result<()> {
         let fault = |field, cause| Err(Error::new(cause).at(field));
         match self {
@@ -43,7 +49,25 @@ impl Reading {
         }
     }
 
-    pub fn options(&self) -> Options {
+    /// These fields, and those of `other` where they are left out.
+    pub(super) fn or(&self, other: &Self) -> Self {
+        let (own, other) = (self.clone(), other.clone());
+        Self {
+            columns: own.columns.or(other.columns),
+            header: own.header.or(other.header),
+            delimiter: own.delimiter.or(other.delimiter),
+            comment: own.comment.or(other.comment),
+            skip_rows: own.skip_rows.or(other.skip_rows),
+            quotes: own.quotes.or(other.quotes),
+            decimal: own.decimal.or(other.decimal),
+            day_first: own.day_first.or(other.day_first),
+            missing: own.missing.or(other.missing),
+            encoding: own.encoding.or(other.encoding),
+            units: other.units.into_iter().chain(own.units).collect(),
+        }
+    }
+
+    pub(crate) fn options(&self) -> Options {
         Options {
             columns: self.columns.clone(),
             header: self.header,
@@ -55,6 +79,8 @@ impl Reading {
             day_first: self.day_first,
             missing: self.missing.clone(),
             encoding: self.encoding.clone(),
+            units: self.units.clone(),
+            ..Options::default()
         }
     }
 }

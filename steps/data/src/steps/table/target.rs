@@ -1,6 +1,7 @@
 //! A table's target: which task it is, and its labels.
 
 use super::cells::Written;
+use crate::dataset::schema::{Cells, Storage};
 use crate::preprocessing::target::sort_labels;
 use crate::wording::list;
 use crate::{DatasetWriter, Task};
@@ -144,16 +145,23 @@ impl Targeting {
                 numbers.partition_point(|&number| number < cell)
             }]
         };
-        let indices: Vec<f64> =
-            cells.iter().map(|cell| if cell.is_nan() { f64::NAN } else { class(cell).into() }).collect();
-        let storage = crate::dataset::schema::Storage::Category {
-            cells: writer.cells(&indices)?,
+        let mut classes = Vec::with_capacity(cells.len());
+        let span = writer.span(|writer| {
+            cells.chunks(1 << 14).try_for_each(|cells| {
+                let index = |cell: &f64| if cell.is_nan() { f64::NAN } else { class(cell).into() };
+                let indices: Vec<f64> = cells.iter().map(index).collect();
+                classes.extend(indices.iter().map(|&index| index as u32));
+                writer.append(&indices)
+            })
+        })?;
+        let storage = Storage::Category {
+            cells: Cells::in_span(&span),
             names: writer.strings(labels.iter().map(String::as_str))?,
             declared: false,
         };
         writer.add(name, cells.len(), storage)?;
         writer.target(Task::Classification, &[name])?;
-        Ok(indices.into_iter().map(|index| index as u32).collect())
+        Ok(classes)
     }
 
     /// A label to rename may be absent from these files, unless it looks like a slip for one that is there.

@@ -1,6 +1,6 @@
 //! Which mask belongs to which image.
 
-use super::files::{relative_name, walk};
+use crate::steps::files::{relative_name, walk};
 use engine_core::{Error, Result};
 use engine_formats::image::is_image;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const MASK_SUFFIXES: [&str; 6] = ["", "_mask", "_seg", "_segmentation", "_label", "_gt"];
 
 /// Each image with its mask. A file without its partner is an error, as data would be lost unnoticed.
-pub(super) fn pair_up(image_folder: &Path, mask_folder: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
+pub(crate) fn pair_up(image_folder: &Path, mask_folder: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     let stem = |file: &Path, folder| relative_name(&file.with_extension(""), folder);
     let (mut image_files, mut mask_files) = (walk(image_folder, is_image)?, walk(mask_folder, is_image)?);
     let stems = |files: &[PathBuf], folder| BTreeSet::from_iter(files.iter().map(|file| stem(file, folder)));

@@ -1,0 +1,206 @@
+//! Cells to numbers, a column at a time, so that each loop does one kind of work.
+
+use super::block::Block;
+use super::categories::Categories;
+use super::number::NumberFormat;
+use super::rows::{Cell, Cells};
+use super::{Kind, Labels, Options, date};
+use std::sync::RwLock;
+
+/// Whether a trimmed cell means "no value" in a column of this kind.
+pub(super) fn is_missing(cell: &str, kind: Kind, options: &Options) -> bool {
+    if cell.is_empty() || kind == Kind::Text {
+        return cell.is_empty();
+    }
+    match &options.missing {
+        Some(markers) => markers.iter().any(|marker| marker == cell),
+        None => match cell {
+            "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NaN" | "nan" | "null" | "NULL" | "Null" | "?"
+            | "\\N" => true,
+            // These are often real categories.
+            "None" | "none" | "na" | "NaT" | "-" | "." => kind != Kind::Category,
+            _ => false,
+        },
+    }
+}
+
+/// How one column's cells are converted.
+pub(super) enum Parser {
+    Number(NumberFormat),
+    Date { day_first: bool },
+    Category,
+    Text,
+}
+
+/// A cell that cannot be converted: its row among those that were given, and the cause.
+pub(super) type Misfit = (usize, String);
+
+/// A column that is wanted.
+pub(super) struct Column<'a> {
+    pub name: &'a str,
+    /// Its position in the file.
+    pub position: usize,
+    pub parser: Parser,
+    pub categories: &'a RwLock<Categories>,
+    pub options: &'a Options,
+}
+
+/// Converts the rows of one file.
+pub(super) struct Converter<'a> {
+    pub columns: Vec<Column<'a>>,
+}
+
+impl Converter<'_> {
+    pub fn block(&self) -> Block {
+        Block::new(self.columns.len())
+    }
+
+    /// How many rows to convert at a time, for them to stay in the cache from one column to the next.
+    pub fn batch_rows(width: usize) -> usize {
+        (4096 / width.max(1)).max(8)
+    }
+
+    pub fn has_numbers(&self) -> bool {
+        self.columns.iter().any(|column| matches!(column.parser, Parser::Number(_)))
+    }
+
+    /// Whether a row is like one of this table: it converts, and has a number if the table has any.
+    pub fn accepts<C: Cells>(&self, cells_at: impl Fn(usize) -> C) -> bool {
+        let mut block = self.block();
+        let is_number =
+            |(column, cell): (&Column, &f64)| matches!(column.parser, Parser::Number(_)) && !cell.is_nan();
+        self.push(&mut block, 1, cells_at).is_ok()
+            && self.columns.iter().zip(&block.cells).any(is_number) == self.has_numbers()
+    }
+
+    /// Adds rows, whose columns `cells_at` gives by their position in the file. Of several misfits it
+    /// reports the first in reading order.
+    pub fn push<C: Cells>(
+        &self,
+        block: &mut Block,
+        mut rows: usize,
+        cells_at: impl Fn(usize) -> C,
+    ) -> Result<(), Misfit> {
+        let (start, width, mut first) = (block.cells.len(), self.columns.len(), None);
+        block.cells.resize(start + rows * width, 0.0);
+        block.rows += rows;
+        for (index, (column, strings)) in self.columns.iter().zip(&mut block.strings).enumerate() {
+            let out = block.cells[start..].iter_mut().skip(index).step_by(width).take(rows);
+            if let Err(misfit) = column.convert(&cells_at(column.position), out, strings) {
+                rows = first.insert(misfit).0;
+            }
+        }
+        first.map_or(Ok(()), Err)
+    }
+}
+
+impl Column<'_> {
+    /// Writes a number for each cell, and adds texts and new categories to `strings`.
+    pub fn convert<'a>(
+        &self,
+        cells: &impl Cells,
+        out: impl Iterator<Item = &'a mut f64>,
+        strings: &mut Labels,
+    ) -> Result<(), Misfit> {
+        // While names are being added, all count as new, which gives the same numbers in the end.
+        let known =
+            matches!(self.parser, Parser::Category).then(|| self.categories.try_read().ok()).flatten();
+        let in_full = |row| self.convert_cell(&cells.cell(row), known.as_deref(), strings);
+        match (&self.parser, &known) {
+            (Parser::Number(format), _) if format.unit != "%" && !self.has_numeric_markers() => {
+                let mark = format.decimal as u8;
+                self.fill(out, |row| cells.plain_number(row, mark), in_full)
+            }
+            (_, Some(known)) => self.fill(out, |row| known.find_short(cells.short_name(row)?), in_full),
+            _ => self.fill(out, |_| None, in_full),
+        }
+    }
+
+    /// A marker of the user's may itself be a number, such as -999.
+    fn has_numeric_markers(&self) -> bool {
+        self.options.missing.iter().flatten().any(|marker| marker.contains(|c: char| c.is_ascii_digit()))
+    }
+
+    #[inline(never)]
+    fn fill<'a>(
+        &self,
+        out: impl Iterator<Item = &'a mut f64>,
+        shortcut: impl Fn(usize) -> Option<f64>,
+        mut in_full: impl FnMut(usize) -> Result<f64, String>,
+    ) -> Result<(), Misfit> {
+        for (row, out) in out.enumerate() {
+            *out = match shortcut(row) {
+                Some(value) => value,
+                None => in_full(row).map_err(|cause| (row, format!("column `{}`: {cause}", self.name)))?,
+            };
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn convert_cell(
+        &self,
+        cell: &Cell,
+        known: Option<&Categories>,
+        strings: &mut Labels,
+    ) -> Result<f64, String> {
+        match (cell, &self.parser) {
+            (Cell::Number(value), Parser::Number(_)) if value.is_finite() => {
+                Ok(if is_missing(&cell.text(), Kind::Number, self.options) { f64::NAN } else { *value })
+            }
+            (Cell::Date(value), Parser::Date { .. }) => Ok(*value),
+            (Cell::List(items), Parser::Text) => Ok(strings.push(items) as f64),
+            (Cell::List(_), _) => {
+                Err("it holds lists, which only a \"multi_label\" target can; `drop` the column".into())
+            }
+            (Cell::Unsupported(what), _) => {
+                Err(format!("it holds {what}, which cannot be read; `drop` the column"))
+            }
+            _ => self.convert_text(&cell.text(), known, strings),
+        }
+    }
+
+    fn convert_text(
+        &self,
+        text: &str,
+        known: Option<&Categories>,
+        strings: &mut Labels,
+    ) -> Result<f64, String> {
+        let tidy = matches!(text.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~']);
+        let text = if tidy { text } else { text.trim() };
+        let missing = |kind| is_missing(text, kind, self.options);
+        let value = match &self.parser {
+            _ if text.is_empty() => return Ok(f64::NAN),
+            Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => None,
+            Parser::Number(format) => format.parse(text),
+            Parser::Date { day_first } => date::parse(text, *day_first),
+            Parser::Category if missing(Kind::Category) => Some(f64::NAN),
+            Parser::Category => known.and_then(|known| known.find(text)).or_else(|| {
+                strings.push(text);
+                Some(-1.0)
+            }),
+            Parser::Text => Some(strings.push(text) as f64),
+        };
+        value.or_else(|| missing(Kind::Number).then_some(f64::NAN)).ok_or_else(|| self.misfit(text))
+    }
+
+    #[cold]
+    fn misfit(&self, cell: &str) -> String {
+        let shown: String = cell
+            .chars()
+            .take(40)
+            .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
+            .collect();
+        let what = match &self.parser {
+            Parser::Number(format) => match format.unit.as_str() {
+                "" => "a number like the column's other cells".into(),
+                "%" => "a percentage, which the column holds (see `units`)".into(),
+                unit => format!("a number in `{unit}`, the column's unit (see `units`)"),
+            },
+            _ => "a date like the column's other cells".to_owned(),
+        };
+        format!(
+            "`{shown}` is not {what}; correct it, list it in `missing`, or make the column a \"category\" in `types`"
+        )
+    }
+}
