@@ -40,8 +40,9 @@ def make_runs(engine: Callable[..., str], folder: Path) -> None:
     results = [step["path"] for name, step in trained.items() if name != "data"]
     for run in range(RUNS):
         spike = f'{(run + 1) * UPDATES // (RUNS + 1)}s/"loss":[^,]*/"loss":{3 + run % 7}/'
-        copy = 'sed "$0" "$1/history.jsonl" > "$ENGINE_OUTPUT/history.jsonl"; cp "$1/metrics.json" "$ENGINE_OUTPUT"'
-        step = {"type": "shell_step", "shell_command": ["sh", "-c", copy, spike, results[run % len(results)]]}
+        copy = 'cd "$ENGINE_INPUT_MODEL"; sed "$0" history.jsonl > "$ENGINE_OUTPUT/history.jsonl"'
+        inputs = {"model": results[run % len(results)]}
+        step = {"type": "shell_step", "shell_command": ["sh", "-c", copy, spike], "inputs": inputs}
         (folder / "copy.json").write_text(json.dumps({"steps": {"model": step}}))
         engine("run", "copy.json", "-n", f"run-{run}")
 

@@ -85,11 +85,8 @@ function describe(trial) {
   const point = head.name.slice(withoutPoint(head.name).length);
   const later = steps.slice(1).map((step) => [point ? step.name.replace(point, "") : step.name, step]);
   const under = (name, entries) => entries.map(([key, value]) => [`${name}.${key}`, value]);
-  // A later step inherits the model's settings, which need not be told twice.
-  const isOwn = ([key]) => !Object.hasOwn(head.settings, key.slice(key.indexOf(".") + 1)) || !key.includes(".");
-  const ownSettings = (step) => Object.entries(step.settings).filter((it) => isOwn(it) && it[0].split(".").length <= 2);
-  trial.settings = new Map(Object.entries(head.settings));
-  trial.laterSettings = new Map(later.flatMap(([name, step]) => under(name, ownSettings(step))));
+  trial.settings = new Map(Object.entries({ ...head.inherited, ...head.settings }));
+  trial.laterSettings = new Map(later.flatMap(([name, step]) => under(name, Object.entries(step.settings))));
   trial.metrics = new Map([...later.flatMap(([name, step]) => under(name, metricsOf(step))), ...metricsOf(head)]);
   trial.status = statusOf(run, head);
   if (!colours.has(trial.key)) {

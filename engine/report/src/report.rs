@@ -93,7 +93,20 @@ impl Report {
         let call = &summary.invocation;
         // A report gets passed on, so it names the pipeline without the folders around it.
         let pipeline = call.pipeline.file_name().unwrap_or_default().to_string_lossy();
-        let steps: Value = steps.iter().map(|step| self.step_json(step, wanted)).collect();
+        let mut from_models = BTreeSet::new();
+        let describe = |step: &Step| {
+            let mut json = self.step_json(step, wanted);
+            let follows_model = step.record.needs.iter().any(|need| from_models.contains(need));
+            if step.is_model() || follows_model {
+                from_models.insert(step.record.name.clone());
+            }
+            // Only a trial's first step is compared by these, and one that ranks a sweep has thousands.
+            if step.is_model() || !follows_model {
+                json["inherited"] = json!(step.inherited);
+            }
+            json
+        };
+        let steps: Value = steps.iter().map(describe).collect();
         let mut run = json!({
             "id": summary.id, "name": summary.name, "state": state, "pipeline": pipeline,
             "started": summary.started, "seconds": summary.seconds(), "commit": summary.git_commit,

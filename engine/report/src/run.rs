@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use engine_core::{Error, Result, Shelf};
+use engine_core::{Error, Kind, Result, Shelf};
+use engine_train::ModelKind;
 use engine_train::callback::History;
 use engine_workspace::{Area, Depth, Health, RunSummary, StepRecord, Stored, Workspace};
 use serde_json::Value;
@@ -22,13 +23,23 @@ pub struct Run {
 pub struct Step {
     /// What became of it.
     pub record: StepRecord,
-    /// Its settings by their dotted names, with those of the steps that it stands on. None is an object.
+    /// Its own settings by their dotted names, each a number, a text or a truth value.
     pub settings: BTreeMap<String, Value>,
+    /// The settings of the steps that it stands on, under the fields that refer to them.
+    pub inherited: BTreeMap<String, Value>,
 }
 
 impl Step {
-    /// Its result, once that is checked, if it has one.
+    pub(crate) fn is_model(&self) -> bool {
+        self.record.kind == ModelKind::NAME
+    }
+
+    /// Its result, once that is checked, if it has one. Only a model is fetched from a shared cache.
     pub(crate) fn stored(&self, workspace: &Workspace) -> Result<Option<Stored>> {
+        if workspace.is_elsewhere(&self.record) && !self.is_model() {
+            return Ok(None);
+        }
+        workspace.fetch(&self.record)?;
         match self.record.result.map(|result| workspace.check(result, Depth::Stamps)).transpose()? {
             None => Ok(None),
             Some(Health::Sound(stored)) => Ok(Some(stored)),

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -84,21 +84,21 @@ impl Runs {
         // A run that is not over lists only the steps that it started. Others may know the cached ones.
         let by_id: HashMap<_, _> =
             records.iter().flat_map(|record| &record.steps).map(|step| (step.id.as_str(), step)).collect();
-        let plain =
-            |value: Value| if value.is_array() || value.is_object() { brief(&value).into() } else { value };
-        let of_step = |step: &StepRecord| {
-            settings::inherited(step, &by_id).into_iter().map(|(name, value)| (name, plain(value))).collect()
+        let of_step = |step: &StepRecord| -> (BTreeMap<_, _>, BTreeMap<_, _>) {
+            let own = BTreeSet::from_iter(settings::own(step).into_iter().map(|(name, _)| name));
+            let plain = |value: Value| {
+                if value.is_array() || value.is_object() { brief(&value).into() } else { value }
+            };
+            let all = settings::inherited(step, &by_id).into_iter().map(|(name, value)| (name, plain(value)));
+            all.partition(|(name, _)| own.contains(name))
         };
         let settings =
             Vec::from_iter(records.iter().map(|record| Vec::from_iter(record.steps.iter().map(of_step))));
+        let step = |(record, (settings, inherited))| Step { record, settings, inherited };
         let run = |(Record { run, steps }, settings): (Record, Vec<_>)| Run {
             state: super::runs::state(workspace, &run),
             summary: run,
-            steps: steps
-                .into_iter()
-                .zip(settings)
-                .map(|(record, settings)| Step { record, settings })
-                .collect(),
+            steps: steps.into_iter().zip(settings).map(step).collect(),
         };
         Ok(records.into_iter().zip(settings).map(run).collect())
     }

@@ -117,14 +117,17 @@ impl Value {
         Self { tag, histo: Some(histogram.into()), ..Self::default() }
     }
 
-    pub fn hyperparameters(name: &str, settings: &BTreeMap<String, serde_json::Value>) -> Self {
+    pub fn hyperparameters<'a>(
+        name: &str,
+        settings: impl Iterator<Item = (&'a String, &'a serde_json::Value)>,
+    ) -> Self {
         const DT_FLOAT: i32 = 1;
         let setting = |value: &serde_json::Value| Setting {
             number_value: value.as_f64(),
             string_value: value.as_str().map(str::to_owned),
             bool_value: value.as_bool(),
         };
-        let hparams = settings.iter().map(|(name, value)| (name.clone(), setting(value))).collect();
+        let hparams = settings.map(|(name, value)| (name.clone(), setting(value))).collect();
         let session_start_info = Some(SessionStartInfo { hparams, group_name: name.to_owned() });
         let plugin_data = Some(PluginData {
             plugin_name: "hparams".into(),

@@ -96,9 +96,9 @@ impl TensorBoard {
     }
 
     fn has_history(&self, step: &Step) -> bool {
-        step.record
-            .result
-            .is_some_and(|result| self.workspace.result_path(result).join(History::FILE).exists())
+        let is_here = |result| self.workspace.result_path(result).join(History::FILE).exists();
+        step.record.result.is_some_and(is_here)
+            || step.is_model() && self.workspace.is_elsewhere(&step.record)
     }
 
     /// The steps that measure `model` and no other, each with as much of its name as tells them apart.

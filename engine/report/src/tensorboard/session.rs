@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use engine_core::{Kind, Result, read_metrics};
+use engine_core::{Result, read_metrics};
 use engine_formats::safetensors::Reader;
+use engine_train::TrainedModel;
 use engine_train::callback::{Histogram, History, Logged};
-use engine_train::{ModelKind, TrainedModel};
 use engine_workspace::{Area, Stored, Workspace};
 use jiff::Timestamp;
 
@@ -51,7 +51,7 @@ impl Session {
     pub fn open(path: &Path, name: &str, step: &Step, started: Timestamp) -> Result<Self> {
         let clock = Clock { start: seconds(started), per_update: 0.0 };
         let mut file = EventFile::open(path, clock.start)?;
-        file.add(0, clock.start, [Value::hyperparameters(name, &step.settings)]);
+        file.add(0, clock.start, [Value::hyperparameters(name, step.settings.iter().chain(&step.inherited))]);
         Ok(Self {
             file,
             history: Tail::default(),
@@ -81,7 +81,7 @@ impl Session {
         let updates = self.copy_history(&stored.path.join(History::FILE), true, self.clock)?;
         self.copy_log(workspace, step, self.clock)?;
 
-        if step.record.kind == ModelKind::NAME && step.record.error.is_none() {
+        if step.is_model() && step.record.error.is_none() {
             for update in TrainedModel::snapshots(&stored.path).unwrap_or_default() {
                 self.add_weights(&TrainedModel::snapshot_path(&stored.path, update), update)?;
             }
