@@ -93,6 +93,24 @@ fn an_ambiguous_file_names_the_field_that_settles_it() {
 }
 
 #[test]
+fn columns_that_stand_in_the_way_can_be_dropped_or_typed() {
+    let row = |index, a: f32, _| {
+        format!(
+            "{a},{},2024-01-{},{}",
+            if index == 9 { "lots".into() } else { u64::to_string(&index) },
+            10 + index % 9,
+            a > 0.0
+        )
+    };
+    for choice in ["drop=Size", r#"types={"size": "category"}"#] {
+        let sandbox = with_table("a,size,day,label", 40, row);
+        init(&sandbox, &["table.csv"]).fails(2, &["line 11", "lots", "--set"]);
+        assert_eq!(score(&sandbox, &["table.csv", "--set", choice])["count"], 8);
+        assert!(pipeline(&sandbox).contains(r#"add "time": "day""#));
+    }
+}
+
+#[test]
 fn what_cannot_be_trained_on_is_refused_and_nothing_is_replaced() {
     let sandbox = with_table("a,same,price", 20, |_, a, b| format!("{a},1,{b}"));
     sandbox.write("few.csv", "a,y\n1,2\n2,3\n").write("short.txt", "words").write("folder/data.bin", "");

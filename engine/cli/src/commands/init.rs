@@ -22,7 +22,7 @@ pub(crate) struct Init {
     /// What kind of target it is, if its values leave that open
     #[arg(long, requires = "data")]
     task: Option<Task>,
-    /// Say how the file is written, as in `header=false` or `encoding=windows-1252`
+    /// Say how to read the file, as in `header=false`, `encoding=windows-1252` or `drop=notes`
     #[arg(long, value_name = "FIELD=VALUE", value_parser = parse_field, requires = "data")]
     set: Vec<(String, Value)>,
     /// The file to write, which must be new

@@ -21,7 +21,7 @@ pub(crate) struct Request<'a> {
     pub written: &'a str,
     pub targets: &'a [String],
     pub task: Option<Task>,
-    /// Fields of the dataset step that say how a file is written.
+    /// Fields of the dataset step that say how to read a file.
     pub reading: Map<String, Value>,
 }
 
@@ -41,8 +41,9 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
         (false, _) => table::propose(request),
     };
     // The readers' errors name fields of a pipeline that does not exist yet.
-    proposal.map_err(|error| match error.message().contains("set `") {
-        true => error.hint("give that field here, as --set FIELD=VALUE"),
-        false => error,
+    let names_field =
+        |error: &Error| ["set `", "`drop`", "`types`"].iter().any(|it| error.message().contains(it));
+    proposal.map_err(|error| {
+        if names_field(&error) { error.hint("give that field here, as --set FIELD=VALUE") } else { error }
     })
 }

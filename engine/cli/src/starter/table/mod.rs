@@ -4,6 +4,7 @@ mod sample;
 
 use engine_core::{Error, Result};
 use engine_formats::table::NameIndex;
+use serde_json::Map;
 
 use super::proposal::{Fields, listed, quoted};
 use super::{Proposal, Request};
@@ -32,9 +33,12 @@ impl Task {
 }
 
 pub(super) fn propose(request: &Request) -> Result<Proposal> {
-    let table = engine_data::survey::table(request.data, &request.reading.clone().into())?;
+    let mut reading = request.reading.clone();
+    let choices: Map<_, _> =
+        ["drop", "types"].iter().filter_map(|name| reading.shift_remove_entry(*name)).collect();
+    let table = engine_data::survey::table(request.data, &reading.into())?;
     let targets = targets(table.names(), request.targets)?;
-    let sample = Sample::of(&table, &targets)?;
+    let sample = Sample::of(&table, &targets, &engine_core::config::parse(&choices.into())?)?;
     if sample.rows < FEWEST_ROWS {
         let rows = sample.rows;
         return Err(Error::new(format!(
@@ -59,6 +63,13 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
         data.note("Read word by word. `drop` leaves a column out.").json("text", listed(&prose));
     }
 
+    if let Some(date) = sample.first_date() {
+        data.note(format_args!(
+            "Rows are divided at random. For a forecast, add \"time\": {}.",
+            quoted(date)
+        ));
+    }
+
     let kind = match task {
         _ if targets.len() > 1 => "",
         Some(Task::Regression) => "the quantity ",
@@ -79,17 +90,19 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
     Ok(proposal)
 }
 
-/// The targets, spelled as the table has them.
+/// A column's name as the table has it.
+fn spelled(columns: &[String], name: &str) -> Result<String> {
+    let index = NameIndex::new(columns).find(name).ok_or_else(|| Error::unknown("column", name, columns))?;
+    Ok(columns[index].clone())
+}
+
+/// The targets that were `given`, or else the one that a column's name makes plain.
 fn targets(columns: &[String], given: &[String]) -> Result<Vec<String>> {
-    let names = NameIndex::new(columns);
-    let find = |name: &str| names.find(name).map(|index| columns[index].clone());
     if !given.is_empty() {
-        return given
-            .iter()
-            .map(|name| find(name).ok_or_else(|| Error::unknown("column", name, columns)))
-            .collect();
+        return given.iter().map(|name| spelled(columns, name)).collect();
     }
-    let usual: Vec<String> = TARGET_NAMES.into_iter().filter_map(find).collect();
+    let usual: Vec<String> =
+        TARGET_NAMES.into_iter().filter_map(|name| spelled(columns, name).ok()).collect();
     if usual.len() == 1 {
         return Ok(usual);
     }

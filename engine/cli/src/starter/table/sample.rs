@@ -1,15 +1,39 @@
 //! What one pass over a table tells about its columns.
 
-use engine_core::{Error, Result};
+use std::collections::BTreeMap;
+
+use engine_core::{Error, OneOrMany, Result};
 use engine_data::{DatasetWriter, Preprocessing, Pretrained, Task};
-use engine_formats::table::{Kind, Labels, Table};
+use engine_formats::table::{Kind, Labels, Table, same_name};
 use ndarray::ArrayView1;
 
-use super::MOST_CLASSES;
+use super::{MOST_CLASSES, spelled};
 
 const SAMPLED_ROWS: usize = 5_000;
 /// Names and addresses are shorter than this on average, and sentences are longer.
 const PROSE_WORDS: usize = 6;
+
+/// What the user said about columns, in the fields of `data::table`.
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+pub(super) struct Choices {
+    drop: OneOrMany<String>,
+    types: BTreeMap<String, String>,
+}
+
+impl Choices {
+    fn kind(&self, table: &Table, column: &str) -> Result<Kind> {
+        let given = self.types.iter().find(|(name, _)| same_name(name, column));
+        match given.map(|(_, kind)| kind.as_str()) {
+            None => Ok(table.infer(column)?),
+            Some("number") => Ok(Kind::Number),
+            Some("category") => Ok(Kind::Category),
+            Some("date") => Ok(Kind::Date),
+            Some("text") => Ok(Kind::Text),
+            Some(other) => Err(Error::unknown("type", other, ["number", "category", "date", "text"])),
+        }
+    }
+}
 
 pub(super) struct Sample {
     /// The rows of the whole table that have a target.
@@ -29,9 +53,12 @@ struct Column {
 
 impl Sample {
     /// Reads every row, so that a fault anywhere in the file shows now.
-    pub fn of(table: &Table, targets: &[String]) -> Result<Self> {
-        let names = targets.iter().chain(table.names().iter().filter(|name| !targets.contains(name)));
-        let columns = names.map(|name| Ok((name.clone(), table.infer(name)?))).collect::<Result<Vec<_>>>()?;
+    pub fn of(table: &Table, targets: &[String], choices: &Choices) -> Result<Self> {
+        let dropped =
+            choices.drop.iter().map(|name| spelled(table.names(), name)).collect::<Result<Vec<_>>>()?;
+        let inputs = table.names().iter().filter(|name| !targets.contains(name) && !dropped.contains(name));
+        let columns = targets.iter().chain(inputs).map(|name| Ok((name.clone(), choices.kind(table, name)?)));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
         let (mut rows, mut values, mut cells) = (0, Vec::new(), vec![Vec::new(); columns.len()]);
         let contents = table.read::<Error>(&columns, |block| {
             for row in block.cells().chunks_exact(columns.len()).filter(|row| !row[0].is_nan()) {
@@ -60,6 +87,10 @@ impl Sample {
         self.inputs.iter().filter(|column| column.is_prose()).map(|column| column.name.as_str()).collect()
     }
 
+    pub fn first_date(&self) -> Option<&str> {
+        self.inputs.iter().find(|column| column.kind == Kind::Date).map(|column| column.name.as_str())
+    }
+
     /// Whether training would use any other column. It leaves out empty ones and identifiers.
     pub fn has_features(&self) -> Result<bool> {
         let mut writer = DatasetWriter::in_memory();
@@ -83,8 +114,10 @@ impl Column {
     }
 
     fn is_prose(&self) -> bool {
-        let mut texts: Vec<&str> =
-            if self.kind == Kind::Category { self.texts().flatten().collect() } else { Vec::new() };
+        if self.kind != Kind::Category {
+            return self.kind == Kind::Text;
+        }
+        let mut texts: Vec<&str> = self.texts().flatten().collect();
         let (count, words) =
             (texts.len(), texts.iter().map(|text| text.split_whitespace().count()).sum::<usize>());
         texts.sort_unstable();
