@@ -5,6 +5,7 @@ mod help;
 mod init;
 #[cfg(unix)]
 mod pytorch;
+mod settings;
 mod terminal;
 
 use std::path::Path;

@@ -17,6 +17,7 @@ mod pipeline;
 mod ranks;
 mod remote;
 mod settings;
+mod settings_file;
 mod starter;
 mod steps;
 mod table;

@@ -9,6 +9,7 @@ use engine_shared::Access;
 use engine_workspace::{SharedCache, Workspace};
 
 use crate::failure::FAILED;
+use crate::settings_file::SettingsFile;
 
 #[derive(clap::Args)]
 pub(crate) struct RemoteArguments {
@@ -17,20 +18,24 @@ pub(crate) struct RemoteArguments {
     pub remote: Option<String>,
     /// Upload nothing to the shared cache
     #[arg(long, global = true, env = "ENGINE_REMOTE_READ_ONLY", value_parser = FalseyValueParser::new(), display_order = 111)]
-    pub remote_read_only: bool,
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub remote_read_only: Option<bool>,
     /// Without other credentials for the shared cache, use those of this cloud machine
     #[arg(long, global = true, env = "ENGINE_INSTANCE_CREDENTIALS", value_parser = clap::builder::BoolishValueParser::new(), display_order = 112)]
     pub instance_credentials: bool,
 }
 
 impl RemoteArguments {
-    /// The workspace with its shared cache, if one is named.
+    /// The workspace with its shared cache, if the call or the settings file names one.
     pub fn attach(&self, workspace: Workspace, console: &Console) -> Result<Workspace> {
-        let Some(address) = self.remote.as_deref().filter(|address| !address.is_empty()) else {
+        let file = SettingsFile::read()?;
+        let Some(address) =
+            self.remote.as_deref().or(file.remote.as_deref()).filter(|address| !address.is_empty())
+        else {
             return Ok(workspace);
         };
-        let access =
-            Access { read_only: self.remote_read_only, instance_credentials: self.instance_credentials };
+        let read_only = self.remote_read_only.unwrap_or(file.remote_read_only);
+        let access = Access { read_only, instance_credentials: self.instance_credentials };
         engine_shared::attach(workspace, address, access, console.clone())
     }
 }

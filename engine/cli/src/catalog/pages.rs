@@ -84,7 +84,7 @@ fn options<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
         arguments.filter(|argument| !argument.is_hide_set() && argument.get_id() != "help").map(|argument| {
             let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
             let mut meaning = argument.get_help().map(ToString::to_string).unwrap_or_default();
-            if argument.get_action().takes_values() {
+            if argument.get_action().takes_values() && !argument.is_hide_possible_values_set() {
                 let values: Vec<_> =
                     argument.get_possible_values().iter().map(|it| code(it.get_name())).collect();
                 meaning.extend((!values.is_empty()).then(|| format!(": {}", values.join(", "))));
