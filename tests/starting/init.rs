@@ -87,9 +87,9 @@ fn odd_names_stay_text_and_the_path_is_relative_to_the_pipeline() {
 #[test]
 fn an_ambiguous_file_names_the_field_that_settles_it() {
     let sandbox = with_table("a;y", 20, |index, _, _| format!("1,{};{}", 100 + index, index % 2));
-    init(&sandbox, &["table.csv", "-t", "y"]).fails(2, &["`decimal`", "--set"]);
-    init(&sandbox, &["table.csv", "-t", "y", "--set", "decimel=,"]).fails(2, &["did you mean `decimal`"]);
-    assert_eq!(score(&sandbox, &["table.csv", "-t", "y", "--set", "decimal=,"])["count"], 4);
+    init(&sandbox, &["table.csv", "-t", "y"]).fails(2, &["`decimal`", "--read"]);
+    init(&sandbox, &["table.csv", "-t", "y", "--read", "decimel=,"]).fails(2, &["did you mean `decimal`"]);
+    assert_eq!(score(&sandbox, &["table.csv", "-t", "y", "--read", "decimal=,"])["count"], 4);
 }
 
 #[test]
@@ -104,8 +104,8 @@ fn columns_that_stand_in_the_way_can_be_dropped_or_typed() {
     };
     for choice in ["drop=Size", r#"types={"size": "category"}"#] {
         let sandbox = with_table("a,size,day,label", 40, row);
-        init(&sandbox, &["table.csv"]).fails(2, &["line 11", "lots", "--set"]);
-        assert_eq!(score(&sandbox, &["table.csv", "--set", choice])["count"], 8);
+        init(&sandbox, &["table.csv"]).fails(2, &["line 11", "lots", "--read"]);
+        assert_eq!(score(&sandbox, &["table.csv", "--read", choice])["count"], 8);
         assert!(pipeline(&sandbox).contains(r#"add "time": "day""#));
     }
 }

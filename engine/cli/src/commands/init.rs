@@ -24,7 +24,7 @@ pub(crate) struct Init {
     task: Option<Task>,
     /// Say how to read the file, as in `header=false`, `encoding=windows-1252` or `drop=notes`
     #[arg(long, value_name = "FIELD=VALUE", value_parser = parse_field, requires = "data")]
-    set: Vec<(String, Value)>,
+    read: Vec<(String, Value)>,
     /// The file to write, which must be new
     #[arg(long, value_name = "FILE", default_value = DEFAULT_PIPELINE)]
     to: PathBuf,
@@ -42,7 +42,7 @@ impl Init {
                 written: &written_path(data, &self.to)?,
                 targets: &self.target,
                 task: self.task,
-                reading: Map::from_iter(self.set),
+                reading: Map::from_iter(self.read),
             })?,
             None => {
                 let (path, table) = (self.to.with_file_name(digits::FILE), digits::table());

@@ -32,7 +32,9 @@ pub(super) fn propose(request: &Request) -> Result<Option<Proposal>> {
         of_classes(request, &splits)?
     };
     match request.reading.keys().next() {
-        Some(name) => Err(Error::new(format!("`--set {name}` is for tables and text, and these are images"))),
+        Some(name) => {
+            Err(Error::new(format!("`--read {name}` is for tables and text, and these are images")))
+        }
         None => Ok(Some(proposal)),
     }
 }

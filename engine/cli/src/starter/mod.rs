@@ -44,6 +44,6 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
     let names_field =
         |error: &Error| ["set `", "`drop`", "`types`"].iter().any(|it| error.message().contains(it));
     proposal.map_err(|error| {
-        if names_field(&error) { error.hint("give that field here, as --set FIELD=VALUE") } else { error }
+        if names_field(&error) { error.hint("give that field here, as --read FIELD=VALUE") } else { error }
     })
 }

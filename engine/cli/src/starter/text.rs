@@ -12,7 +12,7 @@ const FEWEST_CHARACTERS: usize = 2_000;
 pub(super) fn propose(request: &Request) -> Result<Proposal> {
     if let Some(name) = request.reading.keys().find(|name| *name != "encoding") {
         return Err(
-            Error::new(format!("`--set {name}` is for tables")).hint("if this is one, add --target COLUMN")
+            Error::new(format!("`--read {name}` is for tables")).hint("if this is one, add --target COLUMN")
         );
     }
     let encoding = request.reading.get("encoding").and_then(|name| name.as_str());
