@@ -19,6 +19,11 @@ pub fn python() -> Command {
     command
 }
 
+/// The digest of all files of a result. They lie in `results/DIGEST/files`.
+pub fn digest_of(folder: &Path) -> String {
+    folder.parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned()
+}
+
 /// Waits for something that another process does.
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
@@ -169,6 +174,12 @@ impl Call {
     #[track_caller]
     pub fn result(&self, step: &str) -> PathBuf {
         self.step(step)["path"].as_str().unwrap_or_else(|| panic!("{step} has no result in {self:?}")).into()
+    }
+
+    /// The digest of all files of a step's result.
+    #[track_caller]
+    pub fn digest(&self, step: &str) -> String {
+        digest_of(&self.result(step))
     }
 
     /// A text file of a step's result.

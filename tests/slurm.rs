@@ -11,9 +11,6 @@ use crate::scripts::{copy_of, gated, sh};
 use crate::training::resuming::checkpoints;
 use crate::training::{table, train, with_table};
 
-/// Long enough to be caught in the middle, with a checkpoint every few updates.
-const UPDATES: u64 = 10_000;
-
 /// A program that talks to the test's cluster, and to no other.
 fn on_cluster(mut command: Command) -> Command {
     command.env("SLURM_CONF", std::env::var_os("SLURM_CONF").expect("run it under .ci/services"));
@@ -53,11 +50,34 @@ fn queue(sandbox: &Sandbox, job: &str, format: &str) -> String {
     slurm(sandbox, "squeue", &["--noheader", "--states=all", "--jobs", job, "--Format", format]).trim().into()
 }
 
+/// Training that goes on until it is stopped, unless `changes` give it a length.
 fn long_training(changes: Value) -> Value {
     let model = json!({"type": "mlp", "hidden": [64, 64], "dropout": 0.1});
-    let fields =
-        json!({"model": model, "train_steps": UPDATES, "lr_scheduler": "cosine", "checkpoint_every": 100});
-    with(train(fields), changes)
+    with(train(json!({"model": model, "train_steps": 100_000_000, "checkpoint_every": 100})), changes)
+}
+
+fn press_ctrl_c(sandbox: &Sandbox, submitter: Child) -> Call {
+    Call::of(&mut sandbox.program("sh", &["-c", &format!("kill -INT {}", submitter.id())])).succeeds();
+    Call::wait(submitter).fails(130, &[])
+}
+
+/// Waits until training has continued for the `nth` time, and has got further.
+fn await_restart(sandbox: &Sandbox, nth: usize) {
+    wait_until("it continues", || said(sandbox).matches("continuing from").count() == nth);
+    await_progress(sandbox);
+}
+
+/// Cancels endless training, and asserts that it has saved the state that an unbroken run reaches.
+fn assert_cancels_with_sound_state(sandbox: &Sandbox, submitter: Child) {
+    press_ctrl_c(sandbox, submitter);
+    assert_eq!(queue(sandbox, &job(sandbox, "model"), "State"), "CANCELLED");
+    let said = said(sandbox);
+    let saved = said.rsplit("saved after update ").next().unwrap().split(';').next().unwrap();
+    let length = format!("steps.model.train_steps={}", saved.parse::<u64>().unwrap() + 1);
+    let [resumed, unbroken] =
+        [".engine", "local"].map(|workspace| sandbox.run(&["-w", workspace, "-o", &length]).succeeds());
+    assert_eq!(resumed.step("model")["updates_run"], 1, "{said}");
+    assert_eq!(resumed.digest("model"), unbroken.digest("model"));
 }
 
 /// Waits until training has saved once more.
@@ -65,17 +85,6 @@ fn await_progress(sandbox: &Sandbox) {
     let newest = || checkpoints(&sandbox.path(".engine/checkpoints")).pop();
     let before = newest();
     wait_until("a checkpoint is written", || newest() > before);
-}
-
-/// Asserts that a local run in another workspace gives these steps the same bytes.
-#[track_caller]
-fn assert_as_local(sandbox: &Sandbox, call: &Call) {
-    let local = sandbox.run(&["-w", "local"]).succeeds();
-    for step in local.json()["steps"].as_object().unwrap().keys() {
-        let [ours, theirs] =
-            [call, &local].map(|call| call.result(step).parent().unwrap().file_name().unwrap().to_owned());
-        assert_eq!(ours, theirs, "{step}");
-    }
 }
 
 fn gate(sandbox: &Sandbox) -> Value {
@@ -86,7 +95,11 @@ fn gate(sandbox: &Sandbox) -> Value {
 #[ignore = "needs Slurm"]
 fn a_sweep_survives_its_submitter_and_a_requeue() {
     let sandbox = with_table();
-    let sweep = json!({"sweep": {"seed": [1, 2]}, "step_resources": {"cpu_count": 1, "memory": "300MiB", "time": "30"}});
+    let sweep = json!({
+    "lr_scheduler": "cosine",
+    "sweep": {"train_steps": [50, 60_000]},
+     "step_resources": {"cpu_count": 1, "memory": "300MiB", "time": "30"},
+    });
     let steps = json!({
         "data": table("kind"),
         "model": long_training(sweep),
@@ -103,12 +116,11 @@ fn a_sweep_survives_its_submitter_and_a_requeue() {
 
     // The jobs hold the pipeline that was submitted.
     sandbox.write("pipeline.json", "being edited");
-    let saving = || fs::read_dir(sandbox.path(".engine/checkpoints")).map_or(0, Iterator::count);
-    wait_until("both models have a checkpoint", || saving() == 2);
+    await_progress(&sandbox);
     slurm(&sandbox, "scontrol", &["requeue", &format!("{model}_1")]);
     wait_until("the best is chosen", || queue(&sandbox, &best, "State") == "COMPLETED");
     assert_eq!(queue(&sandbox, &format!("{model}_1"), "RestartCnt"), "1");
-    let log = sandbox.pipeline(steps).engine(&["logs", "model[seed=2]"]).succeeds().stdout;
+    let log = sandbox.pipeline(steps).engine(&["logs", "model[train_steps=60000]"]).succeeds().stdout;
     assert!(log.contains("saved after update") && log.contains("continuing from"), "{log}");
 
     let submitter = submit_until(&sandbox, "attached to the jobs of 1 step");
@@ -118,7 +130,10 @@ fn a_sweep_survives_its_submitter_and_a_requeue() {
     assert_eq!(call.statuses().matches(":cached").count(), 6);
     assert_eq!(call.step("gate")["status"], "ran");
     assert_eq!(fs::read_to_string(sandbox.path("started")).unwrap(), "x\n");
-    assert_as_local(&sandbox, &call);
+    let local = sandbox.run(&["-w", "local"]).succeeds();
+    for step in local.json()["steps"].as_object().unwrap().keys() {
+        assert_eq!(call.digest(step), local.digest(step), "{step}");
+    }
 }
 
 #[test]
@@ -133,16 +148,14 @@ fn training_that_is_warned_of_its_time_limit_or_preempted_saves_and_goes_on() {
     await_progress(&sandbox);
     // Slurm looks at time limits only twice a minute, so this sends what it would.
     slurm(&sandbox, "scancel", &["--batch", "--signal=TERM", &model]);
-    wait_until("it continues", || said(&sandbox).contains("continuing from"));
-    await_progress(&sandbox);
+    await_restart(&sandbox, 1);
     slurm(&sandbox, "sbatch", &["--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true"]);
-
-    let (call, said) = (Call::wait(submitter), said(&sandbox));
-    assert_eq!(["saved after", "continuing from"].map(|words| said.matches(words).count()), [2, 2], "{said}");
+    await_restart(&sandbox, 2);
+    assert_eq!(queue(&sandbox, &model, "State:|,RestartCnt:|"), "RUNNING|2|");
+    assert_cancels_with_sound_state(&sandbox, submitter);
+    let said = said(&sandbox);
+    assert_eq!(said.matches("saved after").count(), 3, "{said}");
     assert!(said.contains("requeued and pending") && said.contains("running on third"), "{said}");
-    assert_eq!(queue(&sandbox, &model, "State:|,RestartCnt:|"), "COMPLETED|2|");
-    assert!(call.step("model")["updates_run"].as_u64().unwrap() < UPDATES);
-    assert_as_local(&sandbox, &call.succeeds());
 }
 
 #[cfg(feature = "mpi")]
@@ -150,7 +163,7 @@ fn training_that_is_warned_of_its_time_limit_or_preempted_saves_and_goes_on() {
 #[ignore = "needs Slurm and Open MPI"]
 fn training_on_two_nodes_is_requeued_and_gives_the_same_bytes() {
     let sandbox = with_table();
-    let spread = json!({"shards": 4, "train_steps": UPDATES / 4, "step_resources": {"nodes": 2}});
+    let spread = json!({"shards": 4, "step_resources": {"nodes": 2}});
     sandbox.pipeline(json!({"data": table("kind"), "model": long_training(spread)}));
     let mut command = submit(&sandbox, &[]);
     command.envs([
@@ -161,12 +174,10 @@ fn training_on_two_nodes_is_requeued_and_gives_the_same_bytes() {
     let submitter = command.stderr(File::create(sandbox.path("said")).unwrap()).spawn().unwrap();
     await_progress(&sandbox);
     slurm(&sandbox, "scancel", &["--signal=TERM", &job(&sandbox, "model")]);
-
-    let (call, said) = (Call::wait(submitter), said(&sandbox));
-    for words in ["running on first,second", "trained on 2 ranks", "saved after", "continuing from"] {
-        assert!(said.contains(words), "no {words:?} in:\n{said}");
-    }
-    assert_as_local(&sandbox, &call.succeeds());
+    await_restart(&sandbox, 1);
+    assert_cancels_with_sound_state(&sandbox, submitter);
+    let said = said(&sandbox);
+    assert!(said.contains("running on first,second") && said.contains("trained on 2 ranks"), "{said}");
 }
 
 #[test]
@@ -177,8 +188,7 @@ fn ctrl_c_cancels_the_jobs() {
         sandbox.pipeline(json!({"gate": gate(&sandbox), "after": copy_of("gate")})),
         "gate: running",
     );
-    Call::of(&mut sandbox.program("sh", &["-c", &format!("kill -INT {}", submitter.id())])).succeeds();
-    assert_eq!(Call::wait(submitter).fails(130, &[]).statuses(), "gate:skipped after:skipped");
+    assert_eq!(press_ctrl_c(&sandbox, submitter).statuses(), "gate:skipped after:skipped");
     ["gate", "after"]
         .iter()
         .for_each(|step| assert_eq!(queue(&sandbox, &job(&sandbox, step), "State"), "CANCELLED"));

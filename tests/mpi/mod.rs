@@ -24,11 +24,6 @@ fn mpirun(sandbox: &Sandbox, ranks: usize, workspace: &str) -> Command {
     launch(sandbox, "mpirun", &options, workspace)
 }
 
-/// The name of a result's folder is the digest of all its files.
-fn digest(call: &Call, step: &str) -> String {
-    call.result(step).parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned()
-}
-
 /// A sandbox whose pipeline trains an MLP, a CNN with batch norm and a GPT, each on 8 shards.
 fn three_models() -> Sandbox {
     let sandbox = with_table();
@@ -61,7 +56,7 @@ fn assert_same_models(spread: &Call, threads: &Call) {
     for step in ["mlp", "cnn", "gpt"] {
         assert_eq!(spread.step(step)["updates_run"], 5);
         assert!(spread.text(step, "model.json").contains(r#""shards": 8"#));
-        assert_eq!(digest(spread, step), digest(threads, step), "{step}");
+        assert_eq!(spread.digest(step), threads.digest(step), "{step}");
     }
 }
 
@@ -119,7 +114,7 @@ fn a_killed_rank_ends_the_job_and_other_ranks_finish_it_with_the_same_bytes() {
     }
     let finished = Call::of(&mut mpirun(&sandbox, 2, "spread")).fails(0, &["continuing from the checkpoint"]);
     assert!(finished.step("model")["updates_run"].as_u64().unwrap() < UPDATES);
-    assert_eq!(digest(&finished, "model"), digest(&sandbox.run(&[]).succeeds(), "model"));
+    assert_eq!(finished.digest("model"), sandbox.run(&[]).succeeds().digest("model"));
 }
 
 #[test]
@@ -132,7 +127,7 @@ fn ranks_beyond_the_shards_stay_idle_and_a_mistake_is_told_once() {
         ["one: 2 of 3 ranks stay idle", "two: 1 of 3 ranks stay idle", "`shards`", "trained on 2 ranks"];
     let (spread, threads) =
         (Call::of(&mut mpirun(&sandbox, 3, "spread")).fails(0, &notices), sandbox.run(&[]));
-    ["one", "two"].iter().for_each(|step| assert_eq!(digest(&spread, step), digest(&threads, step)));
+    ["one", "two"].iter().for_each(|step| assert_eq!(spread.digest(step), threads.digest(step)));
 
     let wrong = Call::of(mpirun(&sandbox, 3, "spread").args(["-o", "steps.one.sed=1"])).fails(2, &[]);
     assert_eq!(wrong.stderr.matches("unknown field `sed`").count(), 1, "{}", wrong.stderr);

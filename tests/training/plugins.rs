@@ -87,7 +87,7 @@ pub fn registry() -> Registry {
 /// How the step `model` ended.
 #[derive(Debug)]
 pub struct Ending {
-    /// Its folder, which is named by the digest of all its files.
+    /// The folder of its files.
     pub result: Option<PathBuf>,
     pub updates_run: u64,
     pub error: Option<String>,
@@ -100,8 +100,8 @@ impl Ending {
     }
 
     #[track_caller]
-    pub fn digest(&self) -> &std::ffi::OsStr {
-        self.folder().file_name().unwrap()
+    pub fn digest(&self) -> String {
+        crate::sandbox::digest_of(self.folder())
     }
 }
 

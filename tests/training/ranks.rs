@@ -5,6 +5,7 @@ use engine_core::{RunOptions, World};
 use super::plugins::{Ending, lead, on_table, open, registry, run_on_table};
 use super::resuming::Dice;
 use super::*;
+use crate::sandbox::digest_of;
 
 /// Trains on a rank for each of `models`, which is what that rank finds in the pipeline.
 fn run_on_ranks(sandbox: &Sandbox, models: Vec<Value>) -> Ending {
@@ -75,7 +76,7 @@ fn ranks_score_and_diverge_as_one_process_does() {
             (run_on_table(&with_table(), step.clone()), run_on_ranks(&with_table(), vec![step; 3]));
         assert_eq!(alone.error.is_some(), diverges, "{alone:?}");
         assert_eq!(spread.error, alone.error);
-        assert_eq!(spread.result.unwrap().file_name(), alone.result.unwrap().file_name());
+        assert_eq!(digest_of(&spread.result.unwrap()), digest_of(&alone.result.unwrap()));
     }
 }
 

@@ -131,7 +131,7 @@ fn a_damaged_checkpoint_is_reported_and_the_one_before_it_is_used() {
     let call = call
         .fails(0, &["damaged checkpoint after update 16", "continuing from the checkpoint after update 12"]);
     assert_eq!(call.step("model")["updates_run"], 8);
-    assert_eq!(call.result("model").file_name().unwrap(), run_on_table(&unbroken, step).digest());
+    assert_eq!(call.digest("model"), run_on_table(&unbroken, step).digest());
     assert!(checkpoints(&sandbox.path(".engine")).is_empty());
 }
 
@@ -161,8 +161,5 @@ fn a_process_that_is_terminated_and_then_killed_ends_with_the_same_folder() {
     }
     let finished = sandbox.run(&[]).fails(0, &["continuing from the checkpoint"]);
     assert!(finished.step("model")["updates_run"].as_u64().unwrap() < UPDATES);
-    assert_eq!(
-        finished.result("model").file_name(),
-        unbroken.pipeline(steps).run(&[]).succeeds().result("model").file_name()
-    );
+    assert_eq!(finished.digest("model"), unbroken.pipeline(steps).run(&[]).succeeds().digest("model"));
 }

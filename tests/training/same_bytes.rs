@@ -51,8 +51,7 @@ fn weights_are_the_pinned_bytes_for_any_replicas_and_instruction_set() {
             "on {replicas} replicas with `{instruction_set}`"
         );
 
-        // A result's folder is named by the digest of all its files.
-        let folders = ["one", "eight", "score"].map(|step| call.result(step).file_name().unwrap().to_owned());
+        let folders = ["one", "eight", "score"].map(|step| call.digest(step));
         assert_eq!(first_folders.get_or_insert(folders.clone()), &folders);
     }
 }

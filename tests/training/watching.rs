@@ -101,7 +101,7 @@ fn scarce_memory_runs_fewer_shards_at_once_or_names_a_grad_accum_that_fits() {
     };
     let (ample, scarce) =
         (run("1GB", json!({})).succeeds(), run("24MB", json!({})).fails(0, &["only 1 shard(s) at once"]));
-    assert_eq!(scarce.result("model").file_name(), ample.result("model").file_name());
+    assert_eq!(scarce.digest("model"), ample.digest("model"));
 
     let refused = run("17MB", json!({})).fails(1, &["training needs", "it would fit with `grad_accum`"]);
     let advice = refused.stderr.split_once("`grad_accum` ").unwrap().1.split(|c: char| !c.is_ascii_digit());

@@ -89,6 +89,8 @@ impl Context {
                 world.lead(most.min(world.count()), &serde_json::to_vec(order)?, |ranks| {
                     let outcome = self.share_host(&ranks).and_then(|()| work(&ranks));
                     ranks.leave(&farewell(&outcome));
+                    // The signal may have reached only another rank so far.
+                    self.interrupt.fetch_or(outcome.as_ref().is_err_and(Error::is_interrupted), Relaxed);
                     outcome
                 })
             }

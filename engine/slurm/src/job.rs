@@ -73,7 +73,8 @@ impl Job {
         let step = steps.iter().find(|step| step.name == self.name).expect("the job's step was planned");
         let has_result = matches!(step.status, Status::Ran | Status::Cached);
         if is_interrupted && !has_result {
-            self.requeue(engine, step)?;
+            // The signal reaches nodes one by one, and may yet end the command that we call.
+            self.requeue(engine, step).or_else(|_| self.requeue(engine, step))?;
         } else {
             self.folder.write_receipt(&self.step().task, &step.into())?;
         }
