@@ -70,9 +70,13 @@ def main(binary: Path, folder: Path) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         measure("open", lambda: (page.goto((folder / "report.html").as_uri()), page.evaluate(PAINTED)))
-        chart = page.locator(".u-over").first
         places = iter(range(40, 200, 20))
-        measure("hover", lambda: (chart.hover(position={"x": next(places), "y": 60}), page.evaluate(PAINTED)))
+
+        def hover() -> None:
+            page.locator(".u-over").first.hover(position={"x": next(places), "y": 60})
+            page.evaluate(PAINTED)
+
+        measure("hover", hover)
         measure("redraw the charts", lambda: page.evaluate(f"drawCharts(), {PAINTED}"))
 
 

@@ -8,12 +8,21 @@ const MOST_IN_TOOLTIP = 8;
 function axes(isLog, [xLabel, yLabel] = []) {
   const font = `11px ${cssValue("--font")}`;
   const both = {
-    stroke: cssValue("--muted"), font, labelFont: font, labelSize: 16, gap: 6,
-    grid: { stroke: cssValue("--grid"), width: 1 }, ticks: { show: false },
-    values: (_, splits) => splits.map(tick), filter: (_, splits) => splits,
+    stroke: cssValue("--muted"),
+    font,
+    labelFont: font,
+    labelSize: 16,
+    gap: 6,
+    grid: { stroke: cssValue("--grid"), width: 1 },
+    ticks: { show: false },
+    values: (_, splits) => splits.map(tick),
+    filter: (_, splits) => splits,
   };
   const size = (_, labels) => Math.max(40, 14 + 6.5 * Math.max(0, ...(labels ?? []).map((it) => it.length)));
-  return [{ ...both, size: 26, space: 60, label: xLabel }, { ...both, size, space: 30, label: yLabel, ...(isLog && { splits: logTicks }) }];
+  return [
+    { ...both, size: 26, space: 60, label: xLabel },
+    { ...both, size, space: 30, label: yLabel, ...(isLog && { splits: logTicks }) },
+  ];
 }
 
 /** Round values on a logarithmic axis, as dense as fit. */
@@ -99,7 +108,11 @@ function lineChart(parent, lines, { steps, values, isLog, onZoom }) {
       }
     });
     if (!point) return;
-    Object.assign(context, { fillStyle: chosen[0].trial.colour, strokeStyle: cssValue("--card"), lineWidth: 2 * devicePixelRatio });
+    Object.assign(context, {
+      fillStyle: chosen[0].trial.colour,
+      strokeStyle: cssValue("--card"),
+      lineWidth: 2 * devicePixelRatio,
+    });
     context.beginPath();
     context.arc(...point, 4.5 * devicePixelRatio, 0, 2 * Math.PI);
     context.fill();
@@ -120,14 +133,22 @@ function lineChart(parent, lines, { steps, values, isLog, onZoom }) {
     onZoom(along("x", left, left + width, over.clientWidth), along("y", top + height, top, over.clientHeight));
   };
   const opacity = lines.length > MOST_SPREADS ? 0 : 0.24 / lines.length ** 0.35;
-  const drawSpreads = () => withinPlot(plot, plot.ctx, () => lines.forEach((it) => drawSpread(plot, plot.ctx, it, opacity)));
+  const drawSpreads = () =>
+    withinPlot(plot, plot.ctx, () => lines.forEach((it) => drawSpread(plot, plot.ctx, it, opacity)));
   const series = ({ trial, steps, isDashed }) => ({
-    stroke: trial.colour, width: lines.length > MOST_SPREADS ? 1 : 1.6, dash: isDashed ? [5, 4] : [], spanGaps: true, pxAlign: 0,
+    stroke: trial.colour,
+    width: lines.length > MOST_SPREADS ? 1 : 1.6,
+    dash: isDashed ? [5, 4] : [],
+    spanGaps: true,
+    pxAlign: 0,
     points: { show: steps.length < 2 || (steps.length <= 40 && lines.length <= 6), size: 4, fill: trial.colour },
   });
   const plot = new uPlot(
     {
-      width: parent.clientWidth, height: CHART_HEIGHT, padding: [8, 14, 0, 0], legend: { show: false },
+      width: parent.clientWidth,
+      height: CHART_HEIGHT,
+      padding: [8, 14, 0, 0],
+      legend: { show: false },
       scales: { x: { time: false, range: () => steps }, y: { distr: isLog ? 3 : 1, range: () => values ?? padded } },
       axes: axes(isLog),
       series: [{}, ...lines.map(series)],
@@ -172,7 +193,11 @@ function tooltipOf(readings) {
   };
   const last = number(of.steps[index]);
   return [
-    el("div.muted", {}, of.isThinned ? `updates ${number((of.steps[index - 1] ?? 0) + 1)} to ${last}` : `update ${last}`),
+    el(
+      "div.muted",
+      {},
+      of.isThinned ? `updates ${number((of.steps[index - 1] ?? 0) + 1)} to ${last}` : `update ${last}`,
+    ),
     el("table", {}, listed.map(row)),
     readings.length > listed.length && el("div.muted", {}, `and ${readings.length - listed.length} more`),
   ];

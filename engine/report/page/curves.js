@@ -37,13 +37,32 @@ function drawCurves() {
   const controls = [
     el("span.muted.hint", {}, "Drag to zoom"),
     el("button.link", { id: "reset", hidden: true, onclick: resetZoom }, "Reset zoom"),
-    hasValidation && el("label", {}, el("input", {
-      type: "checkbox", id: "together", checked: isTogether(), onchange: change((it) => (view.together = it.checked)),
-    }), "Overlay validation"),
-    el("label", {}, "Smoothing", el("input", {
-      type: "range", id: "smoothing", min: 0, max: 1, step: 0.05, value: view.smoothing,
-      oninput: change((it) => (view.smoothing = it.valueAsNumber)),
-    })),
+    hasValidation &&
+      el(
+        "label",
+        {},
+        el("input", {
+          type: "checkbox",
+          id: "together",
+          checked: isTogether(),
+          onchange: change((it) => (view.together = it.checked)),
+        }),
+        "Overlay validation",
+      ),
+    el(
+      "label",
+      {},
+      "Smoothing",
+      el("input", {
+        type: "range",
+        id: "smoothing",
+        min: 0,
+        max: 1,
+        step: 0.05,
+        value: view.smoothing,
+        oninput: change((it) => (view.smoothing = it.valueAsNumber)),
+      }),
+    ),
   ];
   showSection("curves", controls, hasCurves ? el("div.grid", { id: "charts" }) : null);
   drawCharts();
@@ -77,17 +96,23 @@ function drawCharts() {
   if (!byId("charts")) return;
   byId("reset").hidden = !view.steps && !view.values.size;
   const byChart = curvesByChart();
-  const ends = byChart.flatMap(([, curves]) => curves.map(({ curve }) => sum(curve.strides, ([stride, count]) => stride * count)));
+  const ends = byChart.flatMap(([, curves]) =>
+    curves.map(({ curve }) => sum(curve.strides, ([stride, count]) => stride * count)),
+  );
   const steps = view.steps ?? [0, ends.reduce((a, b) => Math.max(a, b), 1)];
   const cards = byChart.map(([name, curves]) => chartCard(name, curves, steps));
   const waiting = shownTrials().length ? "No updates yet." : "Nothing is selected.";
-  const errors = shownTrials().map((trial) => [trial, state.pieces.get(trial.head.curves)?.error]).filter(([, it]) => it);
+  const errors = shownTrials()
+    .map((trial) => [trial, state.pieces.get(trial.head.curves)?.error])
+    .filter(([, it]) => it);
   replace(
     byId("charts"),
     cards.length ? cards : el("p.card.note", {}, waiting),
     errors.map(([trial, error]) => el("p.card.error", {}, `${trial.label}: ${error}`)),
   );
-  const isInView = cards.map((card) => card.getBoundingClientRect()).map((box) => box.top < innerHeight && box.bottom > 0);
+  const isInView = cards
+    .map((card) => card.getBoundingClientRect())
+    .map((box) => box.top < innerHeight && box.bottom > 0);
   cards.forEach((card, index) => (isInView[index] ? card.draw() : chartWatcher.observe(card)));
 }
 
@@ -95,7 +120,12 @@ function chartCard(name, curves, steps) {
   const area = el("div.area", { style: { height: `${CHART_HEIGHT}px` } });
   const toggle = el("button.toggle", { title: "Logarithmic axis", id: `log ${name}` }, "log");
   const key = curves.some((it) => it.isDashed) && el("span.key", {}, el("i"), "training", el("i.dashed"), "validation");
-  const card = el("figure.card.chart", { "data-name": name }, el("figcaption", {}, el("h3", {}, name), key, toggle), area);
+  const card = el(
+    "figure.card.chart",
+    { "data-name": name },
+    el("figcaption", {}, el("h3", {}, name), key, toggle),
+    area,
+  );
   const onZoom = (...ranges) => {
     if (!ranges.length) return resetZoom();
     view.steps = ranges[0] ?? view.steps;

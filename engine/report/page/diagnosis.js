@@ -13,7 +13,11 @@ function confusionMatrix({ labels, counts }) {
     const strength = truth === guess ? share : Math.sqrt(share);
     const title = `${number(count)} of ${labels[truth]} taken for ${labels[guess]} (${percent(share)})`;
     const classes = `${!count ? "zero" : truth === guess ? "right" : "wrong"}${strength > 0.6 ? " strong" : ""}`;
-    return el("td", { class: classes, title, style: { "--strength": percent(strength) } }, count < 1e4 ? count : brief(count));
+    return el(
+      "td",
+      { class: classes, title, style: { "--strength": percent(strength) } },
+      count < 1e4 ? count : brief(count),
+    );
   };
   const brief = new Intl.NumberFormat("en", { notation: "compact" }).format;
   const row = (label, truth) =>
@@ -26,25 +30,47 @@ function confusionMatrix({ labels, counts }) {
     );
   const isFew = labels.length <= FEW_CLASSES;
   const isUpright = labels.some((label) => label.length > (isFew ? 12 : 4));
-  const headings = labels.map((label) => el("th", { title: label, class: isUpright && "upright" }, el("span", {}, label)));
+  const headings = labels.map((label) =>
+    el("th", { title: label, class: isUpright && "upright" }, el("span", {}, label)),
+  );
   return el(
     "table.confusion",
     { class: isFew && "few" },
-    el("thead", {}, el("tr", {}, el("td"), el("td.axis", { colspan: labels.length }, "predicted")),
-      el("tr", {}, el("td.axis.true", {}, "true"), headings, el("td.axis", {}, "recall"))),
+    el(
+      "thead",
+      {},
+      el("tr", {}, el("td"), el("td.axis", { colspan: labels.length }, "predicted")),
+      el("tr", {}, el("td.axis.true", {}, "true"), headings, el("td.axis", {}, "recall")),
+    ),
     el("tbody", {}, labels.map(row)),
   );
 }
 
 function commonestMistakes({ labels, counts }) {
   const totals = counts.map((row) => sum(row, Number));
-  const mistakes = counts.flatMap((row, truth) => row.flatMap((count, guess) => (count && guess !== truth ? [{ truth, guess, count }] : [])));
+  const mistakes = counts.flatMap((row, truth) =>
+    row.flatMap((count, guess) => (count && guess !== truth ? [{ truth, guess, count }] : [])),
+  );
   if (!mistakes.length) return el("p.note", {}, "Every example is right.");
   const row = ({ truth, guess, count }) =>
-    el("tr", {}, el("td", {}, labels[truth]), el("td", {}, labels[guess]), el("td.number", {}, number(count)),
-      el("td.number", {}, percent(count / totals[truth])));
-  const headings = [el("th", {}, "true"), el("th", {}, "taken for"), el("th.number", {}, "times"), el("th.number", {}, "of its class")];
-  const rows = mistakes.sort((a, b) => b.count - a.count).slice(0, MOST_MISTAKES).map(row);
+    el(
+      "tr",
+      {},
+      el("td", {}, labels[truth]),
+      el("td", {}, labels[guess]),
+      el("td.number", {}, number(count)),
+      el("td.number", {}, percent(count / totals[truth])),
+    );
+  const headings = [
+    el("th", {}, "true"),
+    el("th", {}, "taken for"),
+    el("th.number", {}, "times"),
+    el("th.number", {}, "of its class"),
+  ];
+  const rows = mistakes
+    .sort((a, b) => b.count - a.count)
+    .slice(0, MOST_MISTAKES)
+    .map(row);
   return el("table.data", {}, el("thead", {}, el("tr", {}, headings)), el("tbody", {}, rows));
 }
 
@@ -72,25 +98,42 @@ function scatter(parent, points, labels, ideal, colour) {
     const distance = ([x, y]) => Math.hypot(plot.valToPos(x, "x") - left, plot.valToPos(y, "y") - top);
     const point = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
     if (left < 0 || distance(point) > 12) return event && hideTooltip();
-    const rows = labels.map((label, axis) => el("tr", {}, el("td", {}, label), el("td.number", {}, number(point[axis]))));
+    const rows = labels.map((label, axis) =>
+      el("tr", {}, el("td", {}, label), el("td.number", {}, number(point[axis]))),
+    );
     showTooltip(event.clientX, event.clientY, el("table", {}, rows));
   };
   const range = (_, low, high) => uPlot.rangeNum(low, high, 0.04, false);
   const options = {
-    width: parent.clientWidth, height: 300, padding: [8, 14, 0, 0], legend: { show: false },
-    scales: { x: { time: false, range }, y: { range } }, axes: axes(false, labels),
+    width: parent.clientWidth,
+    height: 300,
+    padding: [8, 14, 0, 0],
+    legend: { show: false },
+    scales: { x: { time: false, range }, y: { range } },
+    axes: axes(false, labels),
     series: [{}, { paths: () => null, points: { show: false } }],
     cursor: { x: false, y: false, points: { show: false }, drag: { x: false } },
     hooks: { draw: [draw], setCursor: [hover] },
   };
-  return new uPlot(options, [0, 1].map((axis) => points.map((point) => point[axis])), parent);
+  return new uPlot(
+    options,
+    [0, 1].map((axis) => points.map((point) => point[axis])),
+    parent,
+  );
 }
 
 function maskExamples(step, { colours, examples }, labels) {
   const example = (files) =>
-    el("div.example", {}, Object.entries(files).map(([part, name]) => picture(step, name, part)));
+    el(
+      "div.example",
+      {},
+      Object.entries(files).map(([part, name]) => picture(step, name, part)),
+    );
   const key = (label, index) => el("span", {}, swatch({ colour: `rgb(${colours[index]})` }), label);
-  return [el("div.classes", {}, labels.slice(0, MOST_IN_MATRIX).map(key)), el("div.examples", {}, examples.map(example))];
+  return [
+    el("div.classes", {}, labels.slice(0, MOST_IN_MATRIX).map(key)),
+    el("div.examples", {}, examples.map(example)),
+  ];
 }
 
 function picture(step, name, caption = name) {

@@ -17,7 +17,8 @@ function drawPipeline() {
     drawPicked();
   };
   const option = (it) => el("option", { value: it.id, selected: it === run }, `${runLabel(it)} · ${it.pipeline}`);
-  const chooser = state.runs.length > 1 && el("select", { onchange, id: "run", "aria-label": "Run" }, state.runs.map(option));
+  const chooser =
+    state.runs.length > 1 && el("select", { onchange, id: "run", "aria-label": "Run" }, state.runs.map(option));
   const groups = groupsOf(run);
   const errors = run.steps.filter((step) => step.error).slice(0, 5);
   const body = el(
@@ -68,19 +69,29 @@ function groupsOf(run) {
 
 function graph(run, groups) {
   const nodes = [...groups.values()];
-  if (nodes.length > MOST_NODES) return el("div.listed", {}, nodes.map((group) => graphNode(run, group, {})));
+  if (nodes.length > MOST_NODES)
+    return el(
+      "div.listed",
+      {},
+      nodes.map((group) => graphNode(run, group, {})),
+    );
   if (!nodes.length) return el("p.muted", {}, "No step has started.");
   // By position, as the library keeps names in plain objects.
   const layout = new dagre.graphlib.Graph().setGraph({ rankdir: "LR", nodesep: 16, ranksep: 40, edgesep: 12 });
   nodes.forEach((group, index) => layout.setNode(index, { ...NODE }));
-  nodes.forEach((group, index) => group.needs.forEach((name) => layout.setEdge(nodes.indexOf(groups.get(name)), index, {})));
+  nodes.forEach((group, index) =>
+    group.needs.forEach((name) => layout.setEdge(nodes.indexOf(groups.get(name)), index, {})),
+  );
   dagre.layout(layout);
 
   const edge = (ends) => {
     const [from, to] = [layout.node(ends.v), layout.node(ends.w)];
     const points = [{ x: from.x + NODE.width / 2, y: from.y }];
     // The middle points alternate between the gaps and the columns that the edge passes.
-    for (const { x, y } of layout.edge(ends).points.slice(1, -1).filter((_, index) => index % 2)) {
+    for (const { x, y } of layout
+      .edge(ends)
+      .points.slice(1, -1)
+      .filter((_, index) => index % 2)) {
       points.push({ x: x - NODE.width / 2, y }, { x: x + NODE.width / 2, y });
     }
     const end = { x: to.x - NODE.width / 2 - 1, y: to.y };
@@ -94,7 +105,11 @@ function graph(run, groups) {
     ];
   };
   const { width, height } = layout.graph();
-  const place = ({ x, y }) => ({ position: "absolute", left: `${x - NODE.width / 2}px`, top: `${y - NODE.height / 2}px` });
+  const place = ({ x, y }) => ({
+    position: "absolute",
+    left: `${x - NODE.width / 2}px`,
+    top: `${y - NODE.height / 2}px`,
+  });
   return el(
     "div.drawing",
     { style: { width: `${width}px`, height: `${height}px` } },
@@ -121,7 +136,14 @@ function graphNode(run, { name, steps }, place) {
   const style = { ...place, width: `${NODE.width}px`, height: `${NODE.height}px` };
   return el(
     "button.node",
-    { "data-status": status, "aria-pressed": String(isPicked), title: `${name}: ${counts}`, id: `step ${name}`, style, onclick },
+    {
+      "data-status": status,
+      "aria-pressed": String(isPicked),
+      title: `${name}: ${counts}`,
+      id: `step ${name}`,
+      style,
+      onclick,
+    },
     el("span.name", {}, name),
     statusChip(status, steps.length > 1 ? `${having(status).length}/${steps.length} ${status}` : status),
     el("span.type", {}, steps[0]?.settings.type),
@@ -137,17 +159,31 @@ function stepDetails(run, steps) {
     drawPicked();
   };
   const options = steps.map((it) => el("option", { value: it.name, selected: it === step }, it.name));
-  const facts = [["run", run.id], ["commit", run.commit], ["id", step.id], ["error", step.error]].filter(([, it]) => it);
+  const facts = [
+    ["run", run.id],
+    ["commit", run.commit],
+    ["id", step.id],
+    ["error", step.error],
+  ].filter(([, it]) => it);
   const list = (title, entries) =>
     entries.length > 0 && [
       el("h4", {}, title),
-      el("dl.facts", {}, entries.map(([name, value]) => el("div", {}, el("dt", {}, dotted(name)), el("dd", {}, String(value))))),
+      el(
+        "dl.facts",
+        {},
+        entries.map(([name, value]) => el("div", {}, el("dt", {}, dotted(name)), el("dd", {}, String(value)))),
+      ),
     ];
   return el(
     "div.details",
     {},
-    steps.length > 1 ? el("select", { onchange, id: "point", "aria-label": "Point" }, options) : el("h3", {}, step.name),
-    list("Metrics", metricsOf(step).map(([name, value]) => [name, number(value)])),
+    steps.length > 1
+      ? el("select", { onchange, id: "point", "aria-label": "Point" }, options)
+      : el("h3", {}, step.name),
+    list(
+      "Metrics",
+      metricsOf(step).map(([name, value]) => [name, number(value)]),
+    ),
     list("Settings", Object.entries(step.settings)),
     list("Record", facts),
   );

@@ -61,7 +61,9 @@ async function follow(version) {
   for (;;) {
     await new Promise((resume) => setTimeout(resume, POLL_MS));
     if (document.hidden) continue;
-    const changes = await fetch(`changes?since=${version}`).then((answer) => answer.json()).catch(() => null);
+    const changes = await fetch(`changes?since=${version}`)
+      .then((answer) => answer.json())
+      .catch(() => null);
     replace(byId("connection"), changes ? statusChip("running", "live") : statusChip("failed", "offline"));
     // Redrawing would cut a drag short. The same changes come again.
     if (!changes || isPressed) continue;
@@ -88,7 +90,9 @@ function start() {
   let width = main.clientWidth;
   const fit = () => main.clientWidth !== width && ((width = main.clientWidth), drawCharts(), drawOutputs());
   new ResizeObserver(() => requestAnimationFrame(fit)).observe(main);
-  addEventListener("beforeprint", () => document.querySelectorAll(".chart").forEach((card) => card.querySelector("canvas") ?? card.draw()));
+  addEventListener("beforeprint", () =>
+    document.querySelectorAll(".chart").forEach((card) => card.querySelector("canvas") ?? card.draw()),
+  );
   if (data.served) follow(data.version);
 }
 

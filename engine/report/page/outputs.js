@@ -24,10 +24,17 @@ function outputCards(step, colour) {
   const residualCard = ({ name, count, true: truths, predicted }) => {
     const pairs = truths.map((truth, index) => [truth, predicted[index]]);
     const areas = [el("div.area"), el("div.area")];
-    const note = pairs.length < count ? `${number(pairs.length)} of ${counted(count, "example")}` : counted(count, "example");
+    const note =
+      pairs.length < count ? `${number(pairs.length)} of ${counted(count, "example")}` : counted(count, "example");
     const draw = () => [
       scatter(areas[0], pairs, ["true", "predicted"], (x) => x, colour),
-      scatter(areas[1], pairs.map(([truth, guess]) => [guess, truth - guess]), ["predicted", "true − predicted"], () => 0, colour),
+      scatter(
+        areas[1],
+        pairs.map(([truth, guess]) => [guess, truth - guess]),
+        ["predicted", "true − predicted"],
+        () => 0,
+        colour,
+      ),
     ];
     return Object.assign(card("wide", `Residuals of ${name}`, note, el("div.pair", {}, areas)), { draw });
   };
@@ -39,23 +46,40 @@ function outputCards(step, colour) {
     try {
       cards.push(...[make()].flat().filter(Boolean));
     } catch {
-      cards.push(card("fitted", "Not shown", null, el("p.note", {}, "A file of this step is not in the shape that eval writes.")));
+      cards.push(
+        card(
+          "fitted",
+          "Not shown",
+          null,
+          el("p.note", {}, "A file of this step is not in the shape that eval writes."),
+        ),
+      );
     }
   };
   const confusion = diagnosis?.confusion_matrix ?? fileOf(step, "metrics.json")?.confusion_matrix;
   attempt(() => diagnosis?.masks && card("wide", "Masks", null, maskExamples(step, diagnosis.masks, confusion.labels)));
   const [classes, scrolling] = [confusion?.labels?.length, (table) => el("div.scroll", {}, table)];
-  attempt(() => classes <= MOST_IN_MATRIX && card("fitted", "Confusion matrix", null, scrolling(confusionMatrix(confusion))));
-  attempt(() => classes > FEW_CLASSES && card("fitted", "Commonest mistakes", null, scrolling(commonestMistakes(confusion))));
+  attempt(
+    () => classes <= MOST_IN_MATRIX && card("fitted", "Confusion matrix", null, scrolling(confusionMatrix(confusion))),
+  );
+  attempt(
+    () => classes > FEW_CLASSES && card("fitted", "Commonest mistakes", null, scrolling(commonestMistakes(confusion))),
+  );
   attempt(() => diagnosis?.residuals?.map(residualCard));
   if (text != null) {
     const prompt = text.startsWith(step.settings.prompt ?? "") ? (step.settings.prompt ?? "") : "";
-    cards.push(card("text", "Generated text", null, el("pre", {}, prompt && el("mark", {}, prompt), text.slice(prompt.length))));
+    cards.push(
+      card("text", "Generated text", null, el("pre", {}, prompt && el("mark", {}, prompt), text.slice(prompt.length))),
+    );
   }
-  const pictures = Object.keys(step.files).filter((name) => /\.(png|jpe?g)$/.test(name)).map((name) => picture(step, name));
-  if (pictures.some(Boolean) && !diagnosis?.masks) cards.push(card("wide", "Pictures", null, el("div.gallery", {}, pictures)));
+  const pictures = Object.keys(step.files)
+    .filter((name) => /\.(png|jpe?g)$/.test(name))
+    .map((name) => picture(step, name));
+  if (pictures.some(Boolean) && !diagnosis?.masks)
+    cards.push(card("wide", "Pictures", null, el("div.gallery", {}, pictures)));
   if (Object.values(step.files).some((name) => !state.pieces.has(name))) {
-    const advice = "The files of older runs are left out to keep this page small. Name this run in engine report to see them.";
+    const advice =
+      "The files of older runs are left out to keep this page small. Name this run in engine report to see them.";
     cards.push(card("fitted", "Left out", null, el("p.note", {}, advice)));
   }
   return cards;

@@ -13,9 +13,14 @@ function drawSidebar() {
     el("span.muted", {}, `${shownTrials().length} of ${state.trials.length} shown`),
     el("button.link", { onclick: choose(() => false) }, "All"),
     el("button.link", { onclick: choose(() => true) }, "None"),
-    headline && trials.length > 5 && el("button.link", { onclick: choose(isBehind), title: `By ${headline}` }, "Best 5"),
+    headline &&
+      trials.length > 5 &&
+      el("button.link", { onclick: choose(isBehind), title: `By ${headline}` }, "Best 5"),
   );
-  replace(byId("trials"), trials.map((trial) => trialItem(trial, trial === picked)));
+  replace(
+    byId("trials"),
+    trials.map((trial) => trialItem(trial, trial === picked)),
+  );
 }
 
 function trialItem(trial, isPicked) {
@@ -23,15 +28,21 @@ function trialItem(trial, isPicked) {
     event.target.checked ? state.hidden.delete(trial.key) : state.hidden.add(trial.key);
     drawSelection();
   };
-  const told = state.differing.filter((name) => settingOf(trial, name) !== undefined && !trial.head.name.includes(`${name}=`));
+  const told = state.differing.filter(
+    (name) => settingOf(trial, name) !== undefined && !trial.head.name.includes(`${name}=`),
+  );
   const summary = told.map((name) => `${name.split(".").at(-1)} ${settingOf(trial, name)}`).join(" · ");
   const score = trial.metrics.get(state.headline);
   return el(
     "li",
     { class: isPicked && "picked", onmouseenter: () => highlight(trial), onmouseleave: () => highlight(null) },
     el("input", {
-      type: "checkbox", checked: !state.hidden.has(trial.key), onchange: toggle, id: `show ${trial.key}`,
-      "aria-label": `Show ${trial.label}`, style: { "--colour": trial.colour },
+      type: "checkbox",
+      checked: !state.hidden.has(trial.key),
+      onchange: toggle,
+      id: `show ${trial.key}`,
+      "aria-label": `Show ${trial.label}`,
+      style: { "--colour": trial.colour },
     }),
     el(
       "button",

@@ -7,7 +7,9 @@ const MOST_LEADING_SETTINGS = 4;
 const UNTOLD = /(^|\.)(count|tokens)$/;
 
 function columnsOf(trials) {
-  const metrics = [...new Set(trials.flatMap((trial) => [...trial.metrics.keys()]))].filter((name) => !UNTOLD.test(name));
+  const metrics = [...new Set(trials.flatMap((trial) => [...trial.metrics.keys()]))].filter(
+    (name) => !UNTOLD.test(name),
+  );
   const column = (kind, name, value, text = String) => ({ kind, name, value, text });
   const settings = differingSettings(trials).map((name) => column("setting", name, (trial) => settingOf(trial, name)));
   const measures = metrics.map((name) => column("metric", name, (trial) => trial.metrics.get(name), number));
@@ -38,7 +40,8 @@ function drawResults() {
     const values = trials.map(column.value).filter((it) => it !== undefined);
     column.better = column.kind === "metric" ? direction(column.name) : 0;
     column.isNumeric = values.every((it) => typeof it === "number");
-    if (column.better && new Set(values).size > 1) column.best = values.reduce((a, b) => ((b - a) * column.better > 0 ? b : a));
+    if (column.better && new Set(values).size > 1)
+      column.best = values.reduce((a, b) => ((b - a) * column.better > 0 ? b : a));
   }
   const heading = (column) => {
     const onclick = () => {
@@ -48,17 +51,35 @@ function drawResults() {
     const dot = column.name.lastIndexOf(".") + 1;
     const order = column === sorted && (state.sort.sign > 0 ? "ascending" : "descending");
     const name = [el("small", {}, column.name.slice(0, dot)), column.name.slice(dot)];
-    return el("th", { class: column.isNumeric && "number", "aria-sort": order }, el("button", { onclick, id: id(column) }, name));
+    return el(
+      "th",
+      { class: column.isNumeric && "number", "aria-sort": order },
+      el("button", { onclick, id: id(column) }, name),
+    );
   };
   const cell = (trial, column) => {
     const value = column.value(trial);
     const classes = [column.kind, column.isNumeric && "number", value !== undefined && value === column.best && "best"];
     const content = value === undefined ? el("span.muted", {}, "–") : column.text(value);
-    return el("td", { class: classes.filter(Boolean).join(" "), title: value }, column === columns[0] && swatch(trial), content);
+    return el(
+      "td",
+      { class: classes.filter(Boolean).join(" "), title: value },
+      column === columns[0] && swatch(trial),
+      content,
+    );
   };
   const row = (trial) =>
-    el("tr", { class: trial === picked && trials.length > 1 && "picked", onclick: () => pick(trial) }, columns.map((it) => cell(trial, it)));
-  const table = el("table.data.rows", {}, el("thead", {}, el("tr", {}, columns.map(heading))), el("tbody", {}, trials.map(row)));
+    el(
+      "tr",
+      { class: trial === picked && trials.length > 1 && "picked", onclick: () => pick(trial) },
+      columns.map((it) => cell(trial, it)),
+    );
+  const table = el(
+    "table.data.rows",
+    {},
+    el("thead", {}, el("tr", {}, columns.map(heading))),
+    el("tbody", {}, trials.map(row)),
+  );
   const download = el("button.link", { id: "csv", onclick: () => downloadCsv(columns, trials) }, "Download CSV");
   showSection("results", download, el("div.card.scroll", {}, table));
 }
@@ -78,12 +99,23 @@ function drawDifferences() {
   if (!picked || !others.length) return showSection("differences", null, null);
   const trials = [picked, ...others.slice(0, MOST_COMPARED - 1)];
   const row = (name) => {
-    const cell = (value) => el("td.setting", { class: value !== settingOf(picked, name) && "changed", title: value }, setting(value));
-    return el("tr", {}, el("th", { scope: "row" }, dotted(name)), trials.map((trial) => cell(settingOf(trial, name))));
+    const cell = (value) =>
+      el("td.setting", { class: value !== settingOf(picked, name) && "changed", title: value }, setting(value));
+    return el(
+      "tr",
+      {},
+      el("th", { scope: "row" }, name),
+      trials.map((trial) => cell(settingOf(trial, name))),
+    );
   };
   const rows = differingSettings(trials).map(row);
   const headings = trials.map((trial) => el("th", { title: trial.label }, swatch(trial), trial.label));
-  const table = el("table.data", {}, el("thead", {}, el("tr", {}, el("th", {}, "setting"), headings)), el("tbody", {}, rows));
+  const table = el(
+    "table.data",
+    {},
+    el("thead", {}, el("tr", {}, el("th", {}, "setting"), headings)),
+    el("tbody", {}, rows),
+  );
   const some = others.length >= trials.length ? `, for ${trials.length - 1} of ${others.length} others` : "";
   showSection(
     "differences",

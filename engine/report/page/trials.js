@@ -1,7 +1,18 @@
 // The data, the reader's choices, and trials: each a trained model with the steps that measure it.
 // In a pipeline that trains nothing, a trial is a step with metrics.
 
-const PALETTE = ["#3b7cf5", "#f08a24", "#17a673", "#e5484d", "#9a6ae8", "#12a5c4", "#e062b0", "#8fa520", "#b07a4f", "#7d8899"];
+const PALETTE = [
+  "#3b7cf5",
+  "#f08a24",
+  "#17a673",
+  "#e5484d",
+  "#9a6ae8",
+  "#12a5c4",
+  "#e062b0",
+  "#8fa520",
+  "#b07a4f",
+  "#7d8899",
+];
 const LOWER_IS_BETTER = /(^|[._/])(loss|error|mae|mse|rmse|perplexity|bits)($|_(?!std))/;
 const HIGHER_IS_BETTER = /(^|[._/])(accuracy|acc|auc|dice|f1|iou|precision|r2|recall)($|_(?!std))/;
 
@@ -24,8 +35,10 @@ const state = {
 const colours = new Map();
 
 const fileOf = (step, name) => state.pieces.get(step.files[name]);
-const metricsOf = (step) => Object.entries(fileOf(step, "metrics.json") ?? {}).filter(([, it]) => typeof it === "number");
-const statusOf = (run, step) => (step.status !== "pending" ? step.status : run.state === "running" ? "running" : "stopped");
+const metricsOf = (step) =>
+  Object.entries(fileOf(step, "metrics.json") ?? {}).filter(([, it]) => typeof it === "number");
+const statusOf = (run, step) =>
+  step.status !== "pending" ? step.status : run.state === "running" ? "running" : "stopped";
 
 /** 1 if more of a metric is better, -1 if less is, and 0 if its name does not tell. */
 function direction(name) {
@@ -38,13 +51,16 @@ const matchingTrials = () => {
   return state.trials.filter((trial) => words.every((word) => trial.searched.includes(word)));
 };
 const shownTrials = () => matchingTrials().filter((trial) => !state.hidden.has(trial.key));
-const merit = (trial) => (trial.metrics.has(state.headline) ? trial.metrics.get(state.headline) * direction(state.headline) : -Infinity);
+const merit = (trial) =>
+  trial.metrics.has(state.headline) ? trial.metrics.get(state.headline) * direction(state.headline) : -Infinity;
 const bestOf = (trials) => trials.reduce((best, trial) => (merit(trial) > merit(best) ? trial : best), trials[0]);
 
 /** Until the reader picks one, it is the best of the first run that is shown. */
 function pickedTrial() {
   const shown = shownTrials();
-  return state.trials.find((it) => it.key === state.picked.trial) ?? bestOf(shown.filter((it) => it.run === shown[0].run));
+  return (
+    state.trials.find((it) => it.key === state.picked.trial) ?? bestOf(shown.filter((it) => it.run === shown[0].run))
+  );
 }
 
 /** Until the reader picks one, it is the first, or that of the trials that are still shown. */
@@ -61,7 +77,10 @@ function trialsOf(run) {
   for (const step of run.steps) {
     const before = [...new Set(step.needs.map((name) => owners.get(name)).filter(Boolean))];
     // An `eval` belongs to its model, even if its data came from another trial.
-    const used = before.length > 1 ? before.filter((trial) => step.needs.includes(trial.head.name) && isModel(trial.head)) : before;
+    const used =
+      before.length > 1
+        ? before.filter((trial) => step.needs.includes(trial.head.name) && isModel(trial.head))
+        : before;
     // `select_best` may keep the winner's files, and then stands for the winner.
     const original = step.curves && before.find((trial) => trial.head.curves === step.curves);
     let trial = original || (!isModel(step) && used.length === 1 && used[0]);
@@ -139,9 +158,13 @@ function labelTrials(trials) {
   const stepLabel = distinct(shortened) === distinct((it) => it.head.name) ? shortened : (it) => it.head.name;
   for (const trial of trials) {
     const isRunTold = hasRuns || (trial.run.name && !hasSteps);
-    trial.label = [isRunTold && runLabel(trial.run), (hasSteps || !isRunTold) && stepLabel(trial)].filter(Boolean).join(" / ");
+    trial.label = [isRunTold && runLabel(trial.run), (hasSteps || !isRunTold) && stepLabel(trial)]
+      .filter(Boolean)
+      .join(" / ");
     const told = state.differing.map((name) => `${name}=${setting(settingOf(trial, name))}`);
-    trial.searched = [trial.label, trial.head.name, trial.run.id, trial.run.pipeline, trial.status, ...told].join(" ").toLowerCase();
+    trial.searched = [trial.label, trial.head.name, trial.run.id, trial.run.pipeline, trial.status, ...told]
+      .join(" ")
+      .toLowerCase();
   }
 }
 

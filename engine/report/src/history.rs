@@ -1,7 +1,7 @@
 //! The numbers in the lines of `history.jsonl`, whether `train` or a user's script wrote it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use engine_core::parse_result_json;
@@ -20,7 +20,8 @@ pub struct Lines {
     pub names: Vec<String>,
     /// The last line's numbers, each with its position in `names`. What was not finite is NaN.
     pub numbers: Vec<(usize, f64)>,
-    positions: HashMap<String, usize>,
+    /// Each name as `train` writes it before a number: `,"NAME":`.
+    keys: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +30,9 @@ struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 impl Lines {
     /// Fills [`numbers`](Self::numbers) and returns the line's `step`, if it is an object with one.
     pub fn parse(&mut self, line: &str) -> Option<u64> {
+        if let Some(step) = self.parse_usual(line) {
+            return Some(step);
+        }
         let mut parse = |line: &str| {
             self.numbers.clear();
             serde_json::Deserializer::from_str(line).deserialize_map(&mut *self)
@@ -36,21 +40,28 @@ impl Lines {
         parse(line).or_else(|_| parse(&parse_result_json(line)?.to_string())).ok()?
     }
 
+    /// Nearly every line has the same names in the same order. Expecting them is much faster than parsing.
+    fn parse_usual(&mut self, line: &str) -> Option<u64> {
+        let (step, mut rest) = leading_number(line.as_bytes().strip_prefix(b"{\"step\":")?)?;
+        self.numbers.clear();
+        while rest != b"}" {
+            let position = self.numbers.len();
+            let (number, after) = leading_number(rest.strip_prefix(self.keys.get(position)?.as_bytes())?)?;
+            self.numbers.push((position, number));
+            rest = after;
+        }
+        Some(step as u64)
+    }
+
     fn add(&mut self, name: &str, number: f64) {
-        // Most lines have the same names in the same order, which spares the hashing.
-        let usual = self.numbers.len();
-        let position = match self.names.get(usual).is_some_and(|usual| usual == name) {
-            true => usual,
-            false => match self.positions.get(name) {
-                Some(position) => *position,
-                None if self.names.len() == MOST_NAMES => return,
-                None => {
-                    self.positions.insert(name.to_owned(), self.names.len());
-                    self.names.push(name.to_owned());
-                    self.names.len() - 1
-                }
-            },
-        };
+        let position = self.names.iter().position(|known| known == name).unwrap_or(self.names.len());
+        if position == MOST_NAMES {
+            return;
+        }
+        if position == self.names.len() {
+            self.names.push(name.to_owned());
+            self.keys.push(format!(",{}:", Value::from(name)));
+        }
         self.numbers.push((position, number));
     }
 
@@ -62,6 +73,10 @@ impl Lines {
             }
         }
     }
+}
+
+fn leading_number(text: &[u8]) -> Option<(f64, &[u8])> {
+    fast_float2::parse_partial(text).ok().map(|(number, length)| (number, &text[length..]))
 }
 
 impl<'de> Visitor<'de> for &mut Lines {
@@ -104,8 +119,13 @@ mod tests {
             "1 loss=0.5 rate=0.001"
         );
         assert_eq!(parse(r#"{"r\"": 2, "loss": NaN, "step": 2.0}"#).unwrap(), "2 r\"=2 loss=NaN");
+        assert_eq!(parse(r#"{"step":2,"loss":4,"rate":-2.5e1}"#).unwrap(), "2 loss=4 rate=-25");
+        assert_eq!(parse(r#"{"step":2,"loss":4,"rate":null}"#).unwrap(), "2 loss=4 rate=NaN");
         let validation = r#"{"step":2,"validation":{"count":9,"a/count":4,"a/f1":1.0,"matrix":{}}}"#;
         assert_eq!(parse(validation).unwrap(), "2 validation/a/f1=1");
-        assert_eq!([r#"{"loss":1}"#, r#"{"step":3,"lo"#, "[1]", ""].map(parse), [None, None, None, None]);
+        assert_eq!(
+            [r#"{"loss":1}"#, r#"{"step":3,"loss":1"#, "[1]", ""].map(parse),
+            [None, None, None, None]
+        );
     }
 }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::path::Path;
 
+const BOM: char = '\u{feff}';
+
 /// Remembers how much of a file was read.
 #[derive(Default)]
 pub struct Tail {
@@ -26,7 +28,9 @@ impl Tail {
         let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 && (is_complete || line.ends_with(b"\n")) {
             self.offset += line.len() as u64;
-            str::from_utf8(line.trim_ascii_end()).into_iter().for_each(&mut take);
+            str::from_utf8(line.trim_ascii_end())
+                .into_iter()
+                .for_each(|line| take(line.trim_start_matches(BOM)));
             line.clear();
         }
         Ok(())
@@ -50,6 +54,6 @@ mod tests {
         assert_eq!(read("one\ntw", false), ["one"]);
         assert_eq!(read("one\ntwo\r\nthree", false), ["two"]);
         assert_eq!(read("one\ntwo\r\nthree", true), ["three"]);
-        assert_eq!(read("anew\n", false), ["anew"]);
+        assert_eq!(read("\u{feff}anew\n", false), ["anew"]);
     }
 }
