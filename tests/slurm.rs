@@ -53,7 +53,10 @@ fn queue(sandbox: &Sandbox, job: &str, format: &str) -> String {
 /// Training that goes on until it is stopped, unless `changes` give it a length.
 fn long_training(changes: Value) -> Value {
     let model = json!({"type": "mlp", "hidden": [64, 64], "dropout": 0.1});
-    with(train(json!({"model": model, "train_steps": 100_000_000, "checkpoint_every": 100})), changes)
+    with(
+        train(json!({"model": model, "train_steps": 100_000_000, "checkpoint_every": {"seconds": 0.2}})),
+        changes,
+    )
 }
 
 fn press_ctrl_c(sandbox: &Sandbox, submitter: Child) -> Call {
@@ -97,6 +100,7 @@ fn a_sweep_survives_its_submitter_and_a_requeue() {
     let sandbox = with_table();
     let sweep = json!({
     "lr_scheduler": "cosine",
+        "checkpoint_every": 100,
     "sweep": {"train_steps": [50, 60_000]},
      "step_resources": {"cpu_count": 1, "memory": "300MiB", "time": "30"},
     });
