@@ -4,7 +4,7 @@
 use crate::buffer::Scratch;
 use crate::lanes::{At, Stored};
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::{Terms, sum_down_columns};
+use crate::reduce::{Terms, sample, sum_down_columns};
 use crate::rule::add_into;
 use crate::{Epilogue, Number, Team};
 
@@ -21,13 +21,12 @@ pub fn statistics(team: &Team, input: &[f32], [mean, variance]: [&mut [f32]; 2])
         }
     }
     let (width, rows) = (mean.len(), input.len() / mean.len());
-    let sampled = SAMPLED_ROWS.min(rows);
+
     mean.fill(0.0);
-    for sample in 0..sampled {
-        let row = (2 * sample + 1) * rows / (2 * sampled);
+    for row in sample(SAMPLED_ROWS, rows) {
         add_into(team.instruction_set(), mean, &input[row * width..][..width]);
     }
-    mean.iter_mut().for_each(|sum| *sum /= sampled as f32);
+    mean.iter_mut().for_each(|sum| *sum /= SAMPLED_ROWS as f32);
 
     let mut scratch = Scratch::holding([width]);
     let [offsets] = scratch.pieces([width]);

@@ -2,6 +2,7 @@
 
 use crate::buffer::Scratch;
 use crate::product::{Axis, DEPTH_BLOCK, Left, Method, Output, ROW_BLOCK, Right, multiply_by};
+use crate::reduce::sample;
 use crate::{Epilogue, LANES, Team};
 
 /// Narrower or smaller products gain less from skipping zeros than it takes to look for them.
@@ -114,10 +115,7 @@ impl Dense {
         if self.bf16 || columns < LEAST_SPARSE_COLUMNS || left.len() * columns < LEAST_SPARSE_WORK {
             return f32::INFINITY;
         }
-        // Steps of the golden ratio fall evenly on rows and columns alike.
-        let place =
-            |sample: u64| (u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * left.len() as u128) >> 64;
-        let nonzeros = (1..=SAMPLES as u64).filter(|&sample| left[place(sample) as usize] != 0.0).count();
+        let nonzeros = sample(SAMPLES, left.len()).filter(|&place| left[place] != 0.0).count();
         // A term that is kept costs double, and finding terms and storing rows cost some too.
         2.0 * nonzeros as f32 / SAMPLES as f32 + 8.0 / columns as f32 + 8.0 / depth as f32
     }

@@ -1,4 +1,4 @@
-//! Asking for memory a little at a time, so that it arrives while other work goes on.
+//! Asking for memory ahead of time, so that it arrives while other work goes on.
 
 use std::ops::Range;
 

@@ -69,7 +69,8 @@ pub(crate) fn sum_down_columns<const SUMS: usize>(
     }
     let mut scratch = Scratch::holding([SUMS * width]);
     let [totals] = scratch.pieces([SUMS * width]);
-    sum_in_runs(team, runs, totals, &|team, run, sums| {
+    let together = team.parts_for(rows / runs * width * WORK_PER_ELEMENT / 2).min(width / LANES);
+    sum_in_runs(team, [runs, together], totals, &|team, run, sums| {
         let mut sums = sums.chunks_exact_mut(width);
         sum_rows(team, share(rows, runs, run), terms, std::array::from_fn(|_| sums.next().expect("a sum")));
     });
@@ -111,11 +112,11 @@ pub(crate) fn run_count(worthwhile: usize) -> usize {
     1 << worthwhile.clamp(1, MOST_RUNS).ilog2()
 }
 
-/// Calls `task(team, run, its sums)` for each run, and writes the totals. Threads take whole runs if there
-/// are enough, and otherwise work on each together.
+/// Calls `task(team, run, its sums)` for each run, and writes the totals. One run has work for
+/// `together` threads; if there are more runs than that, threads take whole runs.
 pub(crate) fn sum_in_runs(
     team: &Team,
-    runs: usize,
+    [runs, together]: [usize; 2],
     totals: &mut [f32],
     task: &(dyn Fn(&Team, usize, &mut [f32]) + Sync),
 ) {
@@ -129,7 +130,7 @@ pub(crate) fn sum_in_runs(
     let compute = |team: &Team, runs: Range<usize>, sums: &mut [f32]| {
         runs.zip(sums.chunks_exact_mut(stride)).for_each(|(run, sums)| task(team, run, &mut sums[..len]));
     };
-    if runs >= team.threads() {
+    if runs >= together {
         team.split(runs, usize::MAX, [sums], |runs, [sums]| compute(&Team::solo(set), runs, sums));
     } else {
         compute(team, 0..runs, sums);
@@ -146,6 +147,12 @@ pub(crate) fn add_runs(team: &Team, first: &mut [f32], later: &[f32]) {
             .chunks_exact(len.next_multiple_of(LANES))
             .for_each(|run| add_into(set, first, &run[range.clone()]));
     });
+}
+
+/// `count` places below `len`. Steps of the golden ratio fall evenly on rows and columns of any length.
+pub(crate) fn sample(count: usize, len: usize) -> impl Iterator<Item = usize> {
+    let fraction = |step: u64| u128::from(step.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    (1..=count as u64).map(move |step| ((fraction(step) * len as u128) >> 64) as usize)
 }
 
 /// The largest of `values`, passing over NaNs. It is never -0, whose rank differs between CPUs.

@@ -155,11 +155,15 @@ impl Convolution {
 
 /// Writes what the epilogue makes of zero, for the positions that no window reads.
 fn finish_zeros(team: &Team, channels: usize, output: &mut [f32], epilogue: Epilogue) {
-    simd!(team.instruction_set(), |V| {
-        for start in (0..output.len()).step_by(channels) {
-            each!(V, channels, |at| at
-                .plus(start)
-                .set(output, epilogue.apply(at.of(0.0), at.plus(start), at.0)));
-        }
+    let set = team.instruction_set();
+    team.split(output.len() / channels, output.len() * WORK_PER_ELEMENT, [output], |pixels, [output]| {
+        let epilogue = epilogue.from(pixels.start * channels, 0);
+        simd!(set, |V| {
+            for start in (0..output.len()).step_by(channels) {
+                each!(V, channels, |at| at
+                    .plus(start)
+                    .set(output, epilogue.apply(at.of(0.0), at.plus(start), at.0)));
+            }
+        });
     });
 }

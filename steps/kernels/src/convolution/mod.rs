@@ -103,7 +103,7 @@ impl Convolution {
         let runs = run_count(
             count.min(count * pixels / LEAST_PIXELS_IN_A_RUN).min(MOST_NUMBERS_IN_RUNS / gradient.len()),
         );
-        sum_in_runs(team, runs, gradient, &|team, run, sums| {
+        sum_in_runs(team, [runs, self.threads_in_a_product(team)], gradient, &|team, run, sums| {
             let mut scratch = Scratch::holding([frame.room(self.examples_at_once())]);
             for (index, examples) in self.batches(share(count, runs, run)).enumerate() {
                 let padded = frame.pad(team, images, examples.clone(), &mut scratch);
@@ -131,6 +131,11 @@ impl Convolution {
         } else {
             Method::Plain
         }
+    }
+
+    /// How many of the team one batch and group has work for.
+    fn threads_in_a_product(&self, team: &Team) -> usize {
+        team.parts_for(self.work() / self.window.examples * self.examples_at_once() / self.matrices())
     }
 
     /// How far past the last pixel a product reads.
@@ -177,7 +182,7 @@ impl Convolution {
     }
 
     /// Calls `task(team, examples, their padded images, their output)` for batches that cover all examples.
-    /// Threads take examples if those share out evenly, and otherwise work on each batch together.
+    /// Threads take examples if that keeps as many of them busy, and otherwise work on each batch together.
     fn each_batch(&self, team: &Team, frame: Frame, images: &[f32], output: &mut [f32], task: BatchTask) {
         let (set, count) = (team.instruction_set(), self.window.examples);
         let per_example = output.len() / count;
@@ -189,8 +194,9 @@ impl Convolution {
                 task(team, examples.clone(), frame.pad(team, images, examples, &mut scratch), output);
             }
         };
-        let per_thread = count.div_ceil(team.threads());
-        if per_thread * team.threads() * 8 <= count * 9 && per_thread >= self.examples_at_once() {
+        let (per_thread, together) = (count.div_ceil(team.threads()), self.threads_in_a_product(team));
+        let keeps_batches_whole = per_thread >= self.examples_at_once();
+        if per_thread * together * 8 <= count * 9 && (keeps_batches_whole || together < team.threads()) {
             team.split(count, self.work(), [output], |examples, [output]| {
                 run(&Team::solo(set), examples, output)
             });

@@ -163,6 +163,7 @@ impl Product<'_> {
     /// As for [`Strip::compute`].
     #[inline(always)]
     unsafe fn multiply<V: Lanes>(&self, mut strip: Strip, width: usize, columns: usize) {
+        // Half a tile leaves out the second half of the padding, which is zero whatever is accumulated.
         // SAFETY: as the caller vouches; padding is the strip's own too.
         unsafe {
             if columns <= HALF && self.has_padding {

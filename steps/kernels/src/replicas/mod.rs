@@ -169,7 +169,7 @@ impl<State: Send + Default> Replicas<State> {
             }
         }
         if self.replicas.len() > 1 {
-            self.pace.start(Instant::now);
+            self.pace.start(chunks.numbers(), Instant::now);
         }
         let own = self.slices.own_shards(results.len());
         self.each_shard(own.start, &mut results[own], |Replica { device, sums, spare }, shard, result| {
@@ -282,7 +282,6 @@ impl<State: Send + Default> Replicas<State> {
     /// Shares out the shards from `first` on, one for each of `results`.
     fn each_shard<T: Send>(
         &mut self,
-
         first: usize,
         results: &mut [T],
         task: impl Fn(&mut Replica<State>, usize, &mut T) + Sync,

@@ -16,6 +16,8 @@ const PERIOD: usize = 4096;
 pub(super) struct Pace {
     /// Whether the first replica is to do all the work.
     pub is_alone: bool,
+    /// The most parameters that an update has trained. When more thaw, what was timed no longer holds.
+    numbers: usize,
     updates: usize,
     last_start: Option<Instant>,
     times: Vec<Duration>,
@@ -25,7 +27,10 @@ pub(super) struct Pace {
 
 impl Pace {
     /// Notes that an update starts.
-    pub fn start(&mut self, now: impl FnOnce() -> Instant) {
+    pub fn start(&mut self, numbers: usize, now: impl FnOnce() -> Instant) {
+        if numbers > self.numbers {
+            *self = Self { numbers, ..Self::default() };
+        }
         let position = self.updates % PERIOD;
         self.updates += 1;
         if position > TRIAL && self.to_beat.is_none() {
@@ -56,7 +61,7 @@ mod tests {
     fn alone(pace: &mut Pace, microseconds: [u64; 2]) -> usize {
         let mut now = Instant::now();
         let update = |_: &usize| {
-            pace.start(|| now);
+            pace.start(1, || now);
             now += Duration::from_micros(microseconds[usize::from(pace.is_alone)]);
             pace.is_alone
         };

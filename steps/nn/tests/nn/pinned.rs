@@ -9,7 +9,7 @@ use crate::check::{mix, prepare, solo};
 /// changes stored results, so the versions of the steps that train and score must go up with it.
 #[test]
 fn a_graph_of_every_kind_of_kernel_gives_the_same_bits_on_every_machine() {
-    assert_eq!([Precision::F32, Precision::Bf16].map(digest), [0x11fe01d3cd6402e3, 0xee53d37b82690389]);
+    assert_eq!([Precision::F32, Precision::Bf16].map(digest), [0x7494b314717c5f4d, 0xf1bf8820cf89a549]);
 }
 
 fn digest(precision: Precision) -> u64 {
