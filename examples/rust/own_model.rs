@@ -12,7 +12,7 @@ use engine_core::{Config, Registry, Result};
 use engine_models::{Layer, Site};
 use engine_nn::kernels::Number;
 use engine_nn::kernels::map::Formula;
-use engine_nn::{Backward, Call, Elementwise, Gradients, Graph, Linear, Operation, Value};
+use engine_nn::{Backward, Call, Description, Elementwise, Gradients, Graph, Linear, Operation, Value};
 use engine_train::model::{Model, Ports};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,6 +69,11 @@ impl Operation for Squareplus {
 
     fn run(&self, call: Call) {
         call.map(self);
+    }
+
+    // With this, a GPU can run it too.
+    fn describe(&self) -> Option<Description<'_>> {
+        Some(Description::map(self))
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> engine_nn::Result<Gradients> {

@@ -46,7 +46,8 @@ pub struct Prepared {
 }
 
 /// Each output, and then each parameter's gradient with its padding.
-pub type Results = Vec<(String, Vec<f32>)>;
+pub type Results = Vec<Named>;
+type Named = (String, Vec<f32>);
 
 fn shard() -> Shard {
     Shard { noise: Key::new(3), first_example: 5, share: 0.25 }
@@ -112,7 +113,7 @@ impl Prepared {
 
 /// The largest difference in any array, as a share of that array's largest magnitude or of 1.
 pub fn distance(found: &Results, expected: &Results) -> (f32, String) {
-    let of_array = |((name, found), (_, expected)): (&(String, Vec<f32>), &(String, Vec<f32>))| {
+    let of_array = |((name, found), (_, expected)): (&Named, &Named)| {
         assert_eq!(found.len(), expected.len(), "{name}");
         let scale = expected.iter().fold(1f32, |scale, number| scale.max(number.abs()));
         let gaps = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs() / scale);

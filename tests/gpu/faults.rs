@@ -56,7 +56,7 @@ fn divergence_names_its_update_and_layer_although_later_updates_were_under_way()
 /// Destroys the device that was opened last.
 static UNPLUG: Mutex<Option<Box<dyn Fn() + Send>>> = Mutex::new(None);
 
-/// The tests' adapter, as a real GPU that can be unplugged.
+/// The tests' adapter, as a real GPU with tiny buffers that can be unplugged. Steps take turns on it.
 struct Loose;
 
 impl Driver for Loose {
@@ -65,7 +65,7 @@ impl Driver for Loose {
     }
 
     fn open(&self, _: usize) -> Result<Box<dyn Gpu>> {
-        let device = open(Limits::NONE);
+        let device = open(Limits { buffer_bytes: 32 << 10, workgroups: 12, ..Limits::NONE });
         let raw = device.raw().clone();
         *UNPLUG.lock().unwrap() = Some(Box::new(move || raw.destroy()));
         Ok(Box::new(device))
@@ -163,6 +163,15 @@ fn after_a_lost_device_the_last_checkpoint_gives_the_bytes_of_an_unbroken_run() 
     let [resumed, whole] = [&broken, &unbroken].map(|sandbox| run_here(sandbox, json!({"callbacks": "ema"})));
     assert_eq!([&resumed, &whole].map(|step| step.counters["updates_run"]), [5, 10]);
     assert!(resumed.result.is_some() && resumed.result == whole.result);
+}
+
+#[test]
+fn weights_beyond_one_buffer_train_to_the_same_bytes() {
+    let (paged, whole) = (Sandbox::new(), Sandbox::new());
+    let fields = json!({"model": {"type": "mlp", "hidden": [700]}, "clip_grad_norm": 0.1, "train_steps": 2});
+    let digest = run_here(&paged, fields.clone()).result.unwrap().to_string();
+    let folder = run(&whole, &mlp(&whole, fields), &[]).succeeds().result("model");
+    assert!(folder.parent().unwrap().ends_with(&digest), "{digest} against {folder:?}");
 }
 
 #[test]

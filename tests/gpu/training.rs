@@ -102,6 +102,7 @@ fn an_mlp_with_each_optimizer() {
     let others = [group("layers.0", rate("rmsprop_tf"))];
     for fields in [
         json!({"parameter_groups": groups, "clip_grad_value": 0.05, "lr_scheduler": "cosine"}),
+        json!({"freeze": {"parameters": "layers.0", "until": 4}}),
         json!({"parameter_groups": others, "callbacks": "ema", "validation_split": "test", "grad_accum": 2, "shards": 3}),
     ] {
         let sandbox = Sandbox::new();
@@ -109,9 +110,9 @@ fn an_mlp_with_each_optimizer() {
     }
 }
 
-/// The name of a result's folder is the digest of all its files.
+/// The folder around a result is named by the digest of all its files.
 fn digest(call: &Call, step: &str) -> String {
-    call.result(step).file_name().unwrap().to_string_lossy().into()
+    call.result(step).parent().unwrap().file_name().unwrap().to_string_lossy().into()
 }
 
 #[test]

@@ -148,7 +148,7 @@ impl Queue {
             let error = Error::new(format!("it is too large for the GPU `{}`", self.name));
             return Err(error.hint("use a smaller `batch_size`, in training with a larger `grad_accum`"));
         }
-        let pipeline = self.shaders.compile(source, pages.len());
+        let pipeline = self.shaders.compile(source, pages.len()).map_err(Error::new)?;
         self.check().map(|()| Dispatch { pipeline, pages, words, workgroups: [across as u32, down as u32] })
     }
 

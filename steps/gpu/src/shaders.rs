@@ -22,30 +22,37 @@ impl Shaders {
         Self { device, layouts: HashMap::new(), pipelines: HashMap::new(), bindings: HashMap::new() }
     }
 
-    pub fn compile(&mut self, source: String, buffers: usize) -> wgpu::ComputePipeline {
+    /// The error is what the compiler says.
+    pub fn compile(&mut self, source: String, buffers: usize) -> Result<wgpu::ComputePipeline, String> {
+        if let Some(known) = self.pipelines.get(&source) {
+            return Ok(known.clone());
+        }
+        let text =
+            wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl((&source).into()) };
+        #[allow(unsafe_code)]
+        // SAFETY: the graph has checked the shapes, kernels check the indices that come from data, and sizes
+        // bound their loops. The checks left out would keep drivers from unrolling those.
+        let module =
+            unsafe { self.device.create_shader_module_trusted(text, wgpu::ShaderRuntimeChecks::unchecked()) };
+        let mut messages = pollster::block_on(module.get_compilation_info()).messages.into_iter();
+        if let Some(error) =
+            messages.find(|message| message.message_type == wgpu::CompilationMessageType::Error)
+        {
+            return Err(error.message);
+        }
         let layout = self.layout(buffers).1.clone();
-        let compile = |source: &String| {
-            let text =
-                wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            #[allow(unsafe_code)]
-            // SAFETY: the graph has checked the shapes, kernels check the indices that come from data, and
-            // sizes bound their loops. The checks left out would keep drivers from unrolling those.
-            let module = unsafe {
-                self.device.create_shader_module_trusted(text, wgpu::ShaderRuntimeChecks::unchecked())
-            };
-            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&layout),
-                module: &module,
-                entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            })
-        };
-        self.pipelines.entry(source).or_insert_with_key(compile).clone()
+        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: Some(&layout),
+            module: &module,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        Ok(self.pipelines.entry(source).or_insert(pipeline).clone())
     }
 
     pub fn bind(&mut self, pages: &[(Array, usize)], memory: &Memory) -> &wgpu::BindGroup {

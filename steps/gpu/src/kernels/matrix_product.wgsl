@@ -2,7 +2,8 @@
 // across, keep their parts of the tile as fragments of SIDE by SIDE. Where the driver makes subgroups
 // narrower than it may, the further ones only help to load.
 //
-// `// DECLARE`, `// MULTIPLY` and `// SPILL` are replaced by a statement for each fragment.
+// `// DECLARE`, `// MULTIPLY` and `// SHIFT` are replaced by a statement for each fragment. wgpu allows no
+// matrix instruction under an `if` that it cannot prove uniform.
 
 const STEP = 32u;
 // The spare numbers keep the lines aligned and spread them over the banks.
@@ -13,7 +14,8 @@ const FRAGMENTS_ACROSS = WIDTH / 2u / SIDE;
 
 var<workgroup> lefts: array<f16, HEIGHT * LEFT_LINE>;
 var<workgroup> rights: array<f16, STEP * RIGHT_LINE>;
-var<workgroup> spilled: array<f32, 8u * FRAGMENT>;
+// The ninth fragment takes what the further subgroups store.
+var<workgroup> spilled: array<f32, 9u * FRAGMENT>;
 
 fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
@@ -30,18 +32,15 @@ fn work(group: u32, thread: u32) {
             rights[at.y * RIGHT_LINE + at.x] = f16(right_at(tile, at.x, start + at.y));
         }
         workgroupBarrier();
-        if subgroup < 8u {
-            for (var k = 0u; k < STEP; k += SIDE) {
-                // MULTIPLY
-            }
+        for (var k = 0u; k < STEP && subgroup < 8u; k += SIDE) {
+            // MULTIPLY
         }
         workgroupBarrier();
     }
     // Only through memory can a thread learn which sums it holds.
     for (var fragment = 0u; fragment < HEIGHT / 4u / SIDE * FRAGMENTS_ACROSS; fragment++) {
-        if subgroup < 8u {
-            // SPILL
-        }
+        coopStoreT(sum0, &spilled[min(subgroup, 8u) * FRAGMENT], SIDE);
+        // SHIFT
         workgroupBarrier();
         for (var index = thread; index < 8u * FRAGMENT; index += THREADS) {
             let owner = index / FRAGMENT;

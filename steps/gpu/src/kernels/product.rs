@@ -176,10 +176,8 @@ fn on_matrices(kernel: &mut Kernel, Matrices { side, lanes }: Matrices, tile: us
             format!("sum{sum} = coopMultiplyAdd(a{}, b{}, sum{sum});\n", sum / across, sum % across)
         }),
     ];
-    let spill = each(down * across, &|sum| {
-        format!("if fragment == {sum}u {{ coopStoreT(sum{sum}, &spilled[subgroup * FRAGMENT], SIDE); }}\n")
-    });
-    let code = [("DECLARE", declare), ("MULTIPLY", multiply.concat()), ("SPILL", spill)]
+    let shift = each(down * across - 1, &|sum| format!("sum{sum} = sum{};\n", sum + 1));
+    let code = [("DECLARE", declare), ("MULTIPLY", multiply.concat()), ("SHIFT", shift)]
         .iter()
         .fold(include_str!("matrix_product.wgsl").to_owned(), |code, (mark, statements)| {
             code.replace(&format!("// {mark}\n"), statements)

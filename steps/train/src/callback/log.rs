@@ -102,7 +102,11 @@ impl Hooks for Log<'_> {
     fn after_update(&mut self, run: &mut Run) -> Result<()> {
         let message = || {
             let mut text = String::new();
-            write_value(&mut text, "loss", run.history.mean("loss", self.window));
+            // On a GPU, the first losses arrive a few updates late.
+            let loss = run.history.mean("loss", self.window);
+            if !loss.is_nan() {
+                write_value(&mut text, "loss", loss);
+            }
             text.push_str(&self.validation);
             Mark::of(run).write_speed(self.started, &mut text);
             text
