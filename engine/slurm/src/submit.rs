@@ -111,7 +111,11 @@ impl Jobs {
         sbatch.args(is_array.then(|| format!("--array={}", indices.join(","))));
         sbatch.args((!dependencies.is_empty()).then(|| format!("--dependency={}", dependencies.join(","))));
         sbatch.arg(self.folder.script(&job.submission)).arg(job.label()).arg(&source.invocation().folder);
-        sbatch.args(["srun", "--kill-on-bad-exit=1"].iter().filter(|_| batch.ranks > 1)).args(command_line);
+        // This kills the ranks that outlive one. `--kill-on-bad-exit` would send SIGTERM, which they take as
+        // a request to save together, and then wait for all of `KillWait`.
+        sbatch
+            .args(["srun", "--wait=5", "--kill-on-bad-exit=0"].iter().filter(|_| batch.ranks > 1))
+            .args(command_line);
 
         // Some sites print a greeting first, and a federation adds `;CLUSTER`.
         let number = |said: String| {
