@@ -12,11 +12,15 @@ fn a_sweep_over_a_large_step_is_refused_before_it_is_copied() {
 }
 
 #[test]
-fn jsonnet_that_grows_without_end_is_stopped() {
+fn jsonnet_that_grows_or_nests_without_end_is_stopped() {
     let sandbox = Sandbox::new();
-    sandbox.write("p.jsonnet", "local grow(text) = grow(text + text) tailstrict; grow('a')");
-    Call::of(sandbox.command(&["run", "p.jsonnet"]).env("ENGINE_MEMORY", "64MiB"))
+    for text in ["local grow(text) = grow(text + text) tailstrict; grow('a')".into(), "{a:".repeat(1_000_000)]
+    {
+        Call::of(
+            sandbox.write("p.jsonnet", text).command(&["run", "p.jsonnet"]).env("ENGINE_MEMORY", "64MiB"),
+        )
         .fails(2, &["within 32.0 MiB of memory"]);
+    }
 }
 
 #[test]

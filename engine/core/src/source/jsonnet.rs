@@ -15,8 +15,13 @@ use crate::{Error, Result};
 
 const MOST_TIME: Duration = Duration::from_secs(20);
 const MOST_MEMORY: u64 = 2 << 30;
-/// The library's parser recurses into nested expressions.
-const STACK_BYTES: usize = 256 << 20;
+
+/// The library's parser recurses into nested expressions, at most once for each byte. A stack that is larger
+/// than the limit on memory cannot overflow before that is noticed, and takes only what is used of it.
+fn stack_bytes(path: &Path, most_memory: u64) -> usize {
+    let for_nesting = path.metadata().map_or(0, |metadata| metadata.len()).saturating_mul(4096);
+    ((64 << 20) + for_nesting.min(most_memory + (256 << 20))) as usize
+}
 
 /// Evaluates a file to JSON. The library prints its own errors, with their place and stack.
 ///
@@ -31,7 +36,8 @@ pub(super) fn evaluate(path: &Path, variables: &[String]) -> Result<String> {
     let refusal = |why: &str| Error::new(format!("cannot evaluate `{}`{why}", path.display()));
     let (before, most_memory) = (Usage::now(), MOST_MEMORY.min(available_memory() / 2));
     let ((sender, receiver), file) = (mpsc::channel(), path.to_owned());
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || sender.send(run(&file, variables)))?;
+    let thread = std::thread::Builder::new().stack_size(stack_bytes(path, most_memory));
+    thread.spawn(move || sender.send(run(&file, variables)))?;
     loop {
         match receiver.recv_timeout(Duration::from_millis(10)) {
             Err(RecvTimeoutError::Timeout) => {}
