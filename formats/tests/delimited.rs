@@ -146,6 +146,17 @@ fn types_come_from_the_first_values_and_a_late_stray_is_still_caught() {
 }
 
 #[test]
+fn a_decimal_mark_that_first_shows_late_is_not_guessed() {
+    let rows = |delimiter: &str, last: &str| {
+        format!("a,b\n{}1,", "1,2\n".repeat(5100)).replace(',', delimiter) + last + "\n"
+    };
+    for (delimiter, last) in [(";", "1.234"), (";", "1,5"), ("\t", "1,234")] {
+        assert_says(&show(rows(delimiter, last)), &["line 5102", "set `decimal`"]);
+    }
+    assert!(show(rows(";", "2.5")).ends_with("1 2.5") && show(rows("\t", "1.234")).ends_with("1 1.234"));
+}
+
+#[test]
 fn a_large_file_with_line_ends_in_quotes_reads_the_same_on_any_number_of_threads() {
     let pieces = ["word ", "\n", ",", "\"", "é", "\n\n"];
     let (mut text, mut expected) = (String::from("id,kind,note\r\n"), Vec::new());

@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::categories::Categories;
-use super::number::NumberFormat;
+use super::number::{NumberFormat, either_mark};
 use super::rows::{Cell, Cells};
 use super::{Kind, Labels, Options, date};
 use std::sync::RwLock;
@@ -108,7 +108,7 @@ impl Column<'_> {
         let in_full = |row| self.convert_cell(&cells.cell(row), known.as_deref(), strings);
         match (&self.parser, &known) {
             (Parser::Number(format), _) if format.unit != "%" && !self.has_numeric_markers() => {
-                let mark = format.decimal as u8;
+                let mark = format.plain_mark();
                 self.fill(out, |row| cells.plain_number(row, mark), in_full)
             }
             (_, Some(known)) => self.fill(out, |row| known.find_short(cells.short_name(row)?), in_full),
@@ -172,6 +172,7 @@ impl Column<'_> {
         let value = match &self.parser {
             _ if text.is_empty() => return Ok(f64::NAN),
             Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => None,
+            Parser::Number(format) if format.is_doubtful(text) => return Err(either_mark(text)),
             Parser::Number(format) => format.parse(text),
             Parser::Date { day_first } => date::parse(text, *day_first),
             Parser::Category if missing(Kind::Category) => Some(f64::NAN),

@@ -14,9 +14,31 @@ pub(super) struct NumberFormat {
     pub decimal: Decimal,
     /// The currency or unit that cells may carry. Any other is an error, as it would change the scale.
     pub unit: String,
+    /// If the first rows did not show the decimal mark: the marks that could be read in either way.
+    pub doubtful_marks: &'static [char],
+}
+
+/// The cause to give for a cell that can be read with either decimal mark.
+pub(super) fn either_mark(cell: &str) -> String {
+    format!("`{cell}` may have a fraction or a thousands separator; set `decimal` to \".\" or \",\"")
 }
 
 impl NumberFormat {
+    /// Whether a decimal comma, which nothing has ruled out, would give the cell another value.
+    pub fn is_doubtful(&self, cell: &str) -> bool {
+        let differs = |cell: Written| {
+            cell.value(Decimal::Comma).is_some_and(|value| Some(value) != cell.value(self.decimal))
+        };
+        !self.doubtful_marks.is_empty()
+            && cell.contains(self.doubtful_marks)
+            && Written::split(cell).is_some_and(differs)
+    }
+
+    /// The mark in cells that need no closer look. No text has the byte 0xff.
+    pub fn plain_mark(&self) -> u8 {
+        if self.doubtful_marks.contains(&'.') { 0xff } else { self.decimal as u8 }
+    }
+
     #[inline]
     pub fn parse(&self, cell: &str) -> Option<f64> {
         let plain = match self.decimal {
@@ -120,7 +142,7 @@ mod tests {
     use super::*;
 
     fn parse(cell: &str, decimal: Decimal, unit: &str) -> Option<f64> {
-        NumberFormat { decimal, unit: unit.into() }.parse(cell)
+        NumberFormat { decimal, unit: unit.into(), doubtful_marks: &[] }.parse(cell)
     }
 
     #[test]

@@ -179,13 +179,7 @@ impl Profile {
         options: &Options,
     ) -> std::result::Result<Parser, (u64, String)> {
         Ok(match kind {
-            Kind::Number => {
-                let comma = options
-                    .decimal_comma
-                    .map_or_else(|| self.has_decimal_comma(table, delimiter, options), Ok)?;
-                let decimal = if comma { Decimal::Comma } else { Decimal::Point };
-                Parser::Number(NumberFormat { decimal, unit: unit.into() })
-            }
+            Kind::Number => Parser::Number(self.number_format(unit, table, delimiter, options)),
             Kind::Date => {
                 let day_first = options.day_first.or(self.month_or_day.second_wins());
                 match (day_first.or(options.day_first_if_unsure), &self.month_or_day.doubt) {
@@ -203,32 +197,23 @@ impl Profile {
         })
     }
 
-    fn has_decimal_comma(
+    fn number_format(
         &self,
+        unit: &str,
         table: &Self,
         delimiter: Option<u8>,
         options: &Options,
-    ) -> std::result::Result<bool, (u64, String)> {
-        let votes = &self.point_or_comma;
-        if let Some(comma) = votes.second_wins().or(table.point_or_comma.second_wins()) {
-            return Ok(comma);
-        }
-        if let Some(comma) = options.decimal_comma_if_unsure.filter(|_| delimiter != Some(b',')) {
-            return Ok(comma);
-        }
-        match (&votes.doubt, delimiter) {
-            // Those who write decimal commas separate cells with semicolons, and never with commas.
-            (Some((line, cell)), _)
-                if delimiter == Some(b';') || delimiter != Some(b',') && cell.contains(',') =>
-            {
-                Err((
-                    *line,
-                    format!(
-                        "`{cell}` may have a fraction or a thousands separator; set `decimal` to \".\" or \",\""
-                    ),
-                ))
-            }
-            _ => Ok(false),
-        }
+    ) -> NumberFormat {
+        let shown = self.point_or_comma.second_wins().or(table.point_or_comma.second_wins());
+        let usual = options.decimal_comma_if_unsure.filter(|_| delimiter != Some(b','));
+        let comma = options.decimal_comma.or(shown).or(usual);
+        // Those who write decimal commas separate cells with semicolons, and never with commas.
+        let doubtful_marks: &[char] = match (comma, delimiter) {
+            (Some(_), _) | (_, Some(b',')) => &[],
+            (None, Some(b';')) => &['.', ','],
+            (None, _) => &[','],
+        };
+        let decimal = if comma == Some(true) { Decimal::Comma } else { Decimal::Point };
+        NumberFormat { decimal, unit: unit.into(), doubtful_marks }
     }
 }
