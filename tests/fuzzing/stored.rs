@@ -37,7 +37,10 @@ fn manifests() {
     fuzz("manifests", 200, |draws| {
         let bytes = mutated_json(draws, &good);
         planner.sandbox.overwrite(home.join("manifest.json").to_str().unwrap(), &bytes);
-        assert_eq!(matches!(workspace.check(result, Depth::Content), Ok(Health::Sound(_))), bytes == good);
+        assert_eq!(workspace.manifest(result).is_ok(), bytes == good);
+        // The files are whole, and so give the true manifest.
+        let health = workspace.check(result, Depth::Content);
+        assert!(matches!(health, Ok(Health::Sound(stored)) if stored.manifest == sound));
         let Some(manifest) = Manifest::from_bytes(&bytes, Digest::of(&bytes)) else { return false };
         let is_inside =
             |name: &str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
