@@ -115,7 +115,7 @@ fn dense(case: &mut Case, [rows, inputs, outputs]: [usize; 3]) -> Result<()> {
 
 #[test]
 fn dense_layers_in_each_tile_and_in_parts() {
-    let sizes = [[1, 800, 5], [2000, 3, 1000], [700, 19, 750], [16_400, 2, 27]];
+    let sizes = [[3, 1100, 21], [6, 800, 5], [2000, 3, 1000], [700, 19, 750], [16_400, 2, 27]];
     check(|case| sizes.into_iter().try_for_each(|sizes| dense(case, sizes)));
 }
 

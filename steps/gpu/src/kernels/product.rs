@@ -15,6 +15,9 @@ const ENOUGH_WORKGROUPS: usize = 128;
 /// A part of the depth has at least this many terms.
 const LEAST_PART: usize = 256;
 
+/// Up to this many rows, as when text is generated, a tile would be nearly empty.
+const FEW_ROWS: usize = 4;
+
 /// The height and width of a workgroup's tile, and its threads down and across, from the most efficient on.
 const TILES: [([usize; 2], [usize; 2]); 4] =
     [([128, 128], [16, 16]), ([64, 64], [16, 16]), ([128, 32], [16, 8]), ([32, 32], [8, 8])];
@@ -61,6 +64,9 @@ impl Site<'_> {
     }
 
     pub(super) fn product(&mut self, pass: ProductPass, sizes: Convolution) {
+        if pass == ProductPass::Forward && is_dense(sizes) && input_pixels(sizes.window) <= FEW_ROWS {
+            return self.thin_product(sizes);
+        }
         let (mut kernel, shape) = self.factors(pass, sizes);
         let is_half = self.precision == Precision::Fp16 && self.abilities.has_f16;
         if is_half {
@@ -104,6 +110,15 @@ impl Site<'_> {
         self.elements(kernel, len, body);
     }
 
+    /// Each result is a column of products to add up.
+    fn thin_product(&mut self, Convolution { inputs, outputs, .. }: Convolution) {
+        let mut kernel = self.rounding(self.kernel(&["input", "weight"]));
+        kernel.constants([("INPUTS", inputs), ("OUTPUTS", outputs)]);
+        let terms = "let factor = rounded(input(column / OUTPUTS * INPUTS + row));
+            return vec2f(factor * rounded(weight(in_panels(INPUTS, row, column % OUTPUTS))));";
+        self.emit_columns(inputs, (kernel, terms));
+    }
+
     /// A kernel with `left(row, k)`, `right(k, column)` and the `place(row, column)` of each result.
     fn factors(&self, pass: ProductPass, sizes: Convolution) -> (Kernel, Shape) {
         let Convolution { window, inputs, outputs, groups, .. } = sizes;
@@ -140,7 +155,7 @@ impl Site<'_> {
         kernel
             .constants([("INPUTS", inputs), ("OUTPUTS", outputs), ("GROUPS", groups)])
             .constants([("COLUMNS", columns), ("STORED_COLUMNS", stored)])
-            .define("DENSE", groups == 1 && taps == 1 && window.stride == [1; 2] && window.padding == [0; 2])
+            .define("DENSE", is_dense(sizes))
             .define("LEFT_ALONG_DEPTH", !is_weight)
             .define("RIGHT_ALONG_DEPTH", pass == ProductPass::InputGradient)
             .size("rows", rows)
@@ -153,6 +168,11 @@ impl Site<'_> {
             ));
         (kernel, Shape { rows, columns: stored, depth, groups })
     }
+}
+
+/// Whether each pixel of the output comes from all of the same pixel of the input.
+fn is_dense(Convolution { window, groups, .. }: Convolution) -> bool {
+    groups == 1 && window.taps() == 1 && window.stride == [1; 2] && window.padding == [0; 2]
 }
 
 /// Adds the code for square tiles of this side. Each fragment needs a variable to stay in registers.
