@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::net::TcpListener;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use engine_workspace::Digest;
@@ -38,9 +39,7 @@ impl Server {
         let identity =
             json!({"name": "tester", "credentials": credentials, "actions": ["Read", "Write", "List"]});
         folder.write("s3.json", json!({"identities": [identity]}).to_string());
-        let ports = PORTS
-            .map(|_| TcpListener::bind("127.0.0.1:0").unwrap())
-            .map(|socket| socket.local_addr().unwrap().port());
+        let ports = PORTS.map(|_| free_port());
         let mut weed = Command::new(std::env::var_os("ENGINE_TEST_WEED").unwrap_or("weed".into()));
         weed.args(["server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
         weed.args([
@@ -75,6 +74,14 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
+}
+
+/// The server binds some ports only after seconds, so they lie below those that the system hands out meanwhile.
+fn free_port() -> u16 {
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 100) as u16 * 100;
+    let mut ports = std::iter::repeat_with(|| first + TRIED.fetch_add(1, Relaxed));
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 fn client() -> ureq::Agent {

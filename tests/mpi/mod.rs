@@ -13,6 +13,8 @@ use crate::training::{table, train, with_table};
 /// `launcher OPTIONS engine run pipeline.json --json -w WORKSPACE`.
 fn launch(sandbox: &Sandbox, launcher: &str, options: &[&str], workspace: &str) -> Command {
     let mut command = sandbox.program(launcher, options);
+    // Calls of `mpirun` that share a temporary folder race to make and remove one folder in it.
+    command.env("TMPDIR", sandbox.path(""));
     command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]);
     command.args([env!("CARGO_BIN_EXE_engine"), "run", "pipeline.json", "--json", "-w", workspace]);
     command

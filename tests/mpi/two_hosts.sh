@@ -15,7 +15,7 @@ esac
 
 unshare --net --uts sh -c 'hostname second && exec sleep 600' >/dev/null 2>&1 &
 export SECOND=$!
-folder=$(mktemp -d)
+folder=$(mktemp -d -p /tmp)
 trap 'kill $SECOND; rm -r "$folder"' EXIT
 until [ "$(cat /proc/$SECOND/comm)" = sleep ]; do sleep 0.01; done
 ip link add link0 type veth peer name link0 netns $SECOND
