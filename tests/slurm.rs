@@ -29,9 +29,25 @@ fn submit(sandbox: &Sandbox, arguments: &[&str]) -> Command {
 
 /// Starts submitting, and waits until it has said `words`.
 fn submit_until(sandbox: &Sandbox, words: &str) -> Child {
-    let child = submit(sandbox, &[]).stderr(File::create(sandbox.path("said")).unwrap()).spawn().unwrap();
-    wait_until(words, || said(sandbox).contains(words));
+    start_until(sandbox, &mut submit(sandbox, &[]), words)
+}
+
+fn start_until(sandbox: &Sandbox, command: &mut Command, words: &str) -> Child {
+    let mut child = command.stderr(File::create(sandbox.path("said")).unwrap()).spawn().unwrap();
+    wait_until(words, || {
+        let (has_ended, said) = (child.try_wait().unwrap().is_some(), said(sandbox));
+        assert!(said.contains(words) || !has_ended, "it never said `{words}`: {said}");
+        said.contains(words)
+    });
     child
+}
+
+/// A `PATH` on which `program` is a `script`, which may call the real one.
+fn wrap(sandbox: &Sandbox, program: &str, script: &str) -> String {
+    let file = format!("bin/{program}");
+    sandbox.write(&file, format!("#!/bin/sh\nPATH=${{PATH#*:}}\n{script}\n"));
+    Call::of(&mut sandbox.program("chmod", &["+x", &file])).succeeds();
+    format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap())
 }
 
 fn said(sandbox: &Sandbox) -> String {
@@ -99,10 +115,10 @@ fn gate(sandbox: &Sandbox) -> Value {
 fn a_sweep_survives_its_submitter_and_a_requeue() {
     let sandbox = with_table();
     let sweep = json!({
-    "lr_scheduler": "cosine",
+        "lr_scheduler": "cosine",
         "checkpoint_every": 100,
-    "sweep": {"train_steps": [50, 60_000]},
-     "step_resources": {"cpu_count": 1, "memory": "300MiB", "time": "30"},
+        "sweep": {"train_steps": [50, 60_000]},
+        "step_resources": {"cpu_count": 1, "memory": "300MiB", "time": "30"},
     });
     let steps = json!({
         "data": table("kind"),
@@ -147,7 +163,10 @@ fn training_that_is_warned_of_its_time_limit_or_preempted_saves_and_goes_on() {
     // It alone is in the partition `spare`, which a job in `urgent` takes over.
     let resources = json!({"step_resources": {"sbatch": ["--partition=spare"]}});
     sandbox.pipeline(json!({"data": table("kind"), "model": long_training(resources)}));
-    let submitter = submit_until(&sandbox, "Ctrl-C cancels");
+    // The job sees the state that a slow node leaves it in after a signal.
+    let script = r#"[ "$SLURM_JOB_ID" ] || exec squeue "$@"; all=$(squeue "$@") && echo "$all" | sed s/RUNNING/SIGNALING/"#;
+    let path = wrap(&sandbox, "squeue", script);
+    let submitter = start_until(&sandbox, submit(&sandbox, &[]).env("PATH", path), "Ctrl-C cancels");
     let model = job(&sandbox, "model");
     await_progress(&sandbox);
     // Slurm looks at time limits only twice a minute, so this sends what it would.
@@ -175,7 +194,9 @@ fn training_on_two_nodes_is_requeued_and_gives_the_same_bytes() {
         ("OMPI_MCA_btl", "self,tcp"),
         ("OMPI_MCA_btl_tcp_if_include", "lo"),
     ]);
-    let submitter = command.stderr(File::create(sandbox.path("said")).unwrap()).spawn().unwrap();
+    // As in the shell of an interactive job, whose one rank the new job must not take for its own.
+    command.envs([("SLURM_JOB_ID", "1"), ("PMI_RANK", "0"), ("PMI_SIZE", "1")]);
+    let submitter = start_until(&sandbox, &mut command, "Ctrl-C cancels");
     await_progress(&sandbox);
     slurm(&sandbox, "scancel", &["--signal=TERM", &job(&sandbox, "model")]);
     await_restart(&sandbox, 1);
@@ -186,16 +207,33 @@ fn training_on_two_nodes_is_requeued_and_gives_the_same_bytes() {
 
 #[test]
 #[ignore = "needs Slurm"]
-fn ctrl_c_cancels_the_jobs() {
+fn ctrl_c_cancels_the_jobs_though_the_controller_is_busy_at_first() {
     let sandbox = Sandbox::new();
-    let submitter = submit_until(
-        sandbox.pipeline(json!({"gate": gate(&sandbox), "after": copy_of("gate")})),
-        "gate: running",
-    );
+    sandbox.pipeline(json!({"gate": gate(&sandbox), "after": copy_of("gate")}));
+    let path =
+        wrap(&sandbox, "scancel", r#"mkdir asked 2>/dev/null && echo busy >&2 && exit 1; scancel "$@""#);
+    let submitter = start_until(&sandbox, submit(&sandbox, &[]).env("PATH", path), "gate: running");
     assert_eq!(press_ctrl_c(&sandbox, submitter).statuses(), "gate:skipped after:skipped");
+    assert!(said(&sandbox).contains("not cancelled yet: busy"), "{}", said(&sandbox));
     ["gate", "after"]
         .iter()
         .for_each(|step| assert_eq!(queue(&sandbox, &job(&sandbox, step), "State"), "CANCELLED"));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_cancelled_job_that_is_still_stopping_is_submitted_again() {
+    let sandbox = Sandbox::new();
+    let script =
+        r#"trap '' TERM; touch "$HERE/started"; until [ -e "$HERE/go" ]; do sleep 0.1; done; touch out"#;
+    sandbox.pipeline(json!({"stubborn": sh(script, json!({"env": {"HERE": sandbox.path("")}}))}));
+    let mut first = submit_until(&sandbox, "Ctrl-C cancels");
+    first.kill().and_then(|()| first.wait()).unwrap();
+    wait_until("it has started", || sandbox.path("started").exists());
+    slurm(&sandbox, "scancel", &[&job(&sandbox, "stubborn")]);
+    let second = submit_until(&sandbox, "stubborn: submitted as job");
+    sandbox.write("go", "");
+    assert_eq!(Call::wait(second).succeeds().statuses(), "stubborn:ran");
 }
 
 #[test]

@@ -16,7 +16,9 @@ pub fn command(program: &str) -> Command {
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         let filters = ["SQUEUE_", "SCANCEL_"].iter().any(|prefix| name.starts_with(prefix));
         // New jobs would inherit the description of the job that we are in, and take it for their own.
-        let describes_job = is_in_job && name.starts_with("SLURM_") && !SETTINGS.contains(&name.as_str());
+        let is_of_launcher =
+            ["SLURM_", "PMI_", "OMPI_COMM_WORLD_"].iter().any(|prefix| name.starts_with(prefix));
+        let describes_job = is_in_job && is_of_launcher && !SETTINGS.contains(&name.as_str());
         if filters || describes_job || name == "SBATCH_WAIT" {
             command.env_remove(name);
         }

@@ -89,7 +89,9 @@ impl Job {
             return Ok(());
         };
         if !entry.is_preempted {
-            let is_out_of_time = entry.state == "RUNNING" || entry.reason.as_deref() == Some("TimeLimit");
+            // A job that was only warned is not always `RUNNING`: it is `SIGNALING` until all nodes have answered.
+            let is_warned = !entry.is_stopping() && !entry.has_ended();
+            let is_out_of_time = is_warned || entry.reason.as_deref() == Some("TimeLimit");
             if !is_out_of_time {
                 return Ok(());
             }

@@ -40,6 +40,11 @@ impl Entry {
         ENDED.contains(&self.state.as_str())
     }
 
+    /// Whether its processes are being stopped. Only afterwards does the queue tell whether it will run again.
+    pub fn is_stopping(&self) -> bool {
+        self.state == "COMPLETING"
+    }
+
     /// `pending (Resources)`.
     pub fn condition(&self) -> String {
         let requeued = if self.restarts > 0 && self.state == "PENDING" { "requeued and " } else { "" };

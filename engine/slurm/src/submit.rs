@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use engine_core::{Console, Engine, Error, Result, Settled, Source, Work};
 
 use crate::batches::{Arrangement, Batch, Dependency, Earlier, arrange};
 use crate::commands::{array_limit, command, output};
 use crate::folder::{Assignment, Folder, JobName, Order, Task};
-use crate::queue;
+use crate::queue::{self, Entry};
+
+/// Twice Slurm's default `KillWait`. A job that takes longer to stop is on a node that hangs.
+const LONGEST_STOP: Duration = Duration::from_secs(60);
 
 /// The jobs that run a pipeline's steps.
 pub struct Jobs {
@@ -38,7 +42,10 @@ impl Jobs {
         let folder = Folder::of(&engine.workspace);
         let _lock = folder.lock()?;
         // The queue is read before the cache, or a job that ends in between would be missed in both.
-        let live: Vec<_> = queue::read()?.into_iter().filter(|(_, entry)| !entry.has_ended()).collect();
+        let live: Vec<_> = settled_queue(&folder, &engine.console, interrupt)?
+            .into_iter()
+            .filter(|(_, entry)| !entry.has_ended())
+            .collect();
         let under_way = under_way(&folder, &live.iter().map(|(task, _)| task).collect())?;
         let work = work(source)?;
 
@@ -151,6 +158,30 @@ impl Jobs {
         }
         Some(terms)
     }
+}
+
+/// The queue, once this workspace's jobs that are being stopped have ended or are back in it.
+///
+/// Until then a job that was cancelled looks like one that was requeued, and we would attach to it.
+fn settled_queue(
+    folder: &Folder,
+    console: &Console,
+    interrupt: &AtomicBool,
+) -> Result<BTreeMap<Task, Entry>> {
+    let (mut entries, started) = (queue::read()?, Instant::now());
+    let own = entries
+        .iter()
+        .filter(|(task, entry)| entry.is_stopping() && folder.script(&task.job.submission).exists());
+    let mut stopping: Vec<Task> = own.map(|(task, _)| task.clone()).collect();
+    if !stopping.is_empty() {
+        console.line(format_args!("waiting for {} earlier job(s) to stop", stopping.len()));
+    }
+    while !stopping.is_empty() && started.elapsed() < LONGEST_STOP && !interrupt.load(Relaxed) {
+        std::thread::sleep(Duration::from_secs(1));
+        entries = queue::read()?;
+        stopping.retain(|task| entries.get(task).is_some_and(Entry::is_stopping));
+    }
+    Ok(entries)
 }
 
 /// The steps of the `live` tasks that come from this workspace, by ID. What none of them needs may go.

@@ -52,10 +52,14 @@ impl Jobs {
         while !watch.open.is_empty() {
             std::thread::sleep(TICK);
             if interrupt.load(Relaxed) && !is_cancelled {
-                watch.cancel();
+                self.console
+                    .line("cancelling the jobs, and waiting while they save; a second Ctrl-C does not wait");
                 (since, next_look, is_cancelled) = (Instant::now(), Instant::now(), true);
             }
             if Instant::now() >= next_look {
+                if is_cancelled {
+                    watch.cancel();
+                }
                 watch.look();
                 next_look = Instant::now() + (since.elapsed() / LOOKS_PER_WAIT).clamp(TICK, LONGEST_PAUSE);
             }
@@ -132,14 +136,15 @@ impl Watch<'_> {
         }
     }
 
-    /// Later jobs go first, or the end of an earlier one could let them start.
+    /// It is repeated until all have ended, as the controller may be busy and a job may just be requeueing itself.
     fn cancel(&self) {
-        self.jobs
-            .console
-            .line("cancelling the jobs, and waiting while they save; a second Ctrl-C does not wait");
-        let ids = self.open.keys().rev().map(|task| task.within(&self.jobs.numbers[&task.job]));
-        if let Err(error) = output(command("scancel").arg("--quiet").args(ids)) {
-            self.jobs.console.line(format_args!("some jobs were not cancelled: {error}"));
+        let live = self.open.keys().filter(|task| !self.entries.get(task).is_some_and(Entry::is_stopping));
+        // Later jobs go first, or the end of an earlier one could let them start.
+        let ids: Vec<_> = live.rev().map(|task| task.within(&self.jobs.numbers[&task.job])).collect();
+        if !ids.is_empty()
+            && let Err(error) = output(command("scancel").arg("--quiet").args(ids))
+        {
+            self.jobs.console.line(format_args!("some jobs are not cancelled yet: {error}"));
         }
     }
 
