@@ -30,3 +30,20 @@ fn deep_nesting_and_a_huge_file_are_refused() {
     std::fs::File::create(sandbox.path("pipeline.json")).unwrap().set_len((128 << 20) + 1).unwrap();
     sandbox.run(&[]).fails(2, &["over 128 MiB"]);
 }
+
+#[test]
+fn deep_nesting_in_an_imported_file_is_stopped() {
+    let sandbox = Sandbox::new();
+    sandbox.write("deep.libsonnet", "{a:".repeat(1_000_000)).write("p.jsonnet", "import 'deep.libsonnet'");
+    Call::of(sandbox.command(&["run", "p.jsonnet"]).env("ENGINE_MEMORY", "256MiB"))
+        .fails(2, &["within 128.0 MiB of memory"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_that_the_system_refuses_to_jsonnet_is_an_error() {
+    let sandbox = Sandbox::new();
+    sandbox.write("p.jsonnet", "std.range(1, 1e9)");
+    let capped = ["-c", r#"ulimit -d 4000000 && exec "$0" run p.jsonnet"#, env!("CARGO_BIN_EXE_engine")];
+    Call::of(&mut sandbox.program("sh", &capped)).fails(2, &["p.jsonnet", "refused it the memory"]);
+}

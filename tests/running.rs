@@ -186,3 +186,17 @@ fn an_interrupt_ends_children_and_stores_nothing_half_done() {
         assert!(!sandbox.path("alive").exists());
     }
 }
+
+#[test]
+fn jsonnet_as_windows_saves_it_is_the_same_pipeline() {
+    let sandbox = Sandbox::new();
+    let text = "{steps: {say: {type: import 'type.libsonnet', input: |||\n  two\n  lines\n|||}}}\n";
+    sandbox.write("type.libsonnet", "'print'");
+    let id = |text: String| {
+        sandbox.write("p.jsonnet", text).engine(&["run", "p.jsonnet", "--json"]).succeeds().step("say")["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    assert_eq!(id(text.into()), id(format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+}

@@ -44,3 +44,25 @@ fn variants_give_the_same_answer_and_doubts_are_settled_with_read() {
         assert_eq!(predict(&sandbox, &text, &["--read", setting]).succeeds().stdout, clean);
     }
 }
+
+#[test]
+fn other_units_than_in_training_are_refused_everywhere() {
+    let sandbox = Sandbox::new();
+    sandbox.write("bare.csv", "x,y\n0.4,a\n0.2,b\n").write("percent.csv", "x,y\n40%,a\n20%,b\n");
+    let table = |path| json!({"type": "data::table", "path": path, "target": "y"});
+    let model = json!({"type": "train", "dataset": {"ref": "bare"}, "model": {"type": "mlp", "hidden": [4]}, "optimizer": "adamw"});
+    let mut steps = json!({"bare": table("bare.csv"), "percent": table("percent.csv"), "model": model});
+    sandbox.pipeline(steps.clone()).run(&[]).succeeds();
+    predict(&sandbox, "x\n40%\n", &[]).fails(2, &["line 2", "not a bare number", "--read"]);
+    assert_eq!(
+        predict(&sandbox, "x\n40%\n", &["--read", r#"units={"x": "%"}"#]).succeeds().stdout,
+        predict(&sandbox, "x\n40\n", &[]).succeeds().stdout
+    );
+    for step in [
+        json!({"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "percent"}, "split": "train"}),
+        json!({"type": "dataset_combine", "inputs": [{"ref": "bare"}, {"ref": "percent"}]}),
+    ] {
+        steps["last"] = step;
+        sandbox.pipeline(steps.clone()).run(&[]).fails(1, &["`x` is in `%` here, and in bare numbers"]);
+    }
+}

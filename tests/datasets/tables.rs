@@ -218,3 +218,31 @@ fn a_repeated_header_among_words_is_not_a_row() {
     sandbox.pipeline(json!({"data": {"type": "data::table", "path": "joined.csv", "target": "y"}}));
     sandbox.run(&[]).fails(1, &["line 4", "repeats the header"]);
 }
+
+#[test]
+fn a_code_below_the_first_rows_does_not_become_a_number() {
+    let text = |last: &str| format!("x,y\n{}{last}\n", "10,1\n0,1\n".repeat(3000));
+    for (last, column) in [("007,2", "`x`"), ("1,007", "`y`")] {
+        table(&text(last), json!({"target": "y"})).1.fails(1, &["line 6002", column, "`007`", "`types`"]);
+    }
+    let fields = json!({"target": "y", "types": {"x": "number", "y": "category"}});
+    let (_sandbox, call) = table(&text("007,007"), fields);
+    assert_eq!(
+        fit(&open(call)).signature().target,
+        TargetKind::Classes { labels: vec!["1".into(), "007".into()] }
+    );
+    table("x,y\n1,9007199254740992\n2,9007199254740993\n", json!({"target": "y"}))
+        .1
+        .fails(1, &["too long", "`task`"]);
+}
+
+#[test]
+fn what_would_be_misread_stops_the_step() {
+    for (rows, words) in [
+        ("01/01/2024,1\n".repeat(6000) + "02/01/2024,2\n", ["line 6002", "`day_first`"]),
+        ("1000,1\n2000,2\n3 million,1\n".into(), ["line 4", "`units`"]),
+        ("2,1.5\n".repeat(10) + "20,15\n", ["a total", "`comment`"]),
+    ] {
+        table(&format!("x,y\n{rows}"), json!({"target": "y"})).1.fails(1, &words);
+    }
+}

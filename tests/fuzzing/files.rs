@@ -14,6 +14,8 @@ const SYNTAX: [&str; 24] = [
     "e9", "(", ")", "[", "{", "}", "\\", "'",
 ];
 
+const PARQUET: [&str; 3] = ["snappy.parquet", "zstd.parquet", "lz4.parquet"];
+
 fn fixtures(names: &[&str]) -> Vec<Vec<u8>> {
     names
         .iter()
@@ -108,7 +110,21 @@ fn text_tables() {
 
 #[test]
 fn parquet() {
-    fuzz_files("parquet", 200, &fixtures(&["snappy.parquet", "zstd.parquet", "lz4.parquet"]), read_table);
+    fuzz_files("parquet", 200, &fixtures(&PARQUET), read_table);
+}
+
+#[test]
+fn a_damaged_parquet_page_is_reported_without_a_panic() {
+    let (sandbox, mut damaged) = (Sandbox::new(), 0);
+    for (target, case) in super::FOUND {
+        let (mut draws, good) = (Draws::new(target, case), fixtures(&PARQUET));
+        let original = draws.pick(&good);
+        sandbox.write("table.parquet", draws.bytes(original, &SYNTAX));
+        let step = serde_json::json!({"type": "data::table", "path": "table.parquet", "drop": "tags"});
+        let stderr = sandbox.pipeline(serde_json::json!({"data": step})).run(&[]).stderr;
+        damaged += usize::from(stderr.contains("it is damaged"));
+    }
+    assert!(damaged > 0);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::categories::Categories;
-use super::number::{NumberFormat, either_mark};
+use super::number::{NumberFormat, Written, either_mark};
 use super::rows::{Cell, Cells};
 use super::{Kind, Labels, Options, date};
 use std::sync::RwLock;
@@ -27,7 +27,10 @@ pub(super) fn is_missing(cell: &str, kind: Kind, options: &Options) -> bool {
 /// How one column's cells are converted.
 pub(super) enum Parser {
     Number(NumberFormat),
-    Date { day_first: bool },
+    /// The order is unknown if the first rows did not show it.
+    Date {
+        day_first: Option<bool>,
+    },
     Category,
     Text,
 }
@@ -41,6 +44,8 @@ pub(super) struct Column<'a> {
     /// Its position in the file.
     pub position: usize,
     pub parser: Parser,
+    /// Whether `007` is an error, and not the number 7.
+    pub refuses_codes: bool,
     pub categories: &'a RwLock<Categories>,
     pub options: &'a Options,
 }
@@ -173,8 +178,18 @@ impl Column<'_> {
             _ if text.is_empty() => return Ok(f64::NAN),
             Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => None,
             Parser::Number(format) if format.is_doubtful(text) => return Err(either_mark(text)),
+            Parser::Number(_)
+                if self.refuses_codes && Written::split(text).is_some_and(|cell| cell.is_zero_padded()) =>
+            {
+                return Err(format!(
+                    "`{text}` may be a code or a number; make the column a \"category\" or a \"number\" in `types`"
+                ));
+            }
             Parser::Number(format) => format.parse(text),
-            Parser::Date { day_first } => date::parse(text, *day_first),
+            Parser::Date { day_first: None } if date::needs_order(text) => {
+                return Err(date::either_order(text));
+            }
+            Parser::Date { day_first } => date::parse(text, day_first.unwrap_or(false)),
             Parser::Category if missing(Kind::Category) => Some(f64::NAN),
             Parser::Category => known.and_then(|known| known.find(text)).or_else(|| {
                 strings.push(text);
@@ -194,6 +209,9 @@ impl Column<'_> {
             .collect();
         let what = match &self.parser {
             Parser::Number(format) => match format.unit.as_str() {
+                "" if Written::split(cell).is_some_and(|cell| !cell.unit.is_empty()) => {
+                    "a bare number, which the column holds (see `units`)".into()
+                }
                 "" => "a number like the column's other cells".into(),
                 "%" => "a percentage, which the column holds (see `units`)".into(),
                 unit => format!("a number in `{unit}`, the column's unit (see `units`)"),

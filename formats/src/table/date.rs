@@ -3,11 +3,31 @@
 use jiff::civil::{self, Date, Time};
 use jiff::fmt::strtime::BrokenDownTime;
 
-const UNAMBIGUOUS: [&str; 8] =
-    ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d, %Y", "%b %d, %Y"];
+const UNAMBIGUOUS: [&str; 9] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+    "%d %B %Y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%B %d, %Y",
+    "%b %d, %Y",
+];
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
 const TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+/// The cause to give for a cell that can be read in either order.
+pub(super) fn either_order(cell: &str) -> String {
+    format!("in `{cell}` the day or the month may come first; set `day_first`")
+}
+
+/// Whether a cell that is not month first, or that means another day then, can be read day first.
+pub(super) fn needs_order(cell: &str) -> bool {
+    cell.bytes().take(3).any(|byte| byte == b'/' || byte == b'-')
+        && parse(cell, true).is_some_and(|moment| Some(moment) != parse(cell, false))
+}
 
 /// Seconds since 1970. A time without an offset counts as UTC, so that no host's zone matters.
 pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
@@ -68,9 +88,16 @@ mod tests {
     #[test]
     fn spellings_of_one_moment_agree() {
         let midnight = 1_709_251_200.0;
-        for cell in
-            ["2024-03-01", "2024/03/01", "01.03.2024", "1 March 2024", "Mar 1, 2024", "1/3/2024", "01/03/24"]
-        {
+        for cell in [
+            "2024-03-01",
+            "2024/03/01",
+            "01.03.2024",
+            "1 March 2024",
+            "Mar 1, 2024",
+            "1/3/2024",
+            "01/03/24",
+            "1-Mar-24",
+        ] {
             assert_eq!(parse(cell, true), Some(midnight), "{cell}");
         }
         for cell in [

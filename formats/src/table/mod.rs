@@ -29,7 +29,7 @@ use categories::Categories;
 use convert::{Column, Converter};
 use profile::Profile;
 use rows::Rows;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::RwLock;
 use totals::Totals;
@@ -85,6 +85,8 @@ pub enum Kind {
 pub struct Table {
     files: Vec<File>,
     options: Options,
+    /// Columns that are numbers only as far as their first rows tell.
+    perhaps_codes: BTreeSet<String>,
 }
 
 struct File {
@@ -112,7 +114,11 @@ impl Table {
             let (index, profiles) = (NameIndex::new(rows.names()), Profile::of_columns(&*rows, options)?);
             Ok(File { path: path.into(), rows, index, profiles })
         });
-        Ok(Self { files: files.collect::<Result<_>>()?, options: options.clone() })
+        Ok(Self {
+            files: files.collect::<Result<_>>()?,
+            options: options.clone(),
+            perhaps_codes: BTreeSet::new(),
+        })
     }
 
     /// The columns' names.
@@ -128,11 +134,24 @@ impl Table {
 
     /// The type that the first rows suggest for a column. Text is never inferred.
     pub fn infer(&self, name: &str) -> Result<Kind> {
+        Ok(self.pooled(name)?.kind())
+    }
+
+    /// Makes a code such as `007` an error in a column of numbers, if it would have changed what
+    /// [`infer`](Self::infer) says had it stood in the first rows.
+    pub fn refuse_late_codes(&mut self, name: &str) -> Result<()> {
+        if !self.pooled(name)?.has_fractions() {
+            self.perhaps_codes.insert(name.into());
+        }
+        Ok(())
+    }
+
+    fn pooled(&self, name: &str) -> Result<Profile> {
         let mut pooled = Profile::default();
         for file in &self.files {
             pooled.absorb(&file.profiles[file.position(name)?]);
         }
-        Ok(pooled.kind())
+        Ok(pooled)
     }
 
     /// The currency or unit of a column of numbers, or nothing. It is dropped, not converted, so all files
@@ -143,7 +162,7 @@ impl Table {
         }
         let mut first = "";
         for file in &self.files {
-            match file.profiles[file.position(name)?].unit.as_str() {
+            match file.profiles[file.position(name)?].unit() {
                 unit if first.is_empty() => first = unit,
                 unit if unit.is_empty() || unit == first => {}
                 unit => {
@@ -183,7 +202,7 @@ impl Table {
             if count == 0 {
                 return Err(Error::new(&file.path, "the table has no rows").into());
             }
-            if totals.end_the_file(&merger) {
+            if totals.end_the_file(count, &merger) {
                 let cause =
                     "the last row is a total of those above it; delete it, or set `comment` to how it starts";
                 return Err(Error::new(&file.path, cause).into());
@@ -211,7 +230,8 @@ impl Table {
                 file.profiles[position].parser((*kind, unit), &numbers, file.rows.delimiter(), options);
             let parser =
                 parser.map_err(|(line, cause)| file.rows.fault(line, format!("column `{name}`: {cause}")))?;
-            Ok(Column { name, position, parser, categories, options })
+            let refuses_codes = self.perhaps_codes.contains(name);
+            Ok(Column { name, position, parser, refuses_codes, categories, options })
         });
         Ok(Converter { columns: columns.collect::<Result<_>>()? })
     }

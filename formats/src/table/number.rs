@@ -118,10 +118,12 @@ impl<'a> Written<'a> {
             Some(())
         };
         let groups = whole.split(|c| c == grouping || c == '\'' || SPACES.contains(&c));
-        for (index, group) in groups.enumerate() {
+        let mut groups = groups.enumerate().peekable();
+        while let Some((index, group)) = groups.next() {
             let fits = match index {
                 0 => group.len() == whole.len() || (1..=3).contains(&group.len()) && !group.starts_with('0'),
-                _ => group.len() == 3,
+                // India groups by two above the thousands: 12,34,567.
+                _ => group.len() == 3 || group.len() == 2 && groups.peek().is_some() && whole.contains(','),
             };
             if !fits || !group.bytes().all(|b| b.is_ascii_digit()) {
                 return None;
@@ -151,6 +153,7 @@ mod tests {
             ("1,234,567.5", Decimal::Point, "", 1_234_567.5),
             ("1.234,5", Decimal::Comma, "", 1234.5),
             ("1\u{202f}234,5e1", Decimal::Comma, "", 12345.0),
+            ("12,34,567", Decimal::Point, "", 1_234_567.0),
             ("1'234", Decimal::Point, "", 1234.0),
             ("\u{2212}2", Decimal::Point, "", -2.0),
             ("($1,200)", Decimal::Point, "$", -1200.0),

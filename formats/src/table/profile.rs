@@ -54,7 +54,8 @@ pub(super) struct Profile {
     distinct_numbers: BTreeSet<u64>,
     distinct_words: BTreeSet<String>,
     /// The first unit seen. Numbers in any other count as words.
-    pub unit: String,
+    unit: String,
+    with_unit: usize,
     point_or_comma: Votes,
     month_or_day: Votes,
 }
@@ -75,6 +76,16 @@ impl Profile {
             if open.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         Ok(profiles)
+    }
+
+    /// A word that most of the numbers lack is no unit: it may be the `million` in `3 million`.
+    pub fn unit(&self) -> &str {
+        let is_stray = self.unit.contains(char::is_alphabetic) && self.with_unit * 2 <= self.numbers;
+        if is_stray { "" } else { &self.unit }
+    }
+
+    pub fn has_fractions(&self) -> bool {
+        self.fractions > 0
     }
 
     fn values(&self) -> usize {
@@ -100,6 +111,7 @@ impl Profile {
             let readings = [Decimal::Point, Decimal::Comma].map(|decimal| written.value(decimal));
             if let Some(value) = self.point_or_comma.add(readings, line, text) {
                 self.zero_padded += usize::from(written.is_zero_padded());
+                self.with_unit += usize::from(!written.unit.is_empty());
                 if self.unit.is_empty() {
                     self.unit = written.unit.into();
                 }
@@ -183,13 +195,8 @@ impl Profile {
             Kind::Date => {
                 let day_first = options.day_first.or(self.month_or_day.second_wins());
                 match (day_first.or(options.day_first_if_unsure), &self.month_or_day.doubt) {
-                    (None, Some((line, cell))) => {
-                        return Err((
-                            *line,
-                            format!("in `{cell}` the day or the month may come first; set `day_first`"),
-                        ));
-                    }
-                    (day_first, _) => Parser::Date { day_first: day_first.unwrap_or(false) },
+                    (None, Some((line, cell))) => return Err((*line, date::either_order(cell))),
+                    (day_first, _) => Parser::Date { day_first },
                 }
             }
             Kind::Category => Parser::Category,

@@ -2,6 +2,9 @@
 
 use super::block::{Block, Merger};
 
+/// With fewer rows, numbers add up by chance.
+const ROWS_FOR_NO_CHANCE: usize = 10;
+
 /// Watches the rows of one file.
 pub(super) struct Totals {
     /// The sum of each column, with the last row.
@@ -26,19 +29,21 @@ impl Totals {
         }
     }
 
-    /// Whether the last row calls itself a total, and one of its numbers adds up those above it.
-    pub fn end_the_file(&self, merger: &Merger) -> bool {
+    /// Whether the last of `rows` calls itself a total and one of its numbers adds up those above it, or else
+    /// has several numbers which all do.
+    pub fn end_the_file(&self, rows: usize, merger: &Merger) -> bool {
         let Some(block) = &self.last else { return false };
-        let (mut adds_up, mut says_so) = (false, false);
+        let (mut totals, mut others, mut says_so) = (0, 0, false);
         let last = &block.cells[block.cells.len() - self.sums.len()..];
         for (column, (&cell, sum)) in last.iter().zip(&self.sums).enumerate() {
             match merger.last_string(block, column).map(|label| label.to_lowercase()) {
                 Some(label) => {
                     says_so |= label.len() < 16 && (label.contains("total") || label.starts_with("sum"))
                 }
-                None => adds_up |= (sum - 2.0 * cell).abs() < 1e-4 * cell.abs(),
+                None if (sum - 2.0 * cell).abs() < 1e-4 * cell.abs() => totals += 1,
+                None => others += usize::from(!cell.is_nan() && *sum != 0.0),
             }
         }
-        adds_up && says_so
+        totals > 0 && says_so || totals > 1 && others == 0 && rows >= ROWS_FOR_NO_CHANCE
     }
 }

@@ -1,5 +1,7 @@
 //! A pipeline as it was written: its file, the overrides on top, and the place of each field.
 
+#[cfg(unix)]
+mod abort;
 mod json;
 mod jsonnet;
 mod overrides;
@@ -40,17 +42,20 @@ impl Source {
                 Error::new(format!("`{name}` is over {} MiB, the limit for a pipeline", MOST_BYTES >> 20));
             return Err(error.hint("if it is data, `engine init` writes a pipeline for it"));
         }
+        // A byte-order mark overrides the encoding, as in the UTF-16 that Windows PowerShell writes.
+        let (written, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+            return Err(Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8"));
+        };
         let text = if is_jsonnet(&path) {
-            jsonnet::evaluate(&path, &invocation.variables)?
+            // A text block would keep Windows' line ends.
+            let plain = written.replace("\r\n", "\n");
+            let file = jsonnet::File { is_as_saved: plain.as_bytes() == bytes, text: plain, path };
+            jsonnet::evaluate(file, &invocation.variables)?
         } else if let Some(variable) = invocation.variables.first() {
             let error = Error::new(format!("`-D {variable}` has no effect on a JSON pipeline"));
             return Err(error.hint("-D sets a variable of a .jsonnet file; -o sets a field of any pipeline"));
         } else {
-            // A byte-order mark overrides the encoding, as in the UTF-16 that Windows PowerShell writes.
-            match encoding_rs::UTF_8.decode(&bytes) {
-                (text, _, false) => text.into_owned(),
-                _ => return Err(Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8")),
-            }
+            written.into_owned()
         };
         Self::with_text(invocation, &text)
     }

@@ -35,6 +35,13 @@ impl<S: Fn(usize) -> Range<usize>> Cells for Spans<'_, S> {
     #[inline(always)]
     fn plain_number(&self, row: usize, mark: u8) -> Option<f64> {
         let (bytes, span) = (self.text.as_bytes(), (self.span_of)(row));
+        // A leading zero may mark a code. Both bytes are compared at once, as many cells are a plain 0.
+        if matches!(
+            bytes.get(span.start..)?.first_chunk().map(|&two| u16::from_be_bytes(two)),
+            Some(0x3030..=0x3039)
+        ) {
+            return None;
+        }
         short_number::parse(bytes, span.clone(), mark)
             .or_else(|| parse_plain(bytes.get(span).filter(|_| mark == b'.')?))
     }

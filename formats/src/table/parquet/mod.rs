@@ -1,5 +1,6 @@
 //! Parquet files with flat columns. A nested column is an error only if it is read.
 
+mod guard;
 mod pages;
 mod values;
 
@@ -9,12 +10,11 @@ use super::convert::{Column, Converter};
 use super::rows::{Cell, Emit, Rows, Visit};
 use crate::{Error, Result, map_in_order};
 use ::parquet::column::reader::ColumnReader;
-use ::parquet::errors::{ParquetError, Result as ParquetResult};
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
 use ::parquet::schema::types::ColumnDescPtr;
+use guard::guarded;
 use pages::Pages;
 use rayon::prelude::*;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 /// Cells that are decoded at a time, over all columns.
@@ -99,12 +99,6 @@ impl Cursor<'_> {
             .map_err(|(row, cause)| self.parquet.fault(batch.first + row as u64, cause))?;
         Ok((numbers, strings))
     }
-}
-
-/// The library panics on some damaged pages.
-fn guarded<T>(read: impl FnOnce() -> ParquetResult<T>) -> ParquetResult<T> {
-    catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())))
 }
 
 /// Lays converted columns out row by row.

@@ -25,7 +25,10 @@ impl Source {
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         Ok(match rule {
-            InputRule::Features { columns } => Self::Features(Features::new(split, columns, notes)?),
+            InputRule::Features { columns } => {
+                preprocessing.check_units(split, columns)?;
+                Self::Features(Features::new(split, columns, notes)?)
+            }
             InputRule::Array { column, width } => match &split.dataset().column(column)?.storage {
                 Storage::Array { shape, values, .. } if shape.iter().product::<usize>() == *width => {
                     Self::Array { values: values.clone(), width: *width }

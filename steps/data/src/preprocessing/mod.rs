@@ -13,6 +13,7 @@ use crate::dataset::schema::{Column, IMAGE, LABEL, Role, Storage, TEXT};
 use crate::steps::Reading;
 use crate::{Split, Tokenizer};
 use engine_core::{Error, Result, ResultExt};
+use engine_formats::table::same_name;
 use features::Feature;
 use image::ImageInput;
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,17 @@ impl Preprocessing {
             ignored: Vec::new(),
             reading: None,
         })
+    }
+
+    /// Refuses a table that has the model's features in other units.
+    pub(crate) fn check_units(&self, split: &Split, features: &[Feature]) -> Result<()> {
+        let is_used = |name: &str| features.iter().any(|feature| same_name(&feature.column, name));
+        Reading::check_units(
+            split.dataset().reading(),
+            self.reading.as_ref(),
+            is_used,
+            "the model's training data",
+        )
     }
 
     /// Whether the model started from a checkpoint that had a tokenizer.

@@ -116,6 +116,8 @@ fn check_alike(first: &Dataset, other: &Dataset) -> Result<()> {
     if first.task() != other.task() {
         return Err(Error::new("this dataset has another task than the first"));
     }
+    let is_shared = |name: &str| first.column(name).is_ok() && other.column(name).is_ok();
+    super::Reading::check_units(other.reading(), first.reading(), is_shared, "the first dataset")?;
     for (one, two) in [(first, other), (other, first)] {
         for column in one.columns().iter().filter(|column| column.role != Role::Note) {
             let missing = |_| {

@@ -154,7 +154,7 @@ impl TableStep {
     }
 
     /// The columns to read, and as what.
-    fn plan(&self, table: &Table, named: &Named) -> Result<Vec<(String, Kind)>> {
+    fn plan(&self, table: &mut Table, named: &Named) -> Result<Vec<(String, Kind)>> {
         let wanted = table
             .names()
             .iter()
@@ -167,18 +167,27 @@ impl TableStep {
             };
             Ok((name.clone(), if named.targets.contains(name) { self.targeting.kind(kind) } else { kind }))
         });
-        columns.collect()
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        for (name, _) in columns.iter().filter(|(_, kind)| *kind == Kind::Number) {
+            let is_stated =
+                named.kinds.contains_key(name) || named.targets.contains(name) && self.targeting.has_task();
+            if !is_stated {
+                table.refuse_late_codes(name)?;
+            }
+        }
+        Ok(columns)
     }
 
     fn write(&self, writer: &mut DatasetWriter, context: &Context) -> Result<()> {
         let (splits, paths): (Vec<_>, Vec<_>) = files_by_split(&self.path, &EXTENSIONS)?.into_iter().unzip();
-        let table = Table::open(&paths, &self.reading.options())?;
+        let mut table = Table::open(&paths, &self.reading.options())?;
         table.notes().iter().for_each(|note| context.notice(note));
         let named = self.resolve(table.names())?;
         let is_divider = |name: &str| named.divider.as_deref() == Some(name);
         let is_target = |name: &str| named.targets.iter().any(|target| target == name);
         let keep = |name: &str| is_target(name) || is_divider(name) || named.images.contains_key(name);
-        let written = Written::new(writer, &table, self.plan(&table, &named)?, keep, Some(context))?;
+        let columns = self.plan(&mut table, &named)?;
+        let written = Written::new(writer, &table, columns, keep, Some(context))?;
 
         for name in written.names().filter(|name| !is_target(name)) {
             if let Some(folder) = named.images.get(name) {

@@ -22,7 +22,7 @@ pub(crate) fn read_new_rows(
 ) -> Result<DatasetWriter> {
     let (file, columns) = (table_file(path, preprocessing)?, columns(preprocessing)?);
     let (mut unopened, mut unread) = (None, None);
-    for (options, is_guess) in ways(preprocessing, given) {
+    for (options, is_guess) in ways(preprocessing, &columns, given) {
         let table = Table::open(&[&file], &options).and_then(|table| {
             columns.iter().try_for_each(|(name, _)| table.infer(name).map(drop)).map(|()| table)
         });
@@ -48,8 +48,10 @@ pub(crate) fn read_new_rows(
 
 /// A table that has a header, and then one that is written like the training table, with or without its target.
 /// The flag marks a guess that there is no header, which fits any file of the right width.
-fn ways(preprocessing: &Preprocessing, given: &Reading) -> Vec<(Options, bool)> {
-    let trained = preprocessing.reading.clone().unwrap_or_default();
+fn ways(preprocessing: &Preprocessing, columns: &[(String, Kind)], given: &Reading) -> Vec<(Options, bool)> {
+    let mut trained = preprocessing.reading.clone().unwrap_or_default();
+    // Where training had no unit, one in new input must not be dropped unseen.
+    columns.iter().for_each(|(name, _)| _ = trained.units.entry(name.clone()).or_default());
     let as_trained = given.or(&trained).options();
     let plain = Options {
         missing: as_trained.missing.clone(),

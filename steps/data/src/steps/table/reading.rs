@@ -1,5 +1,5 @@
 use engine_core::{Error, Result};
-use engine_formats::table::Options;
+use engine_formats::table::{Options, same_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -47,6 +47,32 @@ impl Reading {
             Self { columns: Some(names), .. } if names.is_empty() => fault("columns", "must not be empty"),
             _ => Ok(()),
         }
+    }
+
+    /// Refuses a table whose numbers are on another scale than those of `other`, which is called `whose`.
+    /// As within a file, a bare number may stand for any unit but a percentage.
+    pub(crate) fn check_units(
+        own: Option<&Self>,
+        other: Option<&Self>,
+        is_shared: impl Fn(&str) -> bool,
+        whose: &str,
+    ) -> Result<()> {
+        let (Some(own), Some(other)) = (own, other) else { return Ok(()) };
+        for name in own.units.keys().chain(other.units.keys()).filter(|name| is_shared(name)) {
+            let units = [own.unit(name), other.unit(name)];
+            if units[0] != units[1] && (units.contains(&"%") || !units.contains(&"")) {
+                let [here, there] = units
+                    .map(|unit| if unit.is_empty() { "bare numbers".into() } else { format!("`{unit}`") });
+                return Err(Error::new(format!(
+                    "column `{name}` is in {here} here, and in {there} in {whose}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn unit(&self, column: &str) -> &str {
+        self.units.iter().find(|(name, _)| same_name(name, column)).map_or("", |(_, unit)| unit)
     }
 
     /// These fields, and those of `other` where they are left out.

@@ -14,6 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// With more different whole numbers than this, a target is a quantity.
 const MAX_INFERRED_CLASSES: usize = 100;
+/// From here on, different whole numbers are the same `f64`.
+const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 /// The column that several label columns become.
 const LABELS: &str = "labels";
 
@@ -75,6 +77,10 @@ impl Targeting {
 
     fn task(&self) -> Option<TableTask> {
         self.task.given().copied().or(self.label_separator.is_some().then_some(TableTask::MultiLabel))
+    }
+
+    pub fn has_task(&self) -> bool {
+        self.task().is_some()
     }
 
     /// How to read a target column that would otherwise be read as `kind`.
@@ -262,7 +268,11 @@ fn infer(table: &Written, names: &[String]) -> Result<TableTask> {
         });
     };
     let values = distinct(table.cells(name));
-    if is_text(name) || values.len() <= 2 {
+    if !is_text(name) && values.len() <= 2 && values.iter().any(|value| value.abs() >= EXACT_BELOW) {
+        Err(Error::new(format!("`{name}` has codes that are too long to tell apart as numbers"))
+            .hint("set `task` to \"classification\"")
+            .at("target"))
+    } else if is_text(name) || values.len() <= 2 {
         Ok(TableTask::Classification)
     } else if values.len() > MAX_INFERRED_CLASSES || values.iter().any(|value| value.fract() != 0.0) {
         Ok(TableTask::Regression)
