@@ -52,3 +52,11 @@ fn only_a_workspace_that_its_group_may_write_to_is_kept_so() {
         assert_eq!(Call::of(&mut in_shell(&project(), &script)).succeeds().stdout, "", "{mode}");
     }
 }
+
+#[test]
+fn a_shared_folder_is_open_to_its_group_and_the_workspace_stays_private() {
+    let script = r#"umask 077; mkdir -m 2770 team; "$0" run --remote team/cache >&2 && ls team/cache/v1 &&
+        find team ! -perm -060 && find .engine ! -type l -perm -040"#;
+    let listing = Call::of(&mut in_shell(&project(), script)).succeeds().stdout;
+    assert_eq!(listing.replace("states\n", ""), "keys\nmanifests\nobjects\n");
+}

@@ -106,6 +106,57 @@ fn the_first_result_of_a_nondeterministic_step_stands_until_it_is_forced() {
 }
 
 #[test]
+fn a_run_keeps_the_result_that_it_left_behind_and_fetching_it_undoes_no_force() {
+    let (remote, steps) = (folder(), json!({"dice": random(json!({})), "copy": copy_of("dice")}));
+    let [first, forcer, bystander] = [(); 3].map(|()| colleague(&steps));
+    let old = remote.run(&first, &[]).text("dice", "out");
+    let fetch = |reader: &Sandbox| {
+        let path = remote.engine(reader, &["path", "old/dice"]).succeeds().stdout;
+        fs::read_to_string(format!("{}/out", path.trim())).unwrap()
+    };
+    for reader in [&forcer, &bystander] {
+        assert_eq!(remote.run(reader, &["-n", "old"]).step("dice")["path"], Value::Null);
+    }
+    forcer.engine(&["verify", "old"]).fails(0, &["dice: not checked"]);
+
+    let new = forcer.run(&["--force", "dice", "--remote", "unmounted/cache"]).fails(0, &["push --overwrite"]);
+    let new = new.text("dice", "out");
+    assert_eq!((fetch(&forcer), forcer.run(&[]).text("dice", "out")), (old.clone(), new.clone()));
+
+    remote.engine(&forcer, &["push"]).fails(0, &["dice: the shared cache has another result"]);
+    remote.engine(&forcer, &["push", "--overwrite"]).succeeds();
+    assert_eq!((fetch(&bystander), remote.run(&bystander, &[]).text("copy", "out")), (old, new));
+    remote.engine(&forcer, &["rm", "dice", "--force"]).fails(0, &["keeps its copy"]);
+}
+
+#[test]
+fn an_uncacheable_step_shares_nothing_not_even_from_when_it_was_cached() {
+    let (remote, sandbox) = (folder(), colleague(&json!({"dice": random(json!({}))})));
+    sandbox.run(&[]).succeeds();
+    sandbox.pipeline(json!({"dice": random(json!({"cache_results": false}))}));
+    remote.run(&sandbox, &[]).succeeds();
+    remote.engine(&sandbox, &["push"]).succeeds();
+    assert_eq!(remote.list("keys").len() + remote.list("objects").len(), 0);
+}
+
+#[test]
+fn a_large_result_shows_its_metrics_and_gives_a_value_without_being_fetched() {
+    let source = sh(r#"echo '{"loss": 0.25}' > metrics.json; yes | head -c 2000000 > large"#, json!({}));
+    let user = scored(json!({"params": {"n": {"ref": "source", "key": "loss"}}}));
+    let (remote, steps) = (folder(), json!({"source": source, "user": user}));
+    remote.run(&colleague(&steps), &["-s", "source"]).succeeds();
+    let reader = colleague(&steps);
+    let run = remote.run(&reader, &[]).succeeds();
+    assert_eq!(
+        (run.statuses(), run.metrics("user"), &run.step("source")["path"]),
+        ("source:cached user:ran".into(), json!({"n": 0.25}), &Value::Null)
+    );
+    let ask = |command| reader.engine(&[command, "source", "--json"]).succeeds().json();
+    assert_eq!(ask("compare")["rows"][0]["metrics"], json!({"loss": 0.25}));
+    assert_eq!(ask("show")["metrics"], json!({"loss": 0.25}));
+}
+
+#[test]
 fn a_damaged_result_that_does_not_repeat_never_reaches_a_step_under_its_old_key() {
     let (remote, reader) =
         (folder(), colleague(&json!({"dice": random(json!({})), "copy": copy_of("dice")})));

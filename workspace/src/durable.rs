@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::if_present;
-use crate::{Digest, Error, OrCannot, Result};
+use crate::{Digest, Error, OrCannot, Result, team};
 
 const TRAILER: usize = 1 + 64 + 1;
 
@@ -23,11 +23,25 @@ pub enum Durability {
 
 /// Replaces `path` with `pieces`, so that a reader sees the old file or the new and never a part.
 pub fn replace(path: &Path, pieces: &[&[u8]], durability: Durability) -> Result<()> {
+    put(path, pieces, durability, false)
+}
+
+/// Like [`replace`], but the file and any new folders are open to their group, whatever the umask.
+pub fn replace_for_group(path: &Path, pieces: &[&[u8]], durability: Durability) -> Result<()> {
+    put(path, pieces, durability, true)
+}
+
+fn put(path: &Path, pieces: &[&[u8]], durability: Durability, is_for_group: bool) -> Result<()> {
     let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
     let write = || -> io::Result<()> {
         // `make_in` leaves the mode to the umask; `tempfile`'s own 0600 would shut out the team.
         let create = || tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
-        let mut file = create().or_else(|_| fs::create_dir_all(folder).and_then(|()| create()))?;
+        let create_folder =
+            || if is_for_group { team::create_for_group(folder) } else { fs::create_dir_all(folder) };
+        let mut file = create().or_else(|_| create_folder().and_then(|()| create()))?;
+        if is_for_group {
+            team::open_to_group(file.path());
+        }
         pieces.iter().try_for_each(|piece| file.as_file_mut().write_all(piece))?;
         if durability == Durability::Synced {
             file.as_file().sync_all()?;

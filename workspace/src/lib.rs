@@ -47,6 +47,6 @@ pub use results::{Depth, Health, Outcome, Stored};
 pub use run::{Lock, Run, Staging};
 pub use shared::{Offer, SharedCache, Tally};
 pub use shelf::{Shelf, check_name};
-pub use team::admit_group;
+pub use team::is_for_group;
 pub use uses::Uses;
 pub use waits::overlap;

@@ -124,6 +124,9 @@ pub struct StepRecord {
     /// Whether the run had no need of the result's files, and left them in the shared cache.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_remote: bool,
+    /// The metrics of such a result, so that tables need not ask for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote_metrics: Option<BTreeMap<String, f64>>,
     /// How long it took to compute, now or when it was cached.
     pub seconds: f64,
     /// Why it failed.

@@ -17,6 +17,9 @@ pub trait SharedCache: Debug + Send + Sync {
     /// What `key`, of the step `name`, led to, and the content of that result.
     fn find(&self, name: &str, key: Digest) -> Option<(Outcome, Manifest)>;
 
+    /// The content of a result of the step `name`, even if no key leads to it any more.
+    fn manifest(&self, name: &str, result: Digest) -> Option<Manifest>;
+
     /// Writes the files of the step `name` into an empty `folder`, and says whether they are all there.
     fn download(&self, name: &str, manifest: &Manifest, folder: &Path, stop: &AtomicBool) -> bool;
 
@@ -83,8 +86,18 @@ impl Run {
         manifest: &Manifest,
         stop: &AtomicBool,
     ) -> Result<Option<Stored>> {
-        self.use_entry(Area::Results, outcome.result)?;
-        let stored = match self.workspace().check(outcome.result, Depth::Content)? {
+        let stored = self.download(name, manifest, stop)?;
+        if stored.is_some() {
+            self.file(key, outcome)?;
+        }
+        Ok(stored)
+    }
+
+    /// Brings in a result's files, and leaves the keys alone.
+    fn download(&self, name: &str, manifest: &Manifest, stop: &AtomicBool) -> Result<Option<Stored>> {
+        let result = manifest.digest();
+        self.use_entry(Area::Results, result)?;
+        let stored = match self.workspace().check(result, Depth::Content)? {
             Health::Sound(stored) => stored,
             Health::Damaged(_) => {
                 let staging = self.stage()?;
@@ -96,11 +109,7 @@ impl Run {
             }
         };
         // It differs where the file system cannot hold the result as it is, as for lack of modes.
-        if stored.digest != outcome.result {
-            return Ok(None);
-        }
-        self.file(key, outcome)?;
-        Ok(Some(stored))
+        Ok((stored.digest == result).then_some(stored))
     }
 }
 
@@ -112,16 +121,25 @@ impl Workspace {
 
     /// Fetches the result of `step`, if it [is elsewhere](Self::is_elsewhere).
     pub fn fetch(&self, step: &StepRecord) -> Result<()> {
-        let Some(key) = step.key.filter(|_| self.is_elsewhere(step)) else { return Ok(()) };
+        let Some((key, result)) = step.key.zip(step.result).filter(|_| self.is_elsewhere(step)) else {
+            return Ok(());
+        };
         let refuse =
             |why| Error::Refused(format!("the result of `{}` was left in a shared cache, {why}", step.name));
         let cache = self.shared().ok_or_else(|| refuse("which --remote must name"))?;
-        let found = cache.find(&step.name, key).filter(|(outcome, _)| Some(outcome.result) == step.result);
+        // The step may have been forced since, here or there. Its key then keeps the newer result.
+        let is_unknown = matches!(self.outcome(key), Ok(None));
+        let found = is_unknown.then(|| cache.find(&step.name, key)).flatten();
+        let (outcome, manifest) = found.filter(|(outcome, _)| outcome.result == result).unzip();
         let lost = || refuse("and cannot be had from there; run its pipeline again");
-        let (outcome, manifest) = found.ok_or_else(lost)?;
+        let manifest = manifest.or_else(|| cache.manifest(&step.name, result)).ok_or_else(lost)?;
         // The step's own run keeps the result. This one only guards the work in progress.
         let run = Workspace::open(self.root())?.sharing(cache.clone()).begin(Invocation::default(), None)?;
-        let adopted = run.adopt(&step.name, key, &outcome, &manifest, &AtomicBool::new(false));
+        let stop = AtomicBool::new(false);
+        let adopted = match outcome {
+            Some(outcome) => run.adopt(&step.name, key, &outcome, &manifest, &stop),
+            None => run.download(&step.name, &manifest, &stop),
+        };
         durable::remove(&self.run_path(&run.summary.id))?;
         adopted?.map(drop).ok_or_else(lost)
     }

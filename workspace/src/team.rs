@@ -1,28 +1,62 @@
-//! A workspace that several users write to.
+//! Folders that several users write to.
 
 use std::path::Path;
+use std::{fs, io};
 
-/// If `root` is its group's to write in, lets the group write in all that this process makes from now on.
-///
-/// It takes the umask, since steps and the programs that they start make folders too.
+/// Whether `root` is its group's to write in.
 #[cfg(unix)]
-pub fn admit_group(root: &Path) {
+pub fn is_for_group(root: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
 
-    use rustix::fs::Mode;
-    use rustix::process::{getegid, umask};
-
-    static ADMITTED: std::sync::Once = std::sync::Once::new();
-    let Ok(folder) = root.metadata() else { return };
+    let Ok(folder) = root.metadata() else { return false };
     // Otherwise new files belong to another group, which nobody asked to admit.
-    let passes_group_on =
-        cfg!(target_os = "macos") || folder.mode() & 0o2000 != 0 || folder.gid() == getegid().as_raw();
-    if folder.mode() & 0o020 != 0 && passes_group_on {
-        // The mask can be read only by setting it.
-        ADMITTED.call_once(|| _ = umask(umask(Mode::RWXO) - Mode::RWXG));
-    }
+    let passes_group_on = cfg!(target_os = "macos")
+        || folder.mode() & 0o2000 != 0
+        || folder.gid() == rustix::process::getegid().as_raw();
+    folder.mode() & 0o020 != 0 && passes_group_on
 }
 
 /// Elsewhere new files inherit their folder's access rules.
 #[cfg(not(unix))]
-pub fn admit_group(_: &Path) {}
+pub fn is_for_group(_: &Path) -> bool {
+    false
+}
+
+/// If `root` is its group's to write in, lets the group write in all that this process makes from now on.
+///
+/// It takes the umask, since steps and the programs that they start make folders too.
+pub(crate) fn admit_group(root: &Path) {
+    static ADMITTED: std::sync::Once = std::sync::Once::new();
+    if is_for_group(root) {
+        ADMITTED.call_once(|| {
+            #[cfg(unix)]
+            {
+                use rustix::{fs::Mode, process::umask};
+                // The mask can be read only by setting it.
+                umask(umask(Mode::RWXO) - Mode::RWXG);
+            }
+        });
+    }
+}
+
+/// Gives the group of `path` the rights of its owner, if the file system has modes.
+#[cfg(unix)]
+pub(crate) fn open_to_group(path: &Path) {
+    use std::os::unix::fs::PermissionsExt;
+
+    let mode = path.metadata().map(|found| found.permissions().mode());
+    let _ = mode
+        .and_then(|mode| fs::set_permissions(path, PermissionsExt::from_mode(mode | (mode & 0o700) >> 3)));
+}
+
+#[cfg(not(unix))]
+pub(crate) fn open_to_group(_: &Path) {}
+
+/// Creates `folder` and those around it that are missing, each open to its group.
+pub(crate) fn create_for_group(folder: &Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    folder.parent().map_or(Ok(()), create_for_group)?;
+    fs::create_dir_all(folder).map(|()| open_to_group(folder))
+}

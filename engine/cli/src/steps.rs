@@ -24,7 +24,8 @@ pub(crate) fn all_json(workspace: &Workspace, steps: &[StepRecord]) -> Value {
 }
 
 pub(crate) fn metrics(workspace: &Workspace, step: &StepRecord) -> Option<BTreeMap<String, f64>> {
-    read_metrics(&workspace.result_path(step.result.filter(|_| step.error.is_none())?))
+    let result = step.result.filter(|_| step.error.is_none())?;
+    read_metrics(&workspace.result_path(result)).or_else(|| step.remote_metrics.clone())
 }
 
 /// Each step with its status, time and metrics.

@@ -7,7 +7,11 @@ use serde_json::Value;
 
 /// The numbers at the top level of a result's `metrics.json`, if it has a readable one.
 pub fn read_metrics(result: &Path) -> Option<BTreeMap<String, f64>> {
-    let metrics = parse_result_json(&std::fs::read_to_string(result.join("metrics.json")).ok()?).ok()?;
+    parse_metrics(&std::fs::read(result.join("metrics.json")).ok()?)
+}
+
+pub(crate) fn parse_metrics(bytes: &[u8]) -> Option<BTreeMap<String, f64>> {
+    let metrics = parse_result_json(str::from_utf8(bytes).ok()?).ok()?;
     Some(
         metrics
             .as_object()?

@@ -24,13 +24,15 @@ struct Ends {
     large_upload: Mutex<()>,
     stop: AtomicBool,
     unfinished: AtomicUsize,
+    /// Those of them that were to replace what is there, which an ordinary upload will not make up for.
+    unreplaced: AtomicUsize,
 }
 
 impl Cache {
     pub fn new(link: Link, workspace: Workspace) -> Self {
-        let (large_upload, stop, unfinished, uploads, large_download) = Default::default();
+        let (large_upload, stop, unfinished, unreplaced, uploads, large_download) = Default::default();
         Cache {
-            ends: Arc::new(Ends { link, workspace, large_upload, stop, unfinished }),
+            ends: Arc::new(Ends { link, workspace, large_upload, stop, unfinished, unreplaced }),
             uploads,
             large_download,
         }
@@ -41,12 +43,15 @@ impl Cache {
             return;
         }
         let (ends, name) = (self.ends.clone(), name.to_owned());
+        let replacements = usize::from(matches!(offer, Offer::Replace | Offer::Overwrite));
         ends.unfinished.fetch_add(1, Relaxed);
+        ends.unreplaced.fetch_add(replacements, Relaxed);
         self.uploads.push(move || {
-            let Ends { link, workspace, large_upload, stop, unfinished } = &*ends;
+            let Ends { link, workspace, large_upload, stop, unfinished, unreplaced } = &*ends;
             let upload = Upload { link, workspace, name: &name, offer, stop, large: large_upload };
             if !stop.load(Relaxed) && link.conclude(&format!("`{name}`"), send(&upload)).is_some() {
                 unfinished.fetch_sub(1, Relaxed);
+                unreplaced.fetch_sub(replacements, Relaxed);
             }
         });
     }
@@ -61,6 +66,10 @@ impl fmt::Debug for Cache {
 impl SharedCache for Cache {
     fn find(&self, name: &str, key: Digest) -> Option<(Outcome, Manifest)> {
         self.ends.link.conclude(&format!("`{name}`"), self.ends.link.find(key))?
+    }
+
+    fn manifest(&self, name: &str, result: Digest) -> Option<Manifest> {
+        self.ends.link.conclude(&format!("`{name}`"), self.ends.link.manifest(result))
     }
 
     fn download(&self, name: &str, manifest: &Manifest, folder: &Path, stop: &AtomicBool) -> bool {
@@ -98,7 +107,7 @@ impl SharedCache for Cache {
 
     fn flush(&self, stop: &AtomicBool) {
         self.uploads.wait(stop);
-        let Ends { link, unfinished, .. } = &*self.ends;
+        let Ends { link, unfinished, unreplaced, .. } = &*self.ends;
         self.ends.stop.store(stop.load(Relaxed), Relaxed);
         let tally = self.tally();
         let moved = [
@@ -116,7 +125,11 @@ impl SharedCache for Cache {
             ));
         }
         if unfinished.swap(0, Relaxed) > 0 {
-            link.console.line("not all results are uploaded; they are kept here, and `engine push` or the next run sends them");
+            let cure = match unreplaced.swap(0, Relaxed) {
+                0 => "`engine push` or the next run sends them",
+                _ => "`engine push --overwrite` puts them in place of those that are there",
+            };
+            link.console.line(format_args!("not all results are uploaded; they are kept here, and {cure}"));
         }
     }
 

@@ -26,18 +26,16 @@ impl Link {
         let Some(outcome) = outcome.filter(|outcome| !self.is_damaged(outcome.result)) else {
             return Ok(None);
         };
-        let name = layout::manifest(outcome.result);
-        let manifest = self
-            .read(|objects| objects.get(&name))?
-            .and_then(|bytes| Manifest::from_bytes(&bytes, outcome.result));
-        let wrong = || {
-            self.blame(
-                outcome.result,
-                format!("`{name}` is missing, altered, or names a path outside its folder"),
-            )
-        };
-        let manifest = manifest.ok_or_else(wrong)?;
+        let manifest = self.manifest(outcome.result)?;
         Ok(Some((outcome, manifest)))
+    }
+
+    pub fn manifest(&self, result: Digest) -> Transfer<Manifest> {
+        let name = layout::manifest(result);
+        let bytes = self.read(|objects| objects.get(&name))?;
+        bytes.and_then(|bytes| Manifest::from_bytes(&bytes, result)).ok_or_else(|| {
+            self.blame(result, format!("`{name}` is missing, altered, or names a path outside its folder"))
+        })
     }
 
     /// Fills `folder`. A file that some result in `workspace` already has is copied from there.

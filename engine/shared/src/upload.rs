@@ -33,14 +33,18 @@ impl Upload<'_> {
         let (link, name) = (self.link, layout::key(key));
         let Some(outcome) = self.workspace.outcome(key)? else { return Ok(()) };
         let known = self.sound_record::<Outcome>(&name)?.filter(|known| !link.is_damaged(known.result));
-        let stays = |known: &Outcome| match self.offer {
-            Offer::IfAbsent => true,
+        let differs = |known: &Outcome| known.result != outcome.result || known.failure != outcome.failure;
+        match (&known, self.offer) {
+            (Some(_), Offer::IfAbsent) => return Ok(()),
             // Others may have built on what a nondeterministic step gave first.
-            Offer::Complete => known.result != outcome.result,
-            Offer::Replace | Offer::Overwrite => false,
-        };
-        if known.as_ref().is_some_and(stays) {
-            return Ok(());
+            (Some(known), Offer::Complete) if differs(known) => {
+                link.console.line(format_args!(
+                    "{}: the shared cache has another result, which stays unless you add --overwrite",
+                    self.name
+                ));
+                return Ok(());
+            }
+            _ => {}
         }
         let stored = match self.workspace.check(outcome.result, Depth::Content)? {
             Health::Sound(stored) => stored,
@@ -54,7 +58,7 @@ impl Upload<'_> {
         let files: Vec<_> = stored.manifest.files.iter().collect();
         let sent = self.files(&files, &|file| stored.path.join(&file.name), overwrite, known.is_some())?;
         link.put(&layout::manifest(outcome.result), stored.manifest.to_bytes())?;
-        let is_new = known.is_none_or(|known| known.result != outcome.result);
+        let is_new = known.as_ref().is_none_or(differs);
         if is_new {
             link.put(&name, layout::encode(&name, &outcome))?;
         }

@@ -61,11 +61,12 @@ fn history(found: &Found, workspace: &Workspace) -> History {
     };
     let scores =
         record.steps.iter().filter(|step| step.config["type"] == "eval" && step.needs.contains(&model.name));
-    let metrics = scores.filter_map(|step| match workspace.check(step.result?, Depth::Stamps).ok()? {
-        Health::Sound(stored) => {
-            Some((format!("{} on {}", step.name, step.config["split"]), read_metrics(&stored.path)?))
-        }
-        Health::Damaged(_) => None,
+    let metrics = scores.filter_map(|step| {
+        let metrics = match workspace.check(step.result?, Depth::Stamps).ok()? {
+            Health::Sound(stored) => read_metrics(&stored.path),
+            Health::Damaged(_) => step.remote_metrics.clone(),
+        };
+        Some((format!("{} on {}", step.name, step.config["split"]), metrics?))
     });
     History {
         steps: found.lineage().into_iter().rev().chain([model]).map(facts).collect(),

@@ -31,7 +31,7 @@ impl Push {
         let offer = if self.overwrite { Offer::Overwrite } else { Offer::Complete };
         if !self.all {
             let steps = self.pipeline.plan(engine)?.1.forecast(&[], false).map_err(Failure::of_work)?;
-            for step in steps.iter().map(|forecast| &forecast.step) {
+            for step in steps.iter().filter(|forecast| forecast.is_cacheable).map(|forecast| &forecast.step) {
                 step.key.inspect(|key| cache.offer(&step.name, *key, offer));
             }
         } else {

@@ -19,7 +19,7 @@ pub(crate) struct Rm {
 }
 
 impl Rm {
-    pub fn execute(self, Engine { workspace, .. }: &Engine, output: Output) -> Outcome {
+    pub fn execute(self, Engine { workspace, console, .. }: &Engine, output: Output) -> Outcome {
         // All are found first: a misspelt one then removes nothing, and the latest run stays the same.
         let (mut runs, mut keys) = (Vec::new(), Vec::new());
         for target in &self.targets {
@@ -40,6 +40,11 @@ impl Rm {
         let mut cleaned = Cleaned::default();
         if !keys.is_empty() {
             cleaned += workspace.remove_results(&keys.into_iter().collect(), self.force)?;
+            if workspace.shared().is_some() {
+                console.line(
+                    "the shared cache keeps its copy; `engine run --force STEP` computes the step again",
+                );
+            }
         }
         for run in &runs {
             cleaned += workspace.remove_run(run)?;

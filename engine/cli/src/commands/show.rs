@@ -29,7 +29,8 @@ impl Show {
             true => Err(Error::new("it is in the shared cache").hint("`engine path` fetches it")),
             false => found.path(workspace),
         };
-        let metrics = path.as_ref().ok().and_then(|path| read_metrics(path));
+        let metrics =
+            path.as_ref().ok().and_then(|path| read_metrics(path)).or_else(|| step.remote_metrics.clone());
         let manifest =
             step.result.filter(|_| path.is_ok()).and_then(|result| workspace.manifest(result).ok());
         let files = manifest.unwrap_or_default().files;

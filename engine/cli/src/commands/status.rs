@@ -24,7 +24,7 @@ impl Status {
 }
 
 pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -> Outcome {
-    let entry = |Forecast { step, reasons, description }: &Forecast| {
+    let entry = |Forecast { step, reasons, description, .. }: &Forecast| {
         let mut fields = steps::json(&engine.workspace, step);
         fields["reasons"] = json!(reasons);
         description.iter().for_each(|description| fields["description"] = json!(description));
@@ -34,7 +34,7 @@ pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -
     output.print(json, || {
         let mut table = Table::new(["step", "status", "why"]);
         let mut descriptions = String::new();
-        for Forecast { step, reasons, description } in &forecasts {
+        for Forecast { step, reasons, description, .. } in &forecasts {
             table.row([&step.name, &step.status.to_string(), reasons.first().unwrap_or(&String::new())]);
             reasons.iter().skip(1).for_each(|reason| table.row(["", "", reason]));
             descriptions

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use engine_core::{Engine, Error, RunOptions};
-use engine_workspace::{Depth, Health, Workspace};
+use engine_workspace::{Depth, Health};
 use serde_json::json;
 
 use crate::address::{self, Record, Selection};
@@ -44,7 +44,7 @@ impl Verify {
             if self.rerun {
                 rerun(engine, &selection, &mut findings)
             } else {
-                check(workspace, &selection, &mut findings)
+                check(engine, &selection, &mut findings)
             }?;
         }
         let Findings { checked, problems } = &findings;
@@ -70,12 +70,16 @@ impl Verify {
 }
 
 fn check(
-    workspace: &Workspace,
+    Engine { workspace, console, .. }: &Engine,
     Selection { record, chosen }: &Selection,
     findings: &mut Findings,
 ) -> Result<(), Failure> {
     for step in chosen.iter().map(|index| &record.steps[*index]) {
-        let Some(result) = step.result.filter(|_| !workspace.is_elsewhere(step)) else { continue };
+        let Some(result) = step.result else { continue };
+        if workspace.is_elsewhere(step) {
+            console.line(format_args!("{}: not checked, as it is only in the shared cache", step.name));
+            continue;
+        }
         findings.checked += 1;
         if let Health::Damaged(why) = workspace.check(result, Depth::Content)? {
             findings.problems.push((step.name.clone(), why));

@@ -122,6 +122,7 @@ impl Node {
             key: None,
             result: None,
             is_remote: false,
+            remote_metrics: None,
             seconds: 0.0,
             error: None,
             counters: step.counters().iter().map(|name| (name.to_string(), 0)).collect(),

@@ -12,6 +12,8 @@ use crate::{Plan, Result};
 pub struct Forecast {
     /// Its record. The status is `pending` if it has to run, or may have to.
     pub step: StepRecord,
+    /// Whether its result is kept for later runs.
+    pub is_cacheable: bool,
     /// Why it is not simply cached.
     pub reasons: Vec<String>,
     /// What the step [says about itself](crate::Step::describe), if that was asked for.
@@ -41,7 +43,8 @@ impl Plan {
                     .and_then(|described| {
                         described.unwrap_or_else(|error| Some(format!("it would fail: {error}")))
                     });
-            forecasts.push(Forecast { step: ending.record(node, &self.nodes), reasons, description });
+            let (step, is_cacheable) = (ending.record(node, &self.nodes), node.instance.cacheable());
+            forecasts.push(Forecast { step, is_cacheable, reasons, description });
             endings[index] = Some(ending);
         }
         Ok(forecasts)

@@ -108,6 +108,7 @@ struct Ending {
     stored: Option<Stored>,
     /// Its outcome, for as long as the files are in the shared cache only.
     remote: Option<Outcome>,
+    remote_metrics: Option<BTreeMap<String, f64>>,
     seconds: f64,
     error: Option<Error>,
     /// The remembered failure that ended it, its own or that of a step before it.
@@ -122,6 +123,7 @@ impl Ending {
             key,
             stored: None,
             remote: None,
+            remote_metrics: None,
             seconds: 0.0,
             error: None,
             lasting_cause: None,
@@ -171,6 +173,7 @@ impl Ending {
             key: self.key,
             result: self.stored.as_ref().map(|stored| stored.digest),
             is_remote: self.remote.is_some(),
+            remote_metrics: self.remote.as_ref().and_then(|_| self.remote_metrics.clone()),
             seconds: self.seconds,
             error: self.error.as_ref().map(Error::to_string),
             ..record

@@ -168,7 +168,7 @@ impl<'a> Scheduler<'a> {
             Ok(resolved) => resolved,
             // A value that it takes may come from a bad result.
             Err(_) if node.awaits_values() && node.needs.iter().any(|need| self.is_unproven(*need)) => {
-                let is_supplied = self.supply(index);
+                let is_supplied = self.supply(index, |_| true);
                 return self.ready.extend(is_supplied.then_some(index));
             }
             Err(error) => return self.end(index, Ending::failed(None, error)),
@@ -277,7 +277,9 @@ impl<'a> Scheduler<'a> {
                 self.proven.insert(stored.digest);
             }
             let only_reads = self.options.pull_only || self.options.compare_only;
-            if let Some(cache) = self.run.workspace().shared().filter(|_| !only_reads) {
+            // The key of an uncacheable step can still lead to a result from when it was cached.
+            let is_shared = !only_reads && self.plan.nodes[index].instance.cacheable();
+            if let Some(cache) = self.run.workspace().shared().filter(|_| is_shared) {
                 let offer = if self.forced[index] { Offer::Replace } else { Offer::IfAbsent };
                 cache.offer(&self.plan.nodes[index].name, key, offer);
             }

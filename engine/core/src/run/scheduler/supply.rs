@@ -11,13 +11,15 @@ use std::time::Instant;
 use engine_workspace::{Depth, Digest, Health, Manifest, Outcome, Status, overlap};
 
 use super::Scheduler;
+use crate::config::Use;
+use crate::metrics::parse_metrics;
 use crate::plan::Binding;
 use crate::run::Ending;
 use crate::run::resolve::{Resolved, load_earlier};
 use crate::{Error, Result};
 
 const LOOKUPS_AT_ONCE: usize = 16;
-/// Up to this size a result with metrics is fetched though no step reads it, since tables show them.
+/// Up to this size a result with metrics is fetched though no step reads it, since reports show it.
 const SMALL: u64 = 1 << 20;
 
 impl Scheduler<'_> {
@@ -50,7 +52,12 @@ impl Scheduler<'_> {
                 || reopened.contains(&index)
                 || manifest.size() <= SMALL && manifest.file("metrics.json").is_some();
             if !is_needed {
-                return Ending::remote(run.workspace(), key, outcome, manifest).into();
+                let file = manifest.file("metrics.json").filter(|file| file.size <= SMALL);
+                let remote_metrics = file.and_then(|file| parse_metrics(&cache.read(file)?));
+                return Some(Ending {
+                    remote_metrics,
+                    ..Ending::remote(run.workspace(), key, outcome, manifest)
+                });
             }
             match run.adopt(&plan.nodes[index].name, key, &outcome, &manifest, &options.interrupt) {
                 Ok(stored) => stored.map(|stored| Ending::stored(Status::Cached, key, outcome, stored)),
@@ -71,24 +78,25 @@ impl Scheduler<'_> {
         if self.options.pull_only {
             return self.end(index, Ending::new(Status::Pending, Some(resolved.key)));
         }
-        if self.supply(index) {
+        // A value was checked when it was taken, and the step sees no more of that result.
+        if self.supply(index, |usage| usage != Use::Value) {
             let has_turn = self.shared_work[index].is_none_or(|shared| self.next_turn(shared) == Some(index));
             if has_turn { &mut self.queued } else { &mut self.held_back }.insert(index, resolved);
         }
     }
 
-    /// Whether all that a node reads is here and sound. If not, the node has ended, or waits again.
-    pub(super) fn supply(&mut self, index: usize) -> bool {
-        let node = &self.plan.nodes[index];
-        let proven = node.needs.iter().try_for_each(|need| self.prove(*need)).and_then(|()| {
-            node.links().try_for_each(|(link, binding)| match binding {
-                Binding::Earlier { result, .. } if !self.proven.contains(result) => {
-                    load_earlier(self.run.workspace(), link, *result, Depth::Content)
-                        .map(|_| _ = self.proven.insert(*result))
-                        .map_err(|error: Error| error.under(&link.field))
-                }
-                _ => Ok(()),
-            })
+    /// Whether the results that a node uses in these ways are here and sound. If not, it has ended, or waits again.
+    pub(super) fn supply(&mut self, index: usize, counts: impl Fn(Use) -> bool) -> bool {
+        let mut links = self.plan.nodes[index].links().filter(|(link, _)| counts(link.usage));
+        let proven = links.try_for_each(|(link, binding)| match binding {
+            Binding::Node(need) => self.prove(*need),
+            Binding::Points(needs) => needs.clone().try_for_each(|need| self.prove(need)),
+            Binding::Earlier { result, .. } if !self.proven.contains(result) => {
+                load_earlier(self.run.workspace(), link, *result, Depth::Content)
+                    .map(|_| _ = self.proven.insert(*result))
+                    .map_err(|error: Error| error.under(&link.field))
+            }
+            _ => Ok(()),
         });
         match proven {
             Ok(()) => !self.waits_again(index),
