@@ -71,7 +71,9 @@ fn sentences_are_read_as_words_with_or_without_other_columns() {
     let beside =
         with_table("b,review,mood", 200, |index, a, b| format!("{b},{},{}", sentence(index, a), a > 0.0));
     for sandbox in [alone, beside] {
-        assert_above(&score(&sandbox, &["table.csv", "--target", "mood"]), "accuracy", 0.95);
+        let metrics = score(&sandbox, &["table.csv", "--target", "mood"]);
+        assert_above(&metrics, "accuracy", 0.95);
+        assert!(metrics["loss"].as_f64().unwrap() < 0.2, "barely trained weights were kept: {metrics}");
     }
 }
 

@@ -56,7 +56,7 @@ fn of_classes(request: &Request, splits: &[(String, Vec<PathBuf>)]) -> Result<Pr
     data.text("path", request.written);
     let mut proposal =
         Proposal::new(format!("Tells the classes of {count} images, from their folders."), data);
-    proposal.has_classes = true;
+    proposal.picks_by_f1 = true;
     if side <= SMALL_SIDE {
         train_from_scratch(&mut proposal, side, count);
     } else {

@@ -8,6 +8,8 @@ use serde_json::Value;
 const THREE_SPLITS: &str = r#"{"train": 0.7, "validation": 0.15, "test": 0.15}"#;
 /// With fewer examples than this, a validation split would be too small to tell anything.
 const FEWEST_TO_VALIDATE: usize = 100;
+/// With fewer, F1 is often at its highest after a few updates, and would pick weights that are barely trained.
+const FEWEST_TO_PICK_BY_F1: usize = 1_000;
 
 /// The steps `data`, `model` and `score`, and perhaps more.
 pub(crate) struct Proposal {
@@ -16,8 +18,8 @@ pub(crate) struct Proposal {
     pub(super) data: Fields,
     pub(super) model: Fields,
     pub(super) score: Fields,
-    /// Whether the target is classes. Their loss rises with a model's confidence, so it picks weights too early.
-    pub(super) has_classes: bool,
+    /// The loss of classes rises with a model's confidence, so it picks weights too early.
+    pub(super) picks_by_f1: bool,
     pub(super) more: Vec<(&'static str, Fields)>,
 }
 
@@ -60,7 +62,7 @@ impl Proposal {
         for step in [&mut model, &mut score] {
             step.json("dataset", r#"{"ref": "data"}"#);
         }
-        Proposal { summary, data, model, score, has_classes: false, more: Vec::new() }
+        Proposal { summary, data, model, score, picks_by_f1: false, more: Vec::new() }
     }
 
     /// AdamW on a cosine schedule.
@@ -74,6 +76,7 @@ impl Proposal {
     /// Sets aside some of the data's `examples` for validation and for the score.
     pub(super) fn divide(&mut self, examples: usize) {
         let validates = examples >= FEWEST_TO_VALIDATE;
+        self.picks_by_f1 &= examples >= FEWEST_TO_PICK_BY_F1;
         self.data.json("splits", if validates { THREE_SPLITS } else { r#"{"train": 0.8, "test": 0.2}"# });
         self.use_splits(validates.then_some("validation"), "test");
     }
@@ -82,7 +85,7 @@ impl Proposal {
         if let Some(validation) = validation {
             self.model.note("The weights that do best on this split are kept.");
             self.model.text("validation_split", validation).text("select", "best");
-            if self.has_classes {
+            if self.picks_by_f1 {
                 self.model.text("val_metric_name", "f1");
             }
         }

@@ -80,7 +80,7 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
         format!("Predicts {kind}{written} in a table of {rows} rows and {columns} columns."),
         data,
     );
-    proposal.has_classes = targets.len() == 1 && task != Some(Task::Regression);
+    proposal.picks_by_f1 = targets.len() == 1 && task != Some(Task::Regression);
     if prose.is_empty() {
         train_on_features(&mut proposal, rows);
     } else {
