@@ -75,6 +75,7 @@ fn the_default_is_the_latest_pipeline_and_a_cached_or_continued_run_has_its_whol
     assert_eq!(runs(&["--all"]), json!(["cached", "continued", "short", "other"]));
     assert_eq!(runs(&["short", "other", "short"]), json!(["short", "other"]));
     sandbox.engine(&["report", "shirt"]).fails(2, &["`short`"]);
+    sandbox.write("mine.html", "mine").engine(&["report", "-o", "mine.html"]).fails(2, &["not a report"]);
 }
 
 #[test]

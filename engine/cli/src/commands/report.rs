@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use engine_core::{Engine, Result, brief};
+use engine_core::{Engine, Error, Result, brief};
 use engine_report::{Run, Server, Step};
 use engine_workspace::{OrCannot, StepRecord, Workspace};
 use serde_json::{Value, json};
@@ -56,6 +56,10 @@ impl Report {
             output.print(|| json!({"url": url}), || format!("serving the report at {url} until Ctrl-C"));
             server.serve(report, || self.runs.read(workspace, true));
             return Ok(ExitCode::SUCCESS);
+        }
+        if holds_other_work(&self.output) {
+            let error = Error::new(format!("`{}` is there, and is not a report", self.output.display()));
+            return Err(error.hint("remove it, or name another file with --output").into());
         }
         report.update(&runs);
         let (html, path) = (report.html(), self.output.display().to_string());
@@ -126,6 +130,12 @@ impl Runs {
         let read = |id: &String| Record::named(workspace, id).ok().flatten();
         Ok(workspace.run_ids()?.iter().filter(is_wanted).filter_map(read).collect())
     }
+}
+
+/// Whether `path` is a file with something in it that is not a page of ours.
+fn holds_other_work(path: &Path) -> bool {
+    let is_ours = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("<title>engine report</title>");
+    path.is_file() && std::fs::read(path).is_ok_and(|bytes| !bytes.is_empty() && !is_ours(&bytes))
 }
 
 /// Gives live runs the names that they are about to take, so that nothing is renamed when they finish.
