@@ -49,7 +49,8 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
     if prose.is_empty() && !has_features {
         return Err(Error::new(
             "the table has no column to learn from: the others are empty or only name the rows",
-        ));
+        )
+        .hint(r#"for a column of short texts, add --read 'types={"COLUMN": "text"}'"#));
     }
 
     let mut data = Fields::of("data::table");
@@ -128,6 +129,10 @@ fn guess_task(values: &[f64], data: &mut Fields) -> Option<Task> {
         ));
         Some(Task::Classification)
     } else {
+        if values.len() <= MOST_CLASSES {
+            let count = values.len();
+            data.note(format_args!("It has {count} values. If they are codes, write \"classification\"."));
+        }
         Some(Task::Regression)
     }
 }
