@@ -48,6 +48,8 @@ pub struct Queue {
     encoder: Option<wgpu::CommandEncoder>,
     /// The arrays in the work that has not been submitted.
     in_use: BTreeSet<Array>,
+    /// The numbers written since the last wait, whose staging buffers may still be held.
+    staged: usize,
     submissions: u64,
     deliveries: BTreeMap<u64, Delivery>,
     receipts: u64,
@@ -82,6 +84,7 @@ impl Queue {
             pass: None,
             encoder: None,
             in_use: BTreeSet::new(),
+            staged: 0,
             submissions: 0,
             deliveries: BTreeMap::new(),
             receipts: 0,
@@ -185,6 +188,7 @@ impl Queue {
     pub fn wait(&mut self) -> Result<()> {
         self.submit()?;
         self.poll(PollType::wait_indefinitely());
+        self.staged = 0;
         self.check()
     }
 
@@ -194,9 +198,11 @@ impl Queue {
             self.submit()?;
         }
         for (index, mut numbers) in numbers.chunks(LARGEST_TRANSFER).enumerate() {
-            if index > 0 {
+            // Many cards stage in a heap of 256 MiB, and wgpu gives up a device that fills it.
+            if self.staged + numbers.len() > LARGEST_TRANSFER {
                 self.wait()?;
             }
+            self.staged += numbers.len();
             let first = start + index * LARGEST_TRANSFER;
             for (buffer, range) in self.memory.pieces(array, first..first + numbers.len()) {
                 let piece = numbers.split_off(..range.len()).expect("the pieces add up");
