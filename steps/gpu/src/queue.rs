@@ -18,6 +18,8 @@ use crate::shaders::Shaders;
 const LARGEST_TRANSFER: usize = 1 << 24;
 /// How long to spin for a submission that has others behind it, and then how long to sleep at a time.
 const PATIENCE: Duration = Duration::from_micros(500);
+const LOSS_HINT: &str = "run the same command again; training continues from its last checkpoint. If it recurs, \
+                         use a smaller `batch_size`, as a driver may end work that takes seconds";
 
 /// A kernel that is ready to be launched.
 pub struct Dispatch {
@@ -101,8 +103,9 @@ impl Queue {
             self.poll(PollType::wait_indefinitely());
         }
         match (self.loss.get(), self.failure.get()) {
-            (Some(cause), _) => Err(Error::new(format!("the GPU `{}` was lost: {cause}", self.name))
-                .hint("run the same command again; training continues from its last checkpoint")),
+            (Some(cause), _) => {
+                Err(Error::new(format!("the GPU `{}` was lost: {cause}", self.name)).hint(LOSS_HINT))
+            }
             (None, Some(cause)) => Err(Error::new(format!("the GPU `{}` failed: {cause}", self.name))),
             (None, None) => Ok(()),
         }
