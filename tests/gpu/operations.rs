@@ -173,12 +173,16 @@ fn products_in_half_precision_are_near_and_overflow() {
         let (distance, place) = distance(&prepared.on_gpu(Limits::NONE, precision), &exact);
         assert!(range.contains(&distance), "{precision:?}: {place}");
     }
-    let huge = prepare(|case| {
-        let x = case.floats(&[2, 1], |row| [65_519.0, 65_520.0][row]);
-        keep!(case: case.graph.linear("one", x, Linear::new(1).init(Init::Constant(1.0)))?);
-        Ok(())
-    });
-    assert_eq!(huge.on_gpu(Limits::NONE, Precision::Fp16)[0].1, [65_504.0, f32::INFINITY]);
+    // Without tiles, in tiles, and on the matrix instructions.
+    for [rows, outputs] in [[2, 1], [6, 1], [34, 33]] {
+        let huge = prepare(|case| {
+            let x = case.floats(&[rows, 1], |row| [65_519.0, 65_520.0][row % 2]);
+            keep!(case: case.graph.linear("one", x, Linear::new(outputs).init(Init::Constant(1.0)))?);
+            Ok(())
+        });
+        let wanted = (0..rows * outputs).map(|index| [65_504.0, f32::INFINITY][index / outputs % 2]);
+        assert_eq!(huge.on_gpu(Limits::NONE, Precision::Fp16)[0].1, Vec::from_iter(wanted), "{rows} rows");
+    }
 }
 
 #[test]

@@ -122,9 +122,11 @@ fn the_bytes_depend_on_neither_the_run_nor_the_replicas() {
         let fields = json!({"shards": shards, "grad_accum": 2, "clip_grad_norm": 0.1, "callbacks": ["ema", "snapshots"]});
         let steps = mlp(&sandbox, with(fields, json!({"validation_split": "test", "save_optimizer": true})));
         let first = run(&sandbox, &steps, &[]).fails(0, &["using 1 GPU"]);
-        for (setting, words) in
-            [("log_every=1", "using 1 GPU"), ("device_count=2", "using 2 GPU"), ("device_count=3", "2 ")]
-        {
+        for (setting, words) in [
+            ("log_every=1", "using 1 GPU"),
+            ("device_count=2", "using 2 GPU"),
+            ("device_count=3", "using 2 GPU"),
+        ] {
             let again = run(&sandbox, &steps, &["--force", "model", "-o", &format!("steps.model.{setting}")]);
             assert_eq!(digest(&again.fails(0, &[words]), "model"), digest(&first, "model"), "{setting}");
         }
