@@ -36,7 +36,10 @@ def time_engine(binary: str, work: Work, folder: Path, units: int, rounds: int) 
     def seconds(units: int, seed: int) -> float:
         pipeline = folder / "pipeline.json"
         pipeline.write_text(json.dumps({"steps": work.steps(units, seed)}))
-        finished = run([binary, "run", str(pipeline), "-w", str(folder / "workspace")])
+        command = [binary, "run", str(pipeline), "-w", str(folder / "workspace")]
+        if "rows" in work.steps(units, seed):
+            run([*command, "-s", "rows"])
+        finished = run(command)
         work.check(units, finished.stdout)
         return finished.seconds
 
