@@ -99,6 +99,15 @@ fn a_bare_url_is_pinned_in_the_lock_file_without_its_password() {
 }
 
 #[test]
+fn a_token_in_a_query_reaches_neither_a_message_nor_the_lock_file() {
+    let (server, sandbox) = (Server::start(), Sandbox::new());
+    let url = server.serve("a.txt?v=2&X-Amz-Signature=s3cr3t", "hello");
+    let call = fetch(&sandbox, json!(url), &[]).succeeds();
+    let lock = std::fs::read_to_string(sandbox.path("pipeline.lock")).unwrap();
+    assert!(lock.contains("a.txt?v=2&X-Amz-Signature=hidden-") && !(lock + &call.stderr).contains("s3cr3t"));
+}
+
+#[test]
 fn a_failed_download_names_the_address_and_the_cause() {
     let (server, sandbox) = (Server::start(), Sandbox::new());
     fetch(&sandbox, json!(format!("http://{}/absent", server.address)), &[]).fails(2, &["/absent`", "404"]);

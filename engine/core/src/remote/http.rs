@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use engine_workspace::Digest;
 use ureq::config::{ConfigBuilder, RedirectAuthHeaders};
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -148,8 +149,21 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// A URL without the user and password that it may hold, for messages and the lock file.
+/// A URL without the password or tokens that it may hold, for messages and the lock file.
 pub(super) fn shown(url: &str) -> String {
+    const SECRET_NAMES: [&str; 7] = ["auth", "credential", "key", "password", "secret", "sig", "token"];
+    let Some((place, query)) = url.split_once('?') else { return without_user(url) };
+    // A digest stands for the value, as it may be what tells two files apart.
+    let hide = |pair: &str| match pair.split_once('=') {
+        Some((name, value)) if SECRET_NAMES.iter().any(|word| name.to_lowercase().contains(word)) => {
+            format!("{name}=hidden-{:.16}", Digest::of(value.as_bytes()))
+        }
+        _ => pair.to_owned(),
+    };
+    format!("{}?{}", without_user(place), query.split('&').map(hide).collect::<Vec<_>>().join("&"))
+}
+
+fn without_user(url: &str) -> String {
     let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
     let host_end = rest.find('/').unwrap_or(rest.len());
     match rest[..host_end].rfind('@').filter(|_| scheme.starts_with("http")) {
