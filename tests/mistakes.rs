@@ -44,7 +44,7 @@ fn malformed_json_is_pointed_at() {
     ] {
         refused(PIPELINE.replace(from, to), &[], &words);
     }
-    refused([0xff, 0xfe, b'{', 0], &[], &["is not UTF-8"]);
+    refused([b'{', b'"', 0xe9, b'"'], &[], &["is not UTF-8"]);
 }
 
 #[test]

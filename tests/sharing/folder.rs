@@ -107,7 +107,10 @@ fn the_first_result_of_a_nondeterministic_step_stands_until_it_is_forced() {
 
 #[test]
 fn a_run_keeps_the_result_that_it_left_behind_and_fetching_it_undoes_no_force() {
-    let (remote, steps) = (folder(), json!({"dice": random(json!({})), "copy": copy_of("dice")}));
+    // With the same files alone, the copy would be the very result that is to stay behind.
+    let copy =
+        sh(r#"cp "$ENGINE_INPUT_FROM/out" out; touch more"#, json!({"inputs": {"from": {"ref": "dice"}}}));
+    let (remote, steps) = (folder(), json!({"dice": random(json!({})), "copy": copy}));
     let [first, forcer, bystander] = [(); 3].map(|()| colleague(&steps));
     let old = remote.run(&first, &[]).text("dice", "out");
     let fetch = |reader: &Sandbox| {
