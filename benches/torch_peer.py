@@ -68,7 +68,7 @@ def measure(spec: Spec, mode: str) -> float:
             return F.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
     if mode.startswith("compile"):
-        loss = torch.compile(loss, dynamic=False)
+        loss = torch.compile(loss, dynamic=False, mode="reduce-overhead" if DEVICE == "cuda" else None)
 
     def update(step: int) -> None:
         optimizer.zero_grad()

@@ -34,6 +34,16 @@ fn nothing_stands_in_for_a_missing_gpu() {
 }
 
 #[test]
+fn a_software_adapters_result_is_not_served_as_a_real_ones() {
+    let sandbox = Sandbox::new();
+    let computed = run(&sandbox, &mlp(&sandbox, json!({})), &[]).succeeds();
+    let planned =
+        engine(&sandbox, &["run", "pipeline.json", "--json", "--dry-run"], &[("ENGINE_GPU", "")]).succeeds();
+    let is_software = DRIVER.adapters()[adapter_position()].is_software;
+    assert_eq!(computed.step("model")["id"] != planned.step("model")["id"], is_software);
+}
+
+#[test]
 fn too_little_memory_keeps_the_stored_state() {
     let sandbox = Sandbox::new();
     let steps = mlp(&sandbox, json!({}));

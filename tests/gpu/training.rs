@@ -18,11 +18,15 @@ fn agrees(sandbox: &Sandbox, mut steps: Value) -> Call {
     let [found, wanted] = ["model", "cpu"].map(|step| lines(&call.text(step, "history.jsonl")));
     assert_eq!(found.len(), wanted.len());
     for (found, wanted) in found.iter().zip(&wanted) {
+        let mut compared = 0;
         for number in ["/loss", "/grad_norm", "/learning_rate", "/validation/loss"] {
-            let [found, wanted] =
-                [found, wanted].map(|line| line.pointer(number).and_then(Value::as_f64).unwrap_or(0.0));
+            let [found, wanted] = [found, wanted].map(|line| line.pointer(number).and_then(Value::as_f64));
+            assert_eq!(found.is_some(), wanted.is_some(), "{number}");
+            let Some((found, wanted)) = found.zip(wanted) else { continue };
+            compared += 1;
             assert!((found - wanted).abs() <= 1e-4 * wanted.max(1.0), "{number}: {found} against {wanted}");
         }
+        assert!(compared > 0, "{wanted}");
     }
     call
 }

@@ -32,9 +32,19 @@ pub fn adapters() -> Result<Vec<Adapter>> {
     Ok(driver()?.adapters())
 }
 
-/// The positions of the adapters that steps use: those that `ENGINE_GPU` names, or else all real ones.
+/// The positions of the adapters that steps use: those that `ENGINE_GPU` names, or else all of the first
+/// real model. With other models beside them, timing would decide a step's bytes.
 pub fn chosen(adapters: &[Adapter]) -> Result<Vec<usize>> {
     choose(adapters, &std::env::var("ENGINE_GPU").unwrap_or_default())
+}
+
+/// Whether `ENGINE_GPU` names software that acts as a GPU. Without that variable it looks for no adapter.
+pub(super) fn is_software_named() -> bool {
+    let names = std::env::var("ENGINE_GPU").unwrap_or_default();
+    let is_named = |all: Vec<Adapter>| {
+        choose(&all, &names).is_ok_and(|chosen| chosen.iter().any(|&at| all[at].is_software))
+    };
+    !names.is_empty() && adapters().is_ok_and(is_named)
 }
 
 fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
@@ -51,11 +61,20 @@ fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
     let names = Vec::from_iter(names.split(',').map(str::trim).filter(|name| !name.is_empty()));
     if names.is_empty() {
         let aside = if adapters.is_empty() { "" } else { ", only software that acts as one" };
-        return such(format!("no GPU was found{aside}"), &|adapter| !adapter.is_software);
+        let first = adapters.iter().find(|adapter| !adapter.is_software);
+        return such(format!("no GPU was found{aside}"), &|adapter| Some(adapter) == first);
     }
-    let named = |name: &&str| {
-        such(format!("no GPU has `{name}`, from ENGINE_GPU, in its name"), &|adapter| {
+    let named = |entry: &&str| {
+        let numbered =
+            entry.rsplit_once(':').and_then(|(name, number)| Some((name, number.parse::<usize>().ok()?)));
+        let name = numbered.map_or(*entry, |(name, _)| name);
+        let found = such(format!("no GPU has `{name}`, from ENGINE_GPU, in its name"), &|adapter| {
             adapter.name.to_lowercase().contains(&name.to_lowercase())
+        })?;
+        let Some((_, number)) = numbered else { return Ok(found) };
+        found.get(number).map(|&position| vec![position]).ok_or_else(|| {
+            Error::new(format!("ENGINE_GPU has `{entry}`, and only {} GPU(s) have that name", found.len()))
+                .hint("they count from 0")
         })
     };
     Ok(names.iter().map(named).collect::<Result<Vec<_>>>()?.concat())
@@ -144,11 +163,15 @@ mod tests {
     #[test]
     fn software_is_used_only_by_name() {
         let all = machine();
-        assert_eq!(choose(&all, "").unwrap(), [0, 1, 2]);
+        assert_eq!(choose(&all, "").unwrap(), [0, 2]);
+        assert_eq!(choose(&all, "geforce:1,radeon").unwrap(), [2, 1]);
         assert_eq!(choose(&all, "LLVM, geforce,llvm").unwrap(), [3, 0, 2, 3]);
-        for (adapters, names, words) in
-            [(&all[3..], "", "only software"), (&all, "arc", "`arc`"), (&[], "", "no GPU")]
-        {
+        for (adapters, names, words) in [
+            (&all[3..], "", "only software"),
+            (&all, "arc", "`arc`"),
+            (&all, "radeon:1", "only 1"),
+            (&[], "", "no GPU"),
+        ] {
             assert!(choose(adapters, names).unwrap_err().message().contains(words));
         }
     }

@@ -20,16 +20,17 @@ pub struct Trunk {
 }
 
 impl Trunk {
-    /// `None` if some part may act differently in a run of another length.
+    /// `None` if some part may act differently in a run of another length. Each `gpu` model and driver
+    /// has states of its own, as it has bytes of its own.
     pub fn open(
         context: &Context,
-        recipe: &Recipe,
+        (recipe, gpu): (&Recipe, Option<&str>),
         curve: Rc<Curve>,
         length: Length,
     ) -> Result<Option<Self>> {
         let open = || {
             Ok(Self {
-                shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(recipe)))?),
+                shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(recipe), gpu))?),
                 curve,
                 length,
             })

@@ -60,7 +60,8 @@ impl<'a> Trainer<'a> {
         let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
         let mut machine = budget::first_machine(context, ranks, &mut parts)?;
         let mut state = TrainState::blank(&parts);
-        let trunk = Trunk::open(context, recipe, parts.curve.clone(), length)?;
+        let gpu = machine.gpus.as_mut().map(|gpus| gpus.first().card.name.as_str());
+        let trunk = Trunk::open(context, (recipe, gpu), parts.curve.clone(), length)?;
         let mut checkpoints = Checkpoints::new(context, recipe, parameters, length.per_epoch, trunk)?;
         if ranks.is_leader() && !checkpoints.resume(&mut state)? {
             first_weights::fill(context, setup, &parts.updater.groups, &mut state)?;
