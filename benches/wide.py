@@ -34,10 +34,10 @@ def time_peer(work: Work, seconds: float) -> float:
 
 def time_engine(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
     def seconds(units: int, seed: int) -> float:
-        pipeline = folder / "pipeline.json"
-        pipeline.write_text(json.dumps({"steps": work.steps(units, seed)}))
+        pipeline, steps = folder / "pipeline.json", work.steps(units, seed)
+        pipeline.write_text(json.dumps({"steps": steps}))
         command = [binary, "run", str(pipeline), "-w", str(folder / "workspace")]
-        if "rows" in work.steps(units, seed):
+        if "rows" in steps:
             run([*command, "-s", "rows"])
         finished = run(command)
         work.check(units, finished.stdout)
