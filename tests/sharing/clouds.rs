@@ -140,6 +140,8 @@ fn refusals_are_explained_and_credentials_reach_no_output() {
     for (name, value, words) in [
         ("AWS_SESSION_TOKEN", "sesame\nx", "unusual character"),
         ("AWS_ENDPOINT_URL", &endpoint, "no password"),
+        ("AWS_ENDPOINT_URL", &format!("http://{}000", cloud.bucket), "must be an address"),
+        ("AWS_REGION", "\"eu-west-1\"", "not a name such as"),
     ] {
         assert_no_secret(&sandbox, &Call::of(push().env(name, value)).fails(1, &[words]));
     }
@@ -153,6 +155,20 @@ fn refusals_are_explained_and_credentials_reach_no_output() {
     }
     let moved = Cloud::start(|_| Some(response("301 Moved\r\nx-amz-bucket-region: eu-west-1", "")));
     Call::of(moved.run(&sandbox, "s3://team").envs(KEYS)).fails(0, &["region is eu-west-1", "AWS_REGION"]);
+}
+
+#[test]
+fn credentials_that_have_expired_are_named_as_the_cause() {
+    for refusal in
+        ["<Error><Code>ExpiredToken</Code></Error>", r#"{"error": "invalid_grant", "token": "sesame"}"#]
+    {
+        let cloud = Cloud::start(move |_| {
+            Some(response("400 Bad Request\r\nx-amz-bucket-region: us-east-1", refusal))
+        });
+        let sandbox = colleague(&chain());
+        let run = Call::of(cloud.run(&sandbox, "s3://team").envs(KEYS)).fails(0, &["log in again"]);
+        assert_no_secret(&sandbox, &run);
+    }
 }
 
 #[test]

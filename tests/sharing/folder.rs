@@ -73,6 +73,38 @@ fn a_result_arrives_with_its_folders_programs_and_empty_files() {
 }
 
 #[test]
+fn twin_files_are_sent_once() {
+    let (remote, steps) = (folder(), json!({"twins": sh("echo one | tee a > b", json!({}))}));
+    remote.run(&colleague(&steps), &[]).fails(0, &["uploaded 1 result (4 B)"]);
+    let reader = colleague(&steps);
+    let run = remote.run(&reader, &[]).succeeds();
+    assert_eq!((run.statuses(), run.text("twins", "b")), ("twins:cached".into(), "one\n".into()));
+}
+
+/// Parts that results share are older than the records that name them, so they expire first.
+#[test]
+fn what_has_expired_is_computed_again_or_pushed_by_whoever_has_it() {
+    let remote = folder();
+    let expire =
+        || remote.list("objects").iter().for_each(|name| remote.set(&format!("objects/{name}"), None));
+    let longer = ["-o", "steps.model.train_steps=55"];
+    let [owner, second, third, fourth] = [(); 4].map(|()| scenarios::trainer());
+    remote.run(&owner, &[]).succeeds();
+    expire();
+    let afresh = remote.run(&second, &longer).succeeds();
+    assert_eq!(afresh.step("model")["updates_run"], 55);
+    let fetched = remote.run(&third, &longer).succeeds();
+    assert_eq!(fetched.statuses(), "data:cached model:cached score:cached");
+
+    expire();
+    remote.engine(&third, &["path", "data"]).fails(1, &["cannot be had"]);
+    assert_eq!(remote.run(&third, &["-s", "data"]).succeeds().statuses(), "data:ran");
+    remote.engine(&owner, &["push"]).succeeds();
+    let continued = remote.run(&fourth, &["-o", "steps.model.train_steps=50"]).succeeds();
+    assert_eq!(continued.step("model")["updates_run"], 10);
+}
+
+#[test]
 fn a_value_is_taken_without_the_rest_of_its_result() {
     let source = sh(r#"echo '{"best": 3}' > choice.json; yes | head -c 100000 > large"#, json!({}));
     let steps =

@@ -6,7 +6,7 @@ use super::*;
 use crate::scripts::random;
 use crate::training::{eval, table, train, with_table};
 
-fn trainer() -> Sandbox {
+pub fn trainer() -> Sandbox {
     let sandbox = with_table();
     let (model, score) = (train(json!({"train_steps": 40})), eval("model", json!({"split": "test"})));
     sandbox.pipeline(json!({"data": table("kind"), "model": model, "score": score}));

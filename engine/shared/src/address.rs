@@ -1,3 +1,5 @@
+//! Where a shared cache is, as users write it.
+
 use std::fmt;
 use std::path::PathBuf;
 

@@ -1,3 +1,5 @@
+//! The workspace's view of a shared cache: downloads at once, and uploads in the background.
+
 use std::fmt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};

@@ -1,5 +1,6 @@
 //! Writing to a shared cache: states and content first, then the manifest, and the key last.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
@@ -55,7 +56,9 @@ impl Upload<'_> {
         outcome.states.iter().try_for_each(|hash| self.states(*hash))?;
         // A download stops at the first damage that it meets, and there may be more.
         let overwrite = self.offer == Offer::Overwrite || link.is_damaged(outcome.result);
-        let files: Vec<_> = stored.manifest.files.iter().collect();
+        // Twins would race to write one object, which Google Cloud Storage allows only once a second.
+        let mut seen = BTreeSet::new();
+        let files: Vec<_> = stored.manifest.files.iter().filter(|file| seen.insert(file.blake3)).collect();
         let sent = self.files(&files, &|file| stored.path.join(&file.name), overwrite, known.is_some())?;
         link.put(&layout::manifest(outcome.result), stored.manifest.to_bytes())?;
         let is_new = known.as_ref().is_none_or(differs);

@@ -39,8 +39,13 @@ pub(super) fn builder(access: Access) -> Result<AmazonS3Builder> {
             builder = builder.with_config(key, value);
         }
     }
-    for (key, name) in KEYS.into_iter().chain([(Key::Region, "aws_region")]) {
+    for (key, name) in KEYS {
         builder.get_config_value(&key).map_or(Ok(()), |value| check_token(&name.to_uppercase(), &value))?;
+    }
+    // It becomes part of a host's name, and the library panics on one that is none.
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if let Some(region) = builder.get_config_value(&Key::Region).filter(|it| !it.bytes().all(is_plain)) {
+        return Err(Error::new(format!("the region is `{region}`, not a name such as eu-west-1")));
     }
     for key in [Key::Endpoint, Key::S3Endpoint, Key::StsEndpoint, Key::MetadataEndpoint] {
         builder.get_config_value(&key).map_or(Ok(()), |url| check_endpoint("the endpoint", &url))?;

@@ -94,7 +94,9 @@ fn explain(error: object_store::Error) -> Error {
         return Error::new(cause);
     };
     let error = Error::new(format!("the server answered {}", answer.trim_end_matches([':', ' '])));
-    if answer.starts_with("401") || answer.starts_with("403") {
+    if answer.ends_with("ExpiredToken") || answer.ends_with("invalid_grant") {
+        return error.hint("the credentials have expired; log in again");
+    } else if answer.starts_with("401") || answer.starts_with("403") {
         return error.hint("check the credentials, and that they may list, read and write there; --remote-read-only does not write");
     }
     error
@@ -111,10 +113,11 @@ fn check_token(what: &str, value: &str) -> Result<()> {
     if is_plain { Ok(()) } else { Err(Error::new(format!("{what} holds a space or an unusual character"))) }
 }
 
-fn check_endpoint(what: &str, url: &str) -> Result<()> {
-    let is_sound = url.parse::<Uri>().is_ok_and(|uri| {
-        matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none() && !url.contains('@')
-    });
+/// The library reads an address with two parsers, and panics if either refuses it.
+fn check_endpoint(what: &str, text: &str) -> Result<()> {
+    let is_sound = url::Url::parse(text).is_ok()
+        && text.parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+        && !text.contains(['@', '?', '#']);
     if is_sound {
         Ok(())
     } else {

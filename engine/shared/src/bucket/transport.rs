@@ -42,6 +42,7 @@ impl HttpService for Transport {
         let (head, body) = request.into_parts();
         let (body, is_known) = (body.collect().await?.to_bytes(), self.has_answered.load(Relaxed));
         let server = head.uri.authority().map(ToString::to_string).unwrap_or_default();
+        let signature = head.headers.get("authorization").cloned();
         let patience = (!is_known).then_some(FIRST_ANSWER);
         let answer = match head.method.is_safe() {
             true => self.send(Request::from_parts(head, ()), patience),
@@ -63,7 +64,10 @@ impl HttpService for Transport {
             return Ok(answer.map(Into::into));
         }
         let region = answer.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
-        if let Some(region) = region.filter(|_| matches!(status.as_u16(), 301 | 307 | 400) && !is_known) {
+        // A signature names its region. If that is the right one, the refusal has another cause.
+        let signature = signature.as_ref().and_then(|it| it.to_str().ok()).unwrap_or_default();
+        let region = region.filter(|region| !signature.contains(&format!("/{region}/")));
+        if let Some(region) = region.filter(|_| matches!(status.as_u16(), 301 | 307 | 400)) {
             let advice = format!(
                 "the server answered {status}, and that the bucket's region is {region} (set AWS_REGION)"
             );
@@ -88,6 +92,8 @@ impl Transport {
 /// All that is kept of a refusal, such as `SignatureDoesNotMatch`. The rest quotes the request, with its credentials.
 fn error_code(body: &[u8]) -> String {
     let text = String::from_utf8_lossy(body);
-    let code = text.split_once("<Code>").map_or("", |(_, rest)| rest);
-    code.chars().take_while(char::is_ascii_alphanumeric).take(64).collect()
+    // Buckets answer in XML, and the servers that hand out tokens in JSON.
+    let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    let code = json["error"].as_str().or_else(|| Some(text.split_once("<Code>")?.1)).unwrap_or_default();
+    code.chars().take_while(|letter| letter.is_ascii_alphanumeric() || *letter == '_').take(64).collect()
 }
