@@ -38,8 +38,10 @@ fn connect(launch: Launch, work: impl FnOnce(World) -> Outcome) -> Result<Outcom
         }
         let error =
             Error::new(format!("{}, but MPI connects only {}", started_as(launch), transport.count()));
-        Err(error
-            .hint("use `srun --mpi=pmix`, or the `mpirun` of the library that the engine was built with"))
+        Err(error.hint(format!(
+            "use `srun --mpi=pmix`, or the `mpirun` of the library that the engine was built with; {}",
+            how_to_run_alone(launch)
+        )))
     });
     connected.unwrap_or_else(|| Err(Error::new("this MPI library does not offer MPI_THREAD_SERIALIZED")))
 }
@@ -47,9 +49,14 @@ fn connect(launch: Launch, work: impl FnOnce(World) -> Outcome) -> Result<Outcom
 #[cfg(not(feature = "mpi"))]
 fn connect(launch: Launch, _: impl FnOnce(World) -> Outcome) -> Result<Outcome, Error> {
     let error = Error::new(format!("{}, but was built without MPI", started_as(launch)));
-    Err(error.hint(format!("{HOW_TO_BUILD}, or start one process, which uses all of its cores")))
+    Err(error.hint(format!("{HOW_TO_BUILD}; {}", how_to_run_alone(launch))))
 }
 
 fn started_as(Launch { count, variable, .. }: Launch) -> String {
     format!("the engine was started as {count} ranks (says {variable})")
+}
+
+/// The shell of `srun --pty` with several tasks looks like a rank, too.
+fn how_to_run_alone(Launch { variable, .. }: Launch) -> String {
+    format!("to run it as one process, which uses all of its cores, unset {variable}")
 }
