@@ -196,6 +196,8 @@ fn training_on_two_nodes_is_requeued_and_gives_the_same_bytes() {
     ]);
     // As in the shell of an interactive job, whose one rank the new job must not take for its own.
     command.envs([("SLURM_JOB_ID", "1"), ("PMI_RANK", "0"), ("PMI_SIZE", "1")]);
+    // As some sites set it for everyone.
+    command.env("SLURM_EXPORT_ENV", "NONE");
     let submitter = start_until(&sandbox, &mut command, "Ctrl-C cancels");
     await_progress(&sandbox);
     slurm(&sandbox, "scancel", &["--signal=TERM", &job(&sandbox, "model")]);
@@ -218,6 +220,29 @@ fn ctrl_c_cancels_the_jobs_though_the_controller_is_busy_at_first() {
     ["gate", "after"]
         .iter()
         .for_each(|step| assert_eq!(queue(&sandbox, &job(&sandbox, step), "State"), "CANCELLED"));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn ctrl_c_spares_a_job_until_no_pipeline_needs_it() {
+    let sandbox = Sandbox::new();
+    let held = with(sh("touch out", json!({})), json!({"step_resources": {"sbatch": ["--hold"]}}));
+    let other = sh("true", json!({"inputs": {"from": {"ref": "held"}}}));
+    sandbox.pipeline(json!({"held": held, "one": copy_of("held"), "other": other}));
+    let start = |step| start_until(&sandbox, &mut submit(&sandbox, &["-s", step]), "Ctrl-C cancels");
+    // Its jobs are still wanted when the process has gone.
+    let mut first = start("one");
+    first.kill().and_then(|()| first.wait()).unwrap();
+    let [held, one] = ["held", "one"].map(|step| job(&sandbox, step));
+
+    let second = start("other");
+    let jobs = [held, one, job(&sandbox, "other")];
+    let states = || jobs.each_ref().map(|job| queue(&sandbox, job, "State"));
+    press_ctrl_c(&sandbox, second);
+    assert!(said(&sandbox).contains(&format!("so they go on: {}\n", jobs[0])), "{}", said(&sandbox));
+    assert_eq!(states(), ["PENDING", "PENDING", "CANCELLED"]);
+    press_ctrl_c(&sandbox, start("one"));
+    assert_eq!(states(), ["CANCELLED"; 3]);
 }
 
 #[test]
@@ -279,14 +304,28 @@ fn a_job_whose_input_has_changed_fails() {
     assert!(said(&sandbox).contains("has changed since it was submitted"), "{}", said(&sandbox));
 }
 
+/// A submission that can find no commands but those that the test has [wrapped](wrap).
+fn submit_without_slurm(sandbox: &Sandbox) -> Command {
+    let mut command = sandbox.command(&["run", "--executor", "slurm"]);
+    command.env("PATH", sandbox.path("bin"));
+    command
+}
+
 #[test]
 fn without_slurm_it_says_so() {
     let sandbox = with_table();
-    let mut command = sandbox.pipeline(json!({"data": table("kind")})).command(&[
-        "run",
-        "pipeline.json",
-        "--executor",
-        "slurm",
-    ]);
-    Call::of(command.env("PATH", sandbox.path(""))).fails(1, &["`squeue` is not on the PATH"]);
+    sandbox.pipeline(json!({"data": table("kind")}));
+    Call::of(&mut submit_without_slurm(&sandbox)).fails(1, &["`squeue` is not on the PATH"]);
+}
+
+#[test]
+fn jobs_go_only_to_a_cluster_whose_queue_is_read() {
+    let sandbox = with_table();
+    let data = with(table("kind"), json!({"step_resources": {"sbatch": ["-M", "far"]}}));
+    sandbox.pipeline(json!({"data": data}));
+    wrap(&sandbox, "squeue", r#"echo "$SLURM_CLUSTERS" >asked"#);
+    let on = |clusters| Call::of(submit_without_slurm(&sandbox).env("SBATCH_CLUSTERS", clusters));
+    on("far,near").fails(1, &["one cluster, not to `far,near`"]);
+    on("far").fails(1, &["`data` cannot pass `-M`", "set SLURM_CLUSTERS"]);
+    assert_eq!(fs::read_to_string(sandbox.path("asked")).unwrap(), "far\n");
 }

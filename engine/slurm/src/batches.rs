@@ -1,13 +1,11 @@
-//! From steps to calls of `sbatch`: which share an array, what each asks for, and what it waits for.
+//! From steps to calls of `sbatch`: which share an array, and what each waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use engine_core::{Resources, Work};
+use engine_core::Work;
 
 use crate::folder::{JobName, Task};
-
-/// The seconds before its time limit at which a step that can resume is told to save.
-const WARNING: u32 = 60;
+use crate::options::options;
 
 /// What all tasks of one call of `sbatch` have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,29 +135,9 @@ fn waves(work: &[Work], turns: &[Option<usize>]) -> Vec<Vec<usize>> {
     waves
 }
 
-/// A step's resources as options of `sbatch`. The user's own come last, and so win.
-fn options(resources: &Resources, resumes: bool) -> Vec<String> {
-    let Resources { memory, gpu_count, gpu_type, nodes, time, sbatch, .. } = resources;
-    let kind = gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
-    // Ranks are signalled as the tasks of `srun`. A lone process is the batch script itself.
-    let target = if resources.rank_count() == 1 { "B:" } else { "" };
-    let derived = [
-        Some(format!("--cpus-per-task={}", resources.cores().map_or(1, usize::from))),
-        Some(format!("--ntasks={}", resources.rank_count())),
-        nodes.map(|nodes| format!("--nodes={nodes}")),
-        // To Slurm, 0 would mean all of the node's.
-        memory.map(|bytes| format!("--mem={}M", bytes.0.div_ceil(1 << 20).max(1))),
-        gpu_count.filter(|count| *count > 0).map(|count| format!("--gres=gpu:{kind}{count}")),
-        time.as_ref().map(|time| format!("--time={time}")),
-        resumes.then(|| format!("--signal={target}TERM@{WARNING}")),
-    ];
-    derived.into_iter().flatten().chain(sbatch.iter().cloned()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use engine_core::{Need, SharedWork};
-    use serde_json::json;
 
     use super::*;
 
@@ -237,17 +215,5 @@ mod tests {
         assert_eq!(outline(&apart, &[], 9)[1], "short, long any:0");
         let against = [sharing("long", 9, Vec::new()), sharing("short", 3, vec![need(0, true, false)])];
         assert_eq!(outline(&against, &[], 9)[1], "long, short ok:0");
-    }
-
-    #[test]
-    fn resources_become_options() {
-        let written = json!({
-            "cpu_count": 1.5, "memory": "1GB", "gpu_count": 2, "gpu_type": "a100", "nodes": 3, "time": "1-12",
-            "sbatch": ["--qos=long"],
-        });
-        assert_eq!(
-            options(&serde_json::from_value(written).unwrap(), true).join(" "),
-            "--cpus-per-task=2 --ntasks=3 --nodes=3 --mem=954M --gres=gpu:a100:2 --time=1-12 --signal=TERM@60 --qos=long"
-        );
     }
 }

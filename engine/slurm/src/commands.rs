@@ -6,27 +6,45 @@ use std::process::{Command, Stdio};
 use engine_core::{Error, Result};
 
 /// Of the variables that start with `SLURM_`, those that users set to reach and use their cluster.
-const SETTINGS: [&str; 5] =
-    ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE"];
+const SETTINGS: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE"];
+/// The starts of the variables that would change which jobs a command means, or what it answers.
+const MEDDLING: [&str; 5] =
+    ["SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SLURM_TIME_FORMAT"];
 
 /// One of Slurm's commands, without the variables that would change what it means.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let filters = ["SQUEUE_", "SCANCEL_"].iter().any(|prefix| name.starts_with(prefix));
+        let meddles = name == "SBATCH_WAIT" || MEDDLING.iter().any(|prefix| name.starts_with(prefix));
         // New jobs would inherit the description of the job that we are in, and take it for their own.
         let is_of_launcher =
             ["SLURM_", "PMI_", "OMPI_COMM_WORLD_"].iter().any(|prefix| name.starts_with(prefix));
         let describes_job = is_in_job && is_of_launcher && !SETTINGS.contains(&name.as_str());
-        if filters || describes_job || name == "SBATCH_WAIT" {
+        if meddles || describes_job {
             command.env_remove(name);
         }
     }
+    command.envs(cluster().map(|name| ("SLURM_CLUSTERS", name)));
     // Ctrl-C must not cut off an `sbatch` whose job would then be unknown.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     command
+}
+
+/// The cluster that the user has chosen. Only `sbatch` reads the second variable, and all commands must agree.
+fn cluster() -> Option<String> {
+    let read = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
+    read("SLURM_CLUSTERS").or_else(|| read("SBATCH_CLUSTERS"))
+}
+
+/// Refuses a choice of several clusters: a job's number means something on one only.
+pub fn check_cluster() -> Result<()> {
+    match cluster().filter(|names| names.contains(',') || names == "all") {
+        Some(names) => Err(Error::new(format!("the jobs must all go to one cluster, not to `{names}`"))
+            .hint("name one in SLURM_CLUSTERS")),
+        None => Ok(()),
+    }
 }
 
 /// What a command prints. If it fails, the error is in its own words.

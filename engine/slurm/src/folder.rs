@@ -5,6 +5,7 @@
 //! slurm/SUBMISSION/job.sh        the script of all its jobs
 //! slurm/SUBMISSION/TASK.log      what a task printed
 //! slurm/SUBMISSION/TASK.json     its receipt, once its step has ended
+//! slurm/claims/CALL              the tasks that a call waits for, whether its process lives or not
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,10 +15,11 @@ use std::time::Duration;
 
 use engine_core::{Error, Result, ResultExt, Settled};
 use engine_workspace::durable::{self, Durability};
-use engine_workspace::{Invocation, OrCannot, Workspace};
+use engine_workspace::{Digest, Invocation, OrCannot, Workspace};
 use serde::{Deserialize, Serialize};
 
 const ORDER: &str = "order.json";
+const CLAIMS: &str = "claims";
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// One call of `sbatch`: a job, or an array of them.
@@ -130,6 +132,25 @@ impl Folder {
     pub fn receipt(&self, task: &Task) -> Option<Settled> {
         let read = durable::read_json(&self.log(task).with_extension("json"));
         read.unwrap_or_else(|error| Some(Settled::failed(error)))
+    }
+
+    /// Notes that `call` needs these tasks, in place of those that it needed before.
+    pub fn claim(&self, call: Digest, tasks: &[&Task]) -> Result<()> {
+        let path = self.0.join(CLAIMS).join(call.to_string());
+        Ok(match tasks {
+            [] => durable::remove(&path),
+            _ => durable::write_json(&path, &tasks, Durability::Lazy),
+        }?)
+    }
+
+    /// The tasks that calls other than `call` need.
+    pub fn claimed_by_others(&self, call: Digest) -> BTreeSet<Task> {
+        let (folder, own) = (self.0.join(CLAIMS), call.to_string());
+        let others = durable::list(&folder).into_iter().flatten().filter(|name| *name != own);
+        others
+            .filter_map(|name| durable::read_json::<Vec<Task>>(&folder.join(name)).ok()?)
+            .flatten()
+            .collect()
     }
 
     /// Removes the submissions in which nothing has happened for long, except those `in_use`.

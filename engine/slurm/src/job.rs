@@ -95,14 +95,22 @@ impl Job {
             if !is_out_of_time {
                 return Ok(());
             }
-            // It would only time out again.
-            if !self.step().resumes || step.counters.values().all(|count| *count == 0) {
-                let problem = "its job ran out of time with nothing saved; raise `time` in `step_resources`";
+            if let Some(problem) = self.lack_of_progress(step) {
                 return self.folder.write_receipt(task, &Settled::failed(problem));
             }
         }
         engine.console.line(format_args!("{}: going back into the queue", self.name));
         output(command("scontrol").args(["requeue", &task.within(&entry.job)])).map(drop)
+    }
+
+    /// Why a step that is out of time would get no further in another turn, if so.
+    fn lack_of_progress(&self, step: &StepRecord) -> Option<String> {
+        let fault = step.error.as_ref().filter(|error| **error != Error::interrupted().to_string());
+        if !self.step().resumes || step.counters.values().all(|count| *count == 0) {
+            Some("its job ran out of time with nothing saved; raise `time` in `step_resources`".to_owned())
+        } else {
+            fault.map(|fault| format!("its job ran out of time, and {fault}"))
+        }
     }
 
     fn step(&self) -> &Assignment {

@@ -8,6 +8,8 @@ shift 2
 
 # Slurm 22.05 does not pass the job's cores on to srun.
 export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}" SLURM_MPI_TYPE="${SLURM_MPI_TYPE:-pmix}"
+# Where a site sets this to NONE, the ranks would not learn which job they are.
+export SLURM_EXPORT_ENV=ALL
 # The job must outlive SIGTERM for as long as the ranks take to save.
 trap : TERM
 "$@"

@@ -8,6 +8,7 @@ mod batches;
 mod commands;
 mod folder;
 mod job;
+mod options;
 mod queue;
 mod submit;
 mod watch;

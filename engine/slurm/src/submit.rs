@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use engine_core::{Console, Engine, Error, Result, Settled, Source, Work};
+use engine_core::{Console, Engine, Error, Plan, Result, Settled, Source, Work};
+use engine_workspace::Digest;
 
 use crate::batches::{Arrangement, Batch, Dependency, Earlier, arrange};
-use crate::commands::{array_limit, command, output};
+use crate::commands::{array_limit, check_cluster, command, output};
 use crate::folder::{Assignment, Folder, JobName, Order, Task};
+use crate::options;
 use crate::queue::{self, Entry};
 
 /// Twice Slurm's default `KillWait`. A job that takes longer to stop is on a node that hangs.
@@ -24,20 +26,24 @@ pub struct Jobs {
     pub(crate) steps: Vec<(Work, Task)>,
     /// The name of this process's own submission.
     pub(crate) submission: String,
+    /// Stands for the pipeline, its overrides and its targets. It is the same when the command is repeated.
+    pub(crate) call: Digest,
 }
 
 impl Jobs {
-    /// Finds or submits a job for each step that `work` lists. It submits no more once `interrupt` is set.
+    /// Finds or submits a job for each step that `work` lists of the plan for `targets`, until `interrupt` is set.
     ///
     /// A job calls `command_line`, which must then run as a [`Job`](crate::Job). A job that Slurm refuses
     /// fails only its own steps.
     pub fn submit(
         engine: &Engine,
         source: &mut Source,
-        work: impl FnOnce(&mut Source) -> Result<Vec<Work>>,
+        targets: &[String],
+        work: impl FnOnce(Plan) -> Result<Vec<Work>>,
         command_line: &[OsString],
         interrupt: &AtomicBool,
     ) -> Result<Self> {
+        check_cluster()?;
         engine.workspace.create()?;
         let folder = Folder::of(&engine.workspace);
         let _lock = folder.lock()?;
@@ -47,7 +53,8 @@ impl Jobs {
             .filter(|(_, entry)| !entry.has_ended())
             .collect();
         let under_way = under_way(&folder, &live.iter().map(|(task, _)| task).collect())?;
-        let work = work(source)?;
+        let work = work(engine.plan(source, targets)?)?;
+        work.iter().try_for_each(options::check)?;
 
         let submission =
             format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f"), std::process::id());
@@ -59,7 +66,9 @@ impl Jobs {
             numbers: live.into_iter().map(|(task, entry)| (task.job, entry.job)).collect(),
             steps: work.into_iter().zip(tasks).filter_map(|(step, task)| Some((step, task?))).collect(),
             submission,
+            call: Digest::of(&serde_json::to_vec(&(source.invocation(), source.text(), targets))?),
         };
+        jobs.folder.claim(jobs.call, &Vec::from_iter(jobs.steps.iter().map(|(_, task)| task)))?;
         let attached = jobs.steps.iter().filter(|(_, task)| task.job.submission != jobs.submission).count();
         if attached > 0 {
             jobs.console
@@ -124,7 +133,7 @@ impl Jobs {
             .args(["srun", "--wait=5", "--kill-on-bad-exit=0"].iter().filter(|_| batch.ranks > 1))
             .args(command_line);
 
-        // Some sites print a greeting first, and a federation adds `;CLUSTER`.
+        // Some sites print a greeting first, and another cluster's name follows a `;`.
         let number = |said: String| {
             let mut numbers =
                 said.lines().filter_map(|line| line.split(';').next()?.trim().parse::<u64>().ok());

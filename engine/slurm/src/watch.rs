@@ -13,9 +13,9 @@ use crate::folder::{JobName, Task};
 use crate::queue::{self, Entry};
 use crate::submit::Jobs;
 
-/// How often to look at the logs of running jobs and for Ctrl-C.
+/// How often to look for Ctrl-C.
 const TICK: Duration = Duration::from_millis(250);
-/// Each look at the queue is work for the cluster's controller, so they grow rarer as the jobs go on.
+/// Each look is work for the cluster's controller and its file server, so they grow rarer as the jobs go on.
 const LOOKS_PER_WAIT: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
@@ -31,7 +31,9 @@ struct Watch<'a> {
 }
 
 impl Jobs {
-    /// Waits for all jobs, and returns what became of each step. If `interrupt` is set, it cancels them first.
+    /// Waits for all jobs, and returns what became of each step.
+    ///
+    /// If `interrupt` is set, it cancels those that no other call needs, and waits for no others.
     pub fn wait(&self, interrupt: &AtomicBool) -> BTreeMap<String, Settled> {
         let shown = |task: &Task| match task.job.submission == self.submission {
             true => 0,
@@ -52,19 +54,18 @@ impl Jobs {
         while !watch.open.is_empty() {
             std::thread::sleep(TICK);
             if interrupt.load(Relaxed) && !is_cancelled {
-                self.console
-                    .line("cancelling the jobs, and waiting while they save; a second Ctrl-C does not wait");
-                (since, next_look, is_cancelled) = (Instant::now(), Instant::now(), true);
+                (since, is_cancelled) = (Instant::now(), true);
+                watch.give_up();
+            } else if Instant::now() < next_look {
+                continue;
+            } else if is_cancelled {
+                watch.cancel();
             }
-            if Instant::now() >= next_look {
-                if is_cancelled {
-                    watch.cancel();
-                }
-                watch.look();
-                next_look = Instant::now() + (since.elapsed() / LOOKS_PER_WAIT).clamp(TICK, LONGEST_PAUSE);
-            }
-            watch.show_logs(|entry| entry.is_some_and(|entry| entry.state != "PENDING"));
+            watch.look();
+            next_look = Instant::now() + (since.elapsed() / LOOKS_PER_WAIT).clamp(TICK, LONGEST_PAUSE);
         }
+        // A claim on tasks that have ended does no harm.
+        let _ = self.folder.claim(self.call, &[]);
         let outcome = |task: &Task| {
             let was_to_run = self.numbers.contains_key(&task.job) && !is_cancelled;
             self.folder
@@ -89,7 +90,7 @@ impl Watch<'_> {
                 None => self.entries.remove(task),
             };
         }
-        self.show_logs(|entry| entry.is_none_or(Entry::has_ended));
+        self.show_logs();
         self.show_states();
         self.open.retain(|task, _| self.entries.get(task).is_some_and(|entry| !entry.has_ended()));
     }
@@ -121,9 +122,12 @@ impl Watch<'_> {
         }
     }
 
-    /// Prints the whole lines that were added to the logs of the chosen tasks.
-    fn show_logs(&mut self, is_chosen: impl Fn(Option<&Entry>) -> bool) {
-        for (task, shown) in self.open.iter_mut().filter(|(task, _)| is_chosen(self.entries.get(task))) {
+    /// Prints the whole lines that were added to the logs of the tasks that have started.
+    fn show_logs(&mut self) {
+        let has_started = |entry: &Entry| entry.state != "PENDING" || entry.restarts > 0;
+        for (task, shown) in
+            self.open.iter_mut().filter(|(task, _)| self.entries.get(task).is_none_or(has_started))
+        {
             let mut added = Vec::new();
             // NFS shows what other hosts have written only to a file that is opened anew. The log may not be there yet.
             let _ = File::open(self.jobs.folder.log(task)).and_then(|mut log| {
@@ -134,6 +138,23 @@ impl Watch<'_> {
                 *shown += end as u64 + 1;
             }
         }
+    }
+
+    /// Lets go of the tasks that other calls need, and cancels the rest.
+    fn give_up(&mut self) {
+        let Jobs { folder, console, call, numbers, .. } = self.jobs;
+        console.line("cancelling the jobs, and waiting while they save; a second Ctrl-C does not wait");
+        // Nobody attaches to a job that is about to go. Trouble with the folder must not prevent cancelling.
+        let _lock = folder.lock();
+        let _ = folder.claim(*call, &[]);
+        let claimed = folder.claimed_by_others(*call);
+        let spared = self.open.extract_if(.., |task, _| claimed.contains(*task));
+        let spared = Vec::from_iter(spared.map(|(task, _)| task.within(&numbers[&task.job])));
+        if !spared.is_empty() {
+            console
+                .line(format_args!("another pipeline needs these jobs, so they go on: {}", spared.join(" ")));
+        }
+        self.cancel();
     }
 
     /// It is repeated until all have ended, as the controller may be busy and a job may just be requeueing itself.

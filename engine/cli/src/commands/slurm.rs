@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use engine_core::{Engine, Error, Result, RunOptions, Settled, Source};
+use engine_core::{Engine, Error, Plan, Result, RunOptions, Settled, Source};
 use engine_slurm::{Job, Jobs};
 
 use super::run::{catch_ctrl_c, run};
@@ -21,8 +21,8 @@ pub(super) fn delegate(
     (targets, force): (&[String], &[String]),
     is_cancelled: &Arc<AtomicBool>,
 ) -> Result<BTreeMap<String, Settled>> {
-    let work = |source: &mut Source| {
-        let work = engine.plan(source, targets)?.work(force)?;
+    let work = |plan: Plan| {
+        let work = plan.work(force)?;
         match work.iter().find(|step| step.resources.rank_count() > 1 && !cfg!(feature = "mpi")) {
             Some(step) => {
                 let problem =
@@ -36,7 +36,7 @@ pub(super) fn delegate(
     let arguments = std::env::args_os().skip(1);
     let command_line: Vec<_> = [std::env::current_exe()?.into()].into_iter().chain(arguments).collect();
     catch_ctrl_c(is_cancelled)?;
-    Ok(Jobs::submit(engine, source, work, &command_line, is_cancelled)?.wait(is_cancelled))
+    Ok(Jobs::submit(engine, source, targets, work, &command_line, is_cancelled)?.wait(is_cancelled))
 }
 
 /// Runs the step of a job. Its exit status tells Slurm whether the jobs that need it can start.
