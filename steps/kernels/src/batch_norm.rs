@@ -2,10 +2,12 @@
 //! the gradient through both.
 
 use crate::buffer::Scratch;
-use crate::lanes::{At, Stored};
+use crate::lanes::Stored;
+use crate::loops::At;
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::{Terms, sample, sum_down_columns};
+use crate::reduce::{Terms, sum_down_columns};
 use crate::rule::add_into;
+use crate::sample::sample;
 use crate::{Epilogue, Number, Team};
 
 /// Writes each column's mean and biased variance, in one pass. Sums of squares would cancel, so they are

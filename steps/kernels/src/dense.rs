@@ -2,7 +2,7 @@
 
 use crate::buffer::Scratch;
 use crate::product::{Axis, DEPTH_BLOCK, Left, Method, Output, ROW_BLOCK, Right, multiply_by};
-use crate::reduce::sample;
+use crate::sample::sample;
 use crate::{Epilogue, LANES, Team};
 
 /// Narrower or smaller products gain less from skipping zeros than it takes to look for them.

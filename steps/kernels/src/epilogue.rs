@@ -1,6 +1,7 @@
 //! Cheap per-element steps that a kernel applies to its output before storing it.
 
-use crate::lanes::{At, Stored};
+use crate::lanes::Stored;
+use crate::loops::At;
 
 /// Steps applied in the order of the fields. They give the same bits as separate passes would.
 #[derive(Clone, Copy, Default)]

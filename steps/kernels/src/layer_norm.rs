@@ -1,6 +1,7 @@
 //! Layer norm and RMS norm, over each row.
 
-use crate::lanes::{At, Stored};
+use crate::lanes::Stored;
+use crate::loops::At;
 use crate::map::WORK_PER_ELEMENT;
 use crate::reduce::{Terms, sum_down_columns};
 use crate::{Epilogue, Team};

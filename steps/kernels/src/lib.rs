@@ -15,6 +15,8 @@
 mod instruction_set;
 #[macro_use]
 mod lanes;
+#[macro_use]
+mod loops;
 
 pub mod attention;
 pub mod batch_norm;
@@ -38,6 +40,8 @@ pub mod resample;
 pub mod rotary;
 pub mod rounding;
 pub mod rule;
+mod runs;
+mod sample;
 pub mod softmax;
 mod team;
 #[cfg(test)]

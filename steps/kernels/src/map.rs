@@ -1,6 +1,7 @@
 //! Element-by-element formulas over whole arrays.
 
-use crate::lanes::{At, Lanes, Stored};
+use crate::lanes::{Lanes, Stored};
+use crate::loops::At;
 use crate::{Number, Team};
 
 /// A pass over memory takes about as long per element as this many multiply-adds in a product.

@@ -7,16 +7,15 @@
 use std::ops::{Add, Range};
 
 use crate::buffer::Scratch;
-use crate::lanes::{At, Lanes, Stored};
+use crate::lanes::Stored;
+use crate::loops::At;
 use crate::map::WORK_PER_ELEMENT;
-use crate::rule::add_into;
-use crate::{InstructionSet, LANES, Number, Team, share};
+use crate::runs::{run_count, sum_in_runs};
+use crate::{InstructionSet, LANES, Team, share};
 
 const ROWS_PER_BLOCK: usize = 16;
 const LEAST_ROWS_IN_A_RUN: usize = 128;
 const LEAST_NUMBERS_IN_A_RUN: usize = 1 << 15;
-/// A long sum is cut into at most this many runs, which threads share out.
-const MOST_RUNS: usize = 64;
 
 /// The sum of the squares of `values`.
 pub fn sum_of_squares(set: InstructionSet, values: &[f32]) -> f32 {
@@ -105,70 +104,4 @@ fn sum_rows<const SUMS: usize>(
             }
         });
     });
-}
-
-/// As many runs as are `worthwhile`, or fewer: a power of two, so that they share out evenly.
-pub(crate) fn run_count(worthwhile: usize) -> usize {
-    1 << worthwhile.clamp(1, MOST_RUNS).ilog2()
-}
-
-/// Calls `task(team, run, its sums)` for each run, and writes the totals. One run has work for
-/// `together` threads; if there are more runs than that, threads take whole runs.
-pub(crate) fn sum_in_runs(
-    team: &Team,
-    [runs, together]: [usize; 2],
-    totals: &mut [f32],
-    task: &(dyn Fn(&Team, usize, &mut [f32]) + Sync),
-) {
-    if runs == 1 {
-        return task(team, 0, totals);
-    }
-    let (set, len) = (team.instruction_set(), totals.len());
-    let stride = len.next_multiple_of(LANES);
-    let mut scratch = Scratch::holding([runs * stride]);
-    let [sums] = scratch.pieces([runs * stride]);
-    let compute = |team: &Team, runs: Range<usize>, sums: &mut [f32]| {
-        runs.zip(sums.chunks_exact_mut(stride)).for_each(|(run, sums)| task(team, run, &mut sums[..len]));
-    };
-    if runs >= together {
-        team.split(runs, usize::MAX, [sums], |runs, [sums]| compute(&Team::solo(set), runs, sums));
-    } else {
-        compute(team, 0..runs, sums);
-    }
-    totals.copy_from_slice(&sums[..len]);
-    add_runs(team, totals, &sums[stride..]);
-}
-
-/// Adds the sums of later runs, which each start on a whole vector, to those of the first.
-pub(crate) fn add_runs(team: &Team, first: &mut [f32], later: &[f32]) {
-    let (set, len) = (team.instruction_set(), first.len());
-    team.split(len, later.len() * WORK_PER_ELEMENT, [first], |range, [first]| {
-        later
-            .chunks_exact(len.next_multiple_of(LANES))
-            .for_each(|run| add_into(set, first, &run[range.clone()]));
-    });
-}
-
-/// `count` places below `len`. Steps of the golden ratio fall evenly on rows and columns of any length.
-pub(crate) fn sample(count: usize, len: usize) -> impl Iterator<Item = usize> {
-    let fraction = |step: u64| u128::from(step.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    (1..=count as u64).map(move |step| ((fraction(step) * len as u128) >> 64) as usize)
-}
-
-/// The largest of `values`, passing over NaNs. It is never -0, whose rank differs between CPUs.
-#[inline(always)]
-pub(crate) fn largest<V: Lanes>(values: &[f32]) -> f32 {
-    let (vectors, rest) = values.as_chunks::<LANES>();
-    let mut largest = f32::NEG_INFINITY;
-    if !vectors.is_empty() {
-        let mut lanes = V::of(largest);
-        for vector in vectors {
-            lanes = lanes.at_least(V::load(vector));
-        }
-        largest = lanes.largest();
-    }
-    for &value in rest {
-        largest = largest.at_least(value);
-    }
-    largest + 0.0
 }

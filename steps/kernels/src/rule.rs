@@ -1,6 +1,7 @@
 //! The pass over memory that every optimizer shares.
 
-use crate::lanes::{At, Stored};
+use crate::lanes::Stored;
+use crate::loops::At;
 use crate::{InstructionSet, Number};
 
 /// A per-element update of `ARRAYS` arrays at once, such as a weight and its moments.

@@ -2,8 +2,7 @@
 
 use crate::lanes::Lanes;
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::largest;
-use crate::{Number, Team};
+use crate::{LANES, Number, Team};
 
 /// Rows are handled about this many numbers at a time, to stay in the first-level cache.
 pub(crate) const BLOCK: usize = 2048;
@@ -34,4 +33,22 @@ pub fn softmax(team: &Team, logits: &[f32], width: usize, output: &mut [f32]) {
             }
         });
     });
+}
+
+/// The largest of `values`, passing over NaNs. It is never -0, whose rank differs between CPUs.
+#[inline(always)]
+fn largest<V: Lanes>(values: &[f32]) -> f32 {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let mut largest = f32::NEG_INFINITY;
+    if !vectors.is_empty() {
+        let mut lanes = V::of(largest);
+        for vector in vectors {
+            lanes = lanes.at_least(V::load(vector));
+        }
+        largest = lanes.largest();
+    }
+    for &value in rest {
+        largest = largest.at_least(value);
+    }
+    largest + 0.0
 }

@@ -16,7 +16,7 @@ use self::merged::Merged;
 use self::padded::Frame;
 use crate::buffer::Scratch;
 use crate::product::{Axis, Left, Method, Output, Right, multiply_by, panels_len};
-use crate::reduce::{run_count, sum_in_runs};
+use crate::runs::{run_count, sum_in_runs};
 use crate::{Epilogue, LANES, Team, Window, share};
 
 /// Images are padded and multiplied about this many output pixels at a time, to stay in the cache. The

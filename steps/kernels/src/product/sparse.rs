@@ -60,6 +60,8 @@ impl Strip<'_> {
         }
     }
 
+    /// # Safety
+    /// As for [`skipping_zeros`](Self::skipping_zeros), and the strip is `WIDTH` vectors wide.
     #[inline(never)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll")]
     unsafe fn row_by_row<V: Lanes, const WIDTH: usize>(&self, nonzeros: &Nonzeros) {

@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use crate::lanes::{At, Lanes};
+use crate::lanes::Lanes;
+use crate::loops::At;
 use crate::prefetch::prefetch_line;
 use crate::{Epilogue, LANES};
 
@@ -121,6 +122,9 @@ impl Strip<'_> {
     }
 
     /// Computes up to `HEIGHT` rows from `first` and returns how many. A short tile repeats its last row.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute), and `first` is one of the strip's rows.
     #[inline(always)]
     #[expect(
         clippy::needless_range_loop,
@@ -238,6 +242,9 @@ impl Strip<'_> {
     }
 
     /// Stores a tile that hangs over the last row or column.
+    ///
+    /// # Safety
+    /// As for [`store`](Self::store).
     #[inline(never)]
     unsafe fn store_edge<V: Lanes>(&self, sums: &[f32], width: usize, rows: &[usize]) {
         V::with_instructions(

@@ -1,28 +1,26 @@
 //! Data parallelism whose result does not depend on the number of replicas.
 //!
 //! An update is [`Replicas::differentiate`], in which each replica computes the gradients of its shards,
-//! then one or more of [`Replicas::sweep`], in which each thread takes its share of the parameters. The
-//! first sweep finishes adding the gradients as it goes, while they are in the cache.
+//! then one or more of [`Replicas::sweep`], in which each thread takes its share of the parameters.
 //!
 //! With several ranks, [`Replicas::exchange`] comes between the two, and [`Slices::publish`] after them.
 
 mod chunks;
 mod pace;
 mod slices;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use smallvec::SmallVec;
-
 pub use self::chunks::Chunks;
 use self::pace::Pace;
 pub use self::slices::Slices;
+pub use self::sweep::Chunk;
 pub use self::tree::{Forest, Subtree};
 use crate::disjoint::Shared;
 use crate::map::WORK_PER_ELEMENT;
@@ -56,20 +54,6 @@ struct Term {
 enum Home {
     Replica(usize),
     Inbox,
-}
-
-/// One piece of one parameter, during a sweep.
-pub struct Chunk<'a, 'b> {
-    /// The parameter's number, as given to [`Chunks::new`].
-    pub parameter: usize,
-    /// Where the piece lies in the flat arrays.
-    pub range: Range<usize>,
-    /// The gradient summed over all shards. Later sweeps of this update see what is written here.
-    pub gradient: &'a mut [f32],
-    /// The same piece of each of the sweep's arrays.
-    pub arrays: &'b mut [&'a mut [f32]],
-    /// For calling kernels on the piece.
-    pub instruction_set: InstructionSet,
 }
 
 /// A set of replicas, each with its own threads and gradient buffers.
@@ -202,81 +186,6 @@ impl<State: Send + Default> Replicas<State> {
         if !self.slices.are_several() {
             self.joins.finish(plan_addition);
         }
-    }
-
-    /// Calls `task` on each chunk of the last [`differentiate`](Self::differentiate), on all threads of all ranks.
-    ///
-    /// `task` returns two measures of its chunk, such as sums of squares. `measured` then gets each
-    /// chunk's parameter and measures, in ascending order.
-    pub fn sweep(
-        &mut self,
-        chunks: &Chunks,
-        arrays: &mut [&mut [f32]],
-        task: impl Fn(Chunk) -> [f32; 2] + Sync,
-        mut measured: impl FnMut(usize, [f32; 2]),
-    ) {
-        self.measures.resize(chunks.count(), [0.0; 2]);
-        if self.slices.are_several() {
-            let (own, before) = self.slices.own_chunks(chunks);
-            self.sweep_here(&own, before, arrays, &task);
-            self.slices.publish_measures(chunks, &mut self.measures);
-        } else {
-            self.sweep_here(chunks, 0, arrays, &task);
-        }
-        chunks.visit(1, 0, |position, parameter, _| measured(parameter, self.measures[position]));
-    }
-
-    /// Does the additions and `task` on this rank's threads. The measures go after those of `before` chunks.
-    fn sweep_here(
-        &mut self,
-        chunks: &Chunks,
-        before: usize,
-        arrays: &mut [&mut [f32]],
-        task: impl Fn(Chunk) -> [f32; 2] + Sync,
-    ) {
-        let instruction_set = self.leaders.instruction_set();
-        let measures = Shared::new(&mut self.measures[before..]);
-        let arrays: SmallVec<[_; 8]> = arrays.iter_mut().map(|array| Shared::new(array)).collect();
-        let terms: SmallVec<[_; 16]> =
-            self.terms.iter_mut().map(|term| (term.start, Shared::new(&mut term.sum))).collect();
-        let (additions, root) = (&self.additions, self.root);
-        let sweep_part = |parts, part| {
-            chunks.visit(parts, part, |position, parameter, range| {
-                // SAFETY: chunks do not overlap and each goes to one part; an addition's two buffers differ.
-                unsafe {
-                    let part_of = |term: usize| {
-                        let (start, sum) = &terms[term];
-                        sum.part(range.start - start..range.end - start)
-                    };
-                    for &(to, from) in additions {
-                        add_into(instruction_set, part_of(to), part_of(from));
-                    }
-                    let mut pieces: SmallVec<[_; 8]> =
-                        arrays.iter().map(|array| array.part(range.clone())).collect();
-                    let gradient = part_of(root);
-                    measures.part(position..position + 1)[0] =
-                        task(Chunk { parameter, range, gradient, arrays: &mut pieces, instruction_set });
-                }
-            });
-        };
-
-        let work = chunks.numbers() * WORK_PER_ELEMENT * 2;
-        // Fetching another replica's gradient can cost more than the arithmetic, so more threads pay sooner.
-        let leaders = self.leaders.parts_for(if terms.len() > 1 { work * 4 } else { work });
-        let leaders = if self.pace.is_alone { 1 } else { leaders };
-        let members = self
-            .replicas
-            .iter()
-            .map(|replica| replica.device.team.parts_for(work / leaders))
-            .min()
-            .unwrap_or(1);
-        let replicas = Shared::new(&mut self.replicas);
-        self.leaders.run(leaders, &|leader| {
-            // SAFETY: each leader takes a replica of its own.
-            let team = &unsafe { replicas.part(leader..leader + 1) }[0].device.team;
-            team.run(members, &|member| sweep_part(leaders * members, leader * members + member));
-        });
-        self.additions.clear();
     }
 
     /// Shares out the shards from `first` on, one for each of `results`.

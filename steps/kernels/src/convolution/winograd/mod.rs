@@ -15,10 +15,9 @@ use self::transforms::{FromInput, FromUpstream};
 use super::Convolution;
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
-
 use crate::prefetch::prefetch;
 use crate::product::{Axis, Left, Output, Right, multiply, panels_len};
-use crate::reduce::{add_runs, run_count};
+use crate::runs::{add_runs, run_count};
 use crate::team::share;
 use crate::{Epilogue, InstructionSet, LANES, Team, Window};
 
@@ -143,18 +142,22 @@ pub(super) fn forward(
     });
 }
 
-pub(super) fn weight_gradient(
+pub(super) fn weight_gradient(team: &Team, sizes: &Convolution, factors: [&[f32]; 2], gradient: &mut [f32]) {
+    let worthwhile = tile_count(sizes.window) / LEAST_TILES_IN_A_RUN;
+    let runs = run_count(worthwhile.min(MOST_NUMBERS_IN_RUNS / gradient.len()));
+    add_runs(team, runs, gradient, |sums| sum_runs(team, sizes, factors, runs, sums));
+}
+
+/// Writes the weights' gradient over each run of tiles, one after another.
+fn sum_runs(
     team: &Team,
     sizes: &Convolution,
     [images, upstream]: [&[f32]; 2],
-    gradient: &mut [f32],
+    runs: usize,
+    sums: &mut [f32],
 ) {
-    let (set, inputs, len) = (team.instruction_set(), sizes.inputs, gradient.len());
-    let runs = run_count((tile_count(sizes.window) / LEAST_TILES_IN_A_RUN).min(MOST_NUMBERS_IN_RUNS / len));
-    let cuts = Cuts::new(sizes, team.threads() / runs);
-    let mut scratch = Scratch::holding([(runs - 1) * len]);
-    let [later_runs] = scratch.pieces([(runs - 1) * len]);
-    let sums = [Shared::new(gradient), Shared::new(later_runs)];
+    let (set, inputs, len) = (team.instruction_set(), sizes.inputs, sums.len() / runs);
+    let (cuts, sums) = (Cuts::new(sizes, team.threads() / runs), Shared::new(sums));
     team.split(runs * cuts.slabs, sizes.work() / 4, [], |mine, []| {
         let mut scratch = Scratch::holding(cuts.rooms());
         let [mut filters, mut patches, mut slopes] = scratch.pieces(cuts.rooms()).map(Planes::new);
@@ -180,13 +183,12 @@ pub(super) fn weight_gradient(
                     multiply(&Team::solo(set), left, right, sum, Epilogue::default());
                 }
             }
-            let start = run.saturating_sub(1) * len + channels.start * 9 * inputs;
+            let start = run * len + channels.start * 9 * inputs;
             // SAFETY: each run's slab goes to one thread.
-            let sum = unsafe { sums[run.min(1)].part(start..start + panels_len(9 * inputs, channels.len())) };
+            let sum = unsafe { sums.part(start..start + panels_len(9 * inputs, channels.len())) };
             simd!(set, |V| filters.store_filters::<V>(sum, inputs));
         }
     });
-    add_runs(team, gradient, later_runs);
 }
 
 /// Transforms the input's `tiles`, unless the last slab has left just those.

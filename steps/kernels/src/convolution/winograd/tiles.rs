@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::transforms::{FromTaps, ToOutput, ToTaps, Transform};
 use super::{POINTS, TILE};
 use crate::disjoint::Shared;
-use crate::lanes::{At, Lanes};
+use crate::lanes::Lanes;
+use crate::loops::At;
 use crate::{Epilogue, LANES};
 
 /// A matrix for each of the 36 points.
