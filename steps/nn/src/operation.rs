@@ -4,7 +4,7 @@ use std::any::Any;
 
 use engine_kernels::{Epilogue, Team};
 
-use crate::{Description, Graph, Key, Result, Value};
+use crate::{Description, Graph, GraphError, Key, Result, Value};
 
 /// A node of the graph. Its builder checks the shapes and stores the sizes that it needs.
 ///
@@ -24,7 +24,7 @@ pub trait Operation: Any + Send + Sync {
 
     /// Adds the nodes that compute each input's gradient. Those that nothing needs are dropped later.
     fn gradient(&self, graph: &mut Graph, _node: &Backward) -> Result<Gradients> {
-        Err(graph.error(format!("`{}` has no gradient", self.name())))
+        Err(no_gradient(graph, self.name()))
     }
 
     /// How it can merge with a neighbour.
@@ -47,6 +47,10 @@ pub trait Operation: Any + Send + Sync {
     fn work(&self) -> usize {
         0
     }
+}
+
+pub(crate) fn no_gradient(graph: &Graph, name: &str) -> GraphError {
+    graph.error(format!("`{name}` has no gradient"))
 }
 
 /// The gradient of each input in turn. `None`, or a missing entry, is for inputs such as labels.

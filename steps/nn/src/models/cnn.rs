@@ -18,7 +18,7 @@ pub struct Cnn {
     #[serde(default)]
     pub hidden: Vec<NonZeroUsize>,
     /// The side of the convolutions' window.
-    #[serde(default = "three")]
+    #[serde(default = "Cnn::default_kernel")]
     pub kernel: NonZeroUsize,
     /// Whether batch norm follows each convolution.
     #[serde(default)]
@@ -26,10 +26,6 @@ pub struct Cnn {
     /// The share of the inputs of each dense layer to drop in training.
     #[serde(default)]
     pub dropout: f64,
-}
-
-fn three() -> NonZeroUsize {
-    const { NonZeroUsize::new(3).unwrap() }
 }
 
 impl Cnn {
@@ -51,5 +47,9 @@ impl Cnn {
         }
         let x = graph.dropout(x, self.dropout as f32)?;
         Mlp { hidden: self.hidden.clone(), dropout: self.dropout, ..Mlp::default() }.build(graph, x, outputs)
+    }
+
+    fn default_kernel() -> NonZeroUsize {
+        const { NonZeroUsize::new(3).unwrap() }
     }
 }

@@ -4,9 +4,7 @@ use engine_kernels::Number;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Backward, Call, Description, Elementwise, Fusion, Gradients, Graph, Operation, Result, Rows, Value,
-};
+use crate::{Backward, Elementwise, Fusion, Gradients, Graph, Result, Value};
 
 /// A function applied to each element.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,20 +73,6 @@ impl Activation {
     fn saves_output(self) -> bool {
         !matches!(self, Self::Gelu | Self::GeluTanh | Self::Silu)
     }
-}
-
-impl Operation for Activation {
-    fn name(&self) -> &'static str {
-        "activation"
-    }
-
-    fn describe(&self) -> Option<Description<'_>> {
-        Some(Description::map(self))
-    }
-
-    fn run(&self, call: Call) {
-        call.map(self);
-    }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         let saved = if self.saves_output() { node.outputs[0] } else { node.inputs[0] };
@@ -96,23 +80,13 @@ impl Operation for Activation {
         let slope = Elementwise::new("activation gradient", Slope(*self)).fusing_as(fusion);
         Ok(vec![Some(graph.apply_alike(slope, &[node.upstream, saved]))])
     }
-
-    fn fusion(&self) -> Fusion {
-        if *self == Self::Relu { Fusion::Relu } else { Fusion::None }
-    }
-
-    fn rows(&self) -> Rows {
-        Rows::Kept
-    }
-
-    fn treats_examples_apart(&self) -> bool {
-        true
-    }
 }
 
 impl Graph {
     /// Applies `activation` to each element.
     pub fn activate(&mut self, x: Value, activation: Activation) -> Value {
-        self.apply_alike(activation, &[x])
+        let fusion = if activation == Activation::Relu { Fusion::Relu } else { Fusion::None };
+        let operation = Elementwise::new("activation", activation).fusing_as(fusion);
+        self.apply_alike(operation.with_gradient(Activation::gradient), &[x])
     }
 }

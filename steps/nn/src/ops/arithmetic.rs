@@ -1,6 +1,6 @@
 //! Constants, and sums and products of arrays.
 
-use crate::{Backward, Call, Description, Fusion, Gradients, Graph, Operation, Result, Rows, Value};
+use crate::{Call, Description, Elementwise, Fusion, Graph, Operation, Result, Value};
 
 struct Constant(Vec<f32>);
 
@@ -28,97 +28,11 @@ impl Operation for Constant {
 struct Add;
 formula!(Add, 2, |_, [a, b]| a + b);
 
-impl Operation for Add {
-    fn name(&self) -> &'static str {
-        "add"
-    }
-
-    fn describe(&self) -> Option<Description<'_>> {
-        Some(Description::map(self))
-    }
-
-    fn run(&self, call: Call) {
-        call.map(self);
-    }
-
-    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        Ok(vec![Some(node.upstream), Some(graph.sum_repeats(node.upstream, node.inputs[1]))])
-    }
-
-    fn fusion(&self) -> Fusion {
-        Fusion::Add
-    }
-
-    fn rows(&self) -> Rows {
-        Rows::Kept
-    }
-
-    fn treats_examples_apart(&self) -> bool {
-        true
-    }
-}
-
 struct Multiply;
 formula!(Multiply, 2, |_, [a, b]| a * b);
 
-impl Operation for Multiply {
-    fn name(&self) -> &'static str {
-        "multiply"
-    }
-
-    fn describe(&self) -> Option<Description<'_>> {
-        Some(Description::map(self))
-    }
-
-    fn run(&self, call: Call) {
-        call.map(self);
-    }
-
-    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        let by_second = graph.multiply(node.upstream, node.inputs[0])?;
-        Ok(vec![
-            Some(graph.multiply(node.upstream, node.inputs[1])?),
-            Some(graph.sum_repeats(by_second, node.inputs[1])),
-        ])
-    }
-
-    fn rows(&self) -> Rows {
-        Rows::Kept
-    }
-
-    fn treats_examples_apart(&self) -> bool {
-        true
-    }
-}
-
 struct Scale(f32);
 formula!(Scale, 1, |this, [x]| x * this.0);
-
-impl Operation for Scale {
-    fn name(&self) -> &'static str {
-        "scale"
-    }
-
-    fn describe(&self) -> Option<Description<'_>> {
-        Some(Description::map(self))
-    }
-
-    fn run(&self, call: Call) {
-        call.map(self);
-    }
-
-    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        Ok(vec![Some(graph.scale(node.upstream, self.0))])
-    }
-
-    fn rows(&self) -> Rows {
-        Rows::Kept
-    }
-
-    fn treats_examples_apart(&self) -> bool {
-        true
-    }
-}
 
 impl Graph {
     /// An array of one value.
@@ -134,18 +48,28 @@ impl Graph {
     /// `a + b`. The shape of `b` may be an end of the shape of `a`, such as `[]`; it then repeats.
     pub fn add(&mut self, a: Value, b: Value) -> Result<Value> {
         self.require_repeats("add", a, b)?;
-        Ok(self.apply_alike(Add, &[a, b]))
+        let add = Elementwise::new("add", Add).fusing_as(Fusion::Add).with_gradient(|_, graph, node| {
+            Ok(vec![Some(node.upstream), Some(graph.sum_repeats(node.upstream, node.inputs[1]))])
+        });
+        Ok(self.apply_alike(add, &[a, b]))
     }
 
     /// `a * b`, element by element. `b` may repeat as in [`add`](Self::add).
     pub fn multiply(&mut self, a: Value, b: Value) -> Result<Value> {
         self.require_repeats("multiply", a, b)?;
-        Ok(self.apply_alike(Multiply, &[a, b]))
+        let multiply = Elementwise::new("multiply", Multiply).with_gradient(|_, graph, node| {
+            let by_second = graph.multiply(node.upstream, node.inputs[0])?;
+            let by_first = graph.multiply(node.upstream, node.inputs[1])?;
+            Ok(vec![Some(by_first), Some(graph.sum_repeats(by_second, node.inputs[1]))])
+        });
+        Ok(self.apply_alike(multiply, &[a, b]))
     }
 
     /// `x * factor`.
     pub fn scale(&mut self, x: Value, factor: f32) -> Value {
-        self.apply_alike(Scale(factor), &[x])
+        let scale = Elementwise::new("scale", Scale(factor))
+            .with_gradient(|this, graph, node| Ok(vec![Some(graph.scale(node.upstream, this.0))]));
+        self.apply_alike(scale, &[x])
     }
 
     fn require_repeats(&self, verb: &str, a: Value, b: Value) -> Result<()> {

@@ -1,10 +1,8 @@
 //! Fused multi-head attention.
 
 use engine_kernels::attention::{self, Columns, Operands};
-
 use smallvec::SmallVec;
 
-use super::dropout::Noise;
 use super::real_rows;
 use crate::description::{self, AttentionPass as Pass};
 use crate::{Backward, Call, Description, Gradients, Graph, Operation, Result, Rows, Value};
@@ -51,34 +49,33 @@ pub struct Cache {
     pub room: usize,
 }
 
-/// Its inputs are the `arrays` operands, the lengths if `padded`, and then what its pass needs.
 #[derive(Clone, Copy)]
 struct Attend {
-    pass: Pass,
-    sizes: attention::Attention<'static>,
-    columns: [Columns; 3],
-    arrays: usize,
-    padded: bool,
+    layer: description::Attention,
     packed: bool,
-    noise: Option<Noise>,
+}
+
+impl Attend {
+    fn in_pass(self, pass: Pass) -> Self {
+        Self { layer: description::Attention { pass, ..self.layer }, ..self }
+    }
 }
 
 impl Operation for Attend {
     fn name(&self) -> &'static str {
-        if matches!(self.pass, Pass::Backward) { "attention gradient" } else { "attention" }
+        if matches!(self.layer.pass, Pass::Backward) { "attention gradient" } else { "attention" }
     }
 
     fn describe(&self) -> Option<Description<'_>> {
-        let Self { pass, sizes, columns, arrays, padded, noise, .. } = *self;
-        Some(Description::Attention(description::Attention { pass, sizes, columns, arrays, padded, noise }))
+        Some(Description::Attention(self.layer))
     }
 
     fn run(&self, mut call: Call) {
-        let (arrays, rest) = call.inputs.split_at(self.arrays);
-        let (lengths, rest) = rest.split_at(self.padded.into());
+        let (arrays, rest) = call.inputs.split_at(self.layer.arrays);
+        let (lengths, rest) = rest.split_at(self.layer.padded.into());
         let mut first_rows = SmallVec::<[usize; 256]>::new();
         if self.packed {
-            let rows = lengths[0].iter().map(|&length| real_rows(length, self.sizes.tokens));
+            let rows = lengths[0].iter().map(|&length| real_rows(length, self.layer.sizes.tokens));
             first_rows.extend(rows.scan(0, |next, rows| Some(std::mem::replace(next, *next + rows))));
         }
         let first_rows = self.packed.then_some(&first_rows[..]);
@@ -86,11 +83,11 @@ impl Operation for Attend {
         let kernel = attention::Attention {
             lengths,
             first_rows,
-            dropout: self.noise.map(|noise| noise.mask(call.shard)),
-            ..self.sizes
+            dropout: self.layer.noise.map(|noise| noise.mask(call.shard)),
+            ..self.layer.sizes
         };
-        let (team, operands) = (call.team, Operands { arrays, columns: self.columns });
-        match self.pass {
+        let (team, operands) = (call.team, Operands { arrays, columns: self.layer.columns });
+        match self.layer.pass {
             Pass::Forward => kernel.forward(team, operands, call.operands::<0, 2>().1),
             Pass::Cached { room } => kernel.forward_cached(
                 team,
@@ -103,13 +100,13 @@ impl Operation for Attend {
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        graph.require(matches!(self.pass, Pass::Forward), || {
+        graph.require(matches!(self.layer.pass, Pass::Forward), || {
             "attention with a cache has no gradient".into()
         })?;
         let gradients: Vec<_> =
-            node.inputs[..self.arrays].iter().map(|&array| graph.output(&graph.shape(array))).collect();
+            node.inputs[..self.layer.arrays].iter().map(|&array| graph.output(&graph.shape(array))).collect();
         graph.apply_into(
-            Self { pass: Pass::Backward, ..*self },
+            self.in_pass(Pass::Backward),
             &[node.inputs, &[node.upstream], node.outputs].concat(),
             &gradients,
         );
@@ -117,7 +114,7 @@ impl Operation for Attend {
     }
 
     fn work(&self) -> usize {
-        self.sizes.work()
+        self.layer.sizes.work()
     }
 
     fn rows(&self) -> Rows {
@@ -125,7 +122,7 @@ impl Operation for Attend {
     }
 
     fn treats_examples_apart(&self) -> bool {
-        matches!(self.pass, Pass::Forward) && self.noise.is_none()
+        matches!(self.layer.pass, Pass::Forward) && self.layer.noise.is_none()
     }
 }
 
@@ -173,14 +170,10 @@ impl Graph {
             dropout: None,
         };
         let noise = self.noise(layer.dropout)?;
+        let (arrays, padded) = (inputs.len(), lengths.is_some());
         let attend = Attend {
-            pass: Pass::Forward,
-            sizes,
-            columns,
-            arrays: inputs.len(),
-            padded: lengths.is_some(),
+            layer: description::Attention { pass: Pass::Forward, sizes, columns, arrays, padded, noise },
             packed: self.packed_lengths.is_some(),
-            noise,
         };
         inputs.extend(lengths);
         let shape = [examples, tokens, width];
@@ -190,7 +183,7 @@ impl Graph {
         self.require(tokens <= room, || format!("{tokens} tokens do not fit in a cache of {room}"))?;
         inputs.push(start);
         let outputs = [self.output(&shape), self.state(&[sizes.cache_len(room)])];
-        self.apply_into(Attend { pass: Pass::Cached { room }, ..attend }, &inputs, &outputs);
+        self.apply_into(attend.in_pass(Pass::Cached { room }), &inputs, &outputs);
         Ok(outputs[0])
     }
 

@@ -3,7 +3,7 @@
 use engine_kernels::Window;
 use engine_kernels::convolution::Convolution as Sizes;
 
-use crate::description::ProductPass;
+use crate::description::ProductPass as Pass;
 use crate::{
     Backward, Call, Description, Fusion, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage,
     Value,
@@ -68,38 +68,27 @@ impl Convolution {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Forward,
-    Transposed,
-    WeightGradient,
-}
-
+/// A transposed convolution is the input gradient of a plain one.
 struct Convolve(Pass, Sizes);
 
 impl Operation for Convolve {
     fn name(&self) -> &'static str {
         match self.0 {
             Pass::Forward => "convolution",
-            Pass::Transposed => "transposed convolution",
+            Pass::InputGradient => "transposed convolution",
             Pass::WeightGradient => "convolution weight gradient",
         }
     }
 
     fn describe(&self) -> Option<Description<'_>> {
-        let pass = match self.0 {
-            Pass::Forward => ProductPass::Forward,
-            Pass::Transposed => ProductPass::InputGradient,
-            Pass::WeightGradient => ProductPass::WeightGradient,
-        };
-        Some(Description::Product(pass, self.1))
+        Some(Description::Product(self.0, self.1))
     }
 
     fn run(&self, mut call: Call) {
         let (factors, [output]) = call.operands();
         match self.0 {
             Pass::Forward => self.1.forward(call.team, factors, output, call.epilogue),
-            Pass::Transposed => self.1.input_gradient(call.team, factors, output, call.epilogue),
+            Pass::InputGradient => self.1.input_gradient(call.team, factors, output, call.epilogue),
             Pass::WeightGradient => self.1.weight_gradient(call.team, factors, output),
         }
     }
@@ -107,7 +96,7 @@ impl Operation for Convolve {
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
         let (x, weight) = (node.inputs[0], node.inputs[1]);
         let (opposite, sides) = match self.0 {
-            Pass::Forward => (Pass::Transposed, [x, node.upstream]),
+            Pass::Forward => (Pass::InputGradient, [x, node.upstream]),
             _ => (Pass::Forward, [node.upstream, x]),
         };
         let by_weight = graph.apply(Self(Pass::WeightGradient, self.1), &sides, &graph.shape(weight));
@@ -120,7 +109,7 @@ impl Operation for Convolve {
     fn fusion(&self) -> Fusion {
         match self.0 {
             Pass::Forward => Fusion::Host { bias_width: Some(self.1.outputs) },
-            Pass::Transposed => Fusion::Host { bias_width: Some(self.1.inputs) },
+            Pass::InputGradient => Fusion::Host { bias_width: Some(self.1.inputs) },
             Pass::WeightGradient => Fusion::None,
         }
     }
@@ -173,7 +162,7 @@ impl Graph {
                 groups: layer.groups,
                 bf16: graph.is_bf16(),
             };
-            graph.convolve(Convolve(Pass::Transposed, sizes), x, layer, input)
+            graph.convolve(Convolve(Pass::InputGradient, sizes), x, layer, input)
         })
     }
 

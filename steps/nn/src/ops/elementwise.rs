@@ -2,19 +2,28 @@
 
 use engine_kernels::map::{Formula, map};
 
-use crate::{Call, Description, Fusion, Operation, Rows};
+use crate::operation::no_gradient;
+use crate::{Backward, Call, Description, Fusion, Gradients, Graph, Operation, Result, Rows};
 
-/// A formula as an operation with no gradient of its own, as the nodes of a backward pass are.
+/// A formula as an operation. It needs no gradient if it is a node of the backward pass.
 pub struct Elementwise<F, const INPUTS: usize> {
     name: &'static str,
     formula: F,
     fusion: Fusion,
+    gradient: Option<Gradient<F>>,
 }
+
+type Gradient<F> = fn(&F, &mut Graph, &Backward) -> Result<Gradients>;
 
 impl<F: Formula<INPUTS>, const INPUTS: usize> Elementwise<F, INPUTS> {
     /// The operation `name`, which applies `formula`.
     pub fn new(name: &'static str, formula: F) -> Self {
-        Self { name, formula, fusion: Fusion::None }
+        Self { name, formula, fusion: Fusion::None, gradient: None }
+    }
+
+    /// With a function that does what [`Operation::gradient`] does.
+    pub fn with_gradient(self, gradient: Gradient<F>) -> Self {
+        Self { gradient: Some(gradient), ..self }
     }
 
     pub(super) fn fusing_as(self, fusion: Fusion) -> Self {
@@ -33,6 +42,11 @@ impl<F: Formula<INPUTS> + Send + 'static, const INPUTS: usize> Operation for Ele
 
     fn run(&self, call: Call) {
         call.map(&self.formula);
+    }
+
+    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
+        let gradient = self.gradient.ok_or_else(|| no_gradient(graph, self.name))?;
+        gradient(&self.formula, graph, node)
     }
 
     fn fusion(&self) -> Fusion {

@@ -1,6 +1,6 @@
 //! Losses that compare each prediction with its own target.
 
-use crate::{Backward, Call, Description, Elementwise, Gradients, Graph, Operation, Result, Value};
+use crate::{Elementwise, Graph, Result, Value};
 
 #[derive(Clone, Copy)]
 enum Loss {
@@ -39,25 +39,6 @@ formula!(Slope, 3, |this, [guess, target, upstream]| {
         }
 });
 
-impl Operation for Loss {
-    fn name(&self) -> &'static str {
-        "loss"
-    }
-
-    fn describe(&self) -> Option<Description<'_>> {
-        Some(Description::map(self))
-    }
-
-    fn run(&self, call: Call) {
-        call.map(self);
-    }
-
-    fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        let slope = Elementwise::new("loss gradient", Slope(*self));
-        Ok(vec![Some(graph.apply_alike(slope, &[node.inputs[0], node.inputs[1], node.upstream]))])
-    }
-}
-
 impl Graph {
     /// `(guess - target)^2` for each element.
     pub fn squared_error(&mut self, guess: Value, target: Value) -> Result<Value> {
@@ -89,6 +70,10 @@ impl Graph {
         self.require(guessed == wanted, || {
             format!("outputs of shape {guessed:?} do not fit targets of shape {wanted:?}")
         })?;
+        let loss = Elementwise::new("loss", loss).with_gradient(|&loss, graph, node| {
+            let slope = Elementwise::new("loss gradient", Slope(loss));
+            Ok(vec![Some(graph.apply_alike(slope, &[node.inputs[0], node.inputs[1], node.upstream]))])
+        });
         Ok(self.apply_alike(loss, &[guess, target]))
     }
 }
