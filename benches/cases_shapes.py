@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from cases import OPTIMIZERS, Case, Subject, Work, arrays, labels
 from torch_peer import Decoder, build
-from updates import model_of
+from training import model_of
 from workloads import Spec
 
 

@@ -9,7 +9,7 @@ import json
 import sys
 
 from processes import engine_binary, print_header, print_row, run, run_script
-from updates import time_engine
+from training import time_engine
 from workloads import WORKLOADS
 
 PEERS = ["torch-eager", "torch-compile", "jax-jit"]

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from processes import engine_binary, print_header, print_row, run
-from updates import write_pipeline
+from training import write_pipeline
 from workloads import WORKLOADS
 
 UPDATES = {"tabular": 100_000, "mlp": 1500, "cnn": 200, "gpt": 100, "gpt-large": 4}

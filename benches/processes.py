@@ -42,6 +42,18 @@ def run(command: list[str], env: dict[str, str] | None = None) -> Finished:
         return Finished(seconds, int(peak.read_text()) * 1024 / 1e6, done.stdout)
 
 
+def write_steps(folder: Path, steps: dict[str, Any]) -> Path:
+    path = folder / "pipeline.json"
+    path.write_text(json.dumps({"steps": steps}))
+    return path
+
+
+def run_cold(binary: str, folder: Path) -> Finished:
+    """Runs the folder's pipeline in a fresh workspace."""
+    with tempfile.TemporaryDirectory() as workspace:
+        return run([binary, "run", str(folder / "pipeline.json"), "-w", workspace])
+
+
 def run_script(script: str, *arguments: str, env: dict[str, str] | None = None) -> Finished:
     return run([sys.executable, str(BENCHES / script), *arguments], env)
 

@@ -5,31 +5,14 @@ that was built with the feature `mpi`.
 """
 
 import argparse
-import json
 import os
 import statistics
 import tempfile
 from pathlib import Path
 
-from processes import engine_binary, print_header, print_row, run, run_script
-from updates import write_pipeline
+from processes import engine_binary, print_header, print_row, run_script
+from training import slope, write_pipeline
 from workloads import WORKLOADS
-
-
-def slope(command: list[str], pipeline: Path, lengths: tuple[int, int]) -> tuple[float, float, bytes]:
-    """Milliseconds and rank 0's bytes per update, and the weights after the longer run."""
-    seconds, sent = [], []
-    for steps in lengths:
-        with tempfile.TemporaryDirectory() as workspace:
-            options = ["-w", workspace, "-o", f"steps.model.train_steps={steps}", "--json"]
-            finished = run([*command, "run", str(pipeline), *options])
-            model = json.loads(finished.stdout)["steps"]["model"]
-            assert model["updates_run"] == steps
-            seconds.append(finished.seconds)
-            sent.append(model.get("bytes_sent", 0))
-            weights = Path(model["path"], "model.safetensors").read_bytes()
-    updates = lengths[1] - lengths[0]
-    return (seconds[1] - seconds[0]) * 1e3 / updates, (sent[1] - sent[0]) / updates, weights
 
 
 def main() -> None:
@@ -56,16 +39,16 @@ def main() -> None:
                 [slope(command, pipeline, lengths) for command in ([binary], [*mpirun, binary])]
                 for _ in range(args.rounds)
             ]
-        threads, ranks = (statistics.median(ms for ms, _, _ in side) for side in zip(*rounds, strict=True))
-        (_, _, expected), (_, sent, weights) = rounds[0]
-        assert weights == expected, "ranks and threads gave different weights"
-        assert sent > 0, f"{name} has one shard, so a single rank trained it"
+        threads, ranks = (statistics.median(each.ms for each in side) for side in zip(*rounds, strict=True))
+        on_threads, on_ranks = rounds[0]
+        assert on_ranks.weights == on_threads.weights, "ranks and threads gave different weights"
+        assert on_ranks.bytes_sent > 0, f"{name} has one shard, so a single rank trained it"
         peer = run_script("ddp_peer.py", args.peer, name, str(args.ranks)).last_json_line()
         print_row(
             name,
             *(f"{ms:.4g}" for ms in (threads, ranks, peer["ms"])),
             *(f"{ms / ranks:.2f}" for ms in (threads, peer["ms"])),
-            *(f"{size / 1e6:.2f}" for size in (len(weights), sent, peer["bytes"])),
+            *(f"{size / 1e6:.2f}" for size in (len(on_ranks.weights), on_ranks.bytes_sent, peer["bytes"])),
         )
 
 

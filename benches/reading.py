@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from processes import engine_binary, print_header, print_row, run, run_script
+from processes import engine_binary, print_header, print_row, run_cold, run_script, write_steps
 
 RANDOM = np.random.default_rng(0)
 SIDE = 224
@@ -176,7 +176,7 @@ def read_as_peer(folder: Path) -> None:
 def write_case(name: str, folder: Path, scale: float) -> float:
     """Writes the input and its pipeline, and gives the megabytes."""
     step = CASES[name].write(folder, CASES[name].size * scale)
-    (folder / "pipeline.json").write_text(json.dumps({"steps": {"data": step}}))
+    write_steps(folder, {"data": step})
     # Otherwise the engine's sync would wait for the input to reach the disk too.
     os.sync()
     return sum(file.stat().st_size for file in folder.glob("**/*") if file.is_file()) / 1e6
@@ -198,8 +198,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             megabytes, ours, theirs = write_case(name, Path(folder), args.scale), [], []
             for _ in range(args.rounds):
-                with tempfile.TemporaryDirectory() as workspace:
-                    ours.append(run([binary, "run", f"{folder}/pipeline.json", "-w", workspace]))
+                ours.append(run_cold(binary, Path(folder)))
                 theirs.append(run_script(Path(sys.argv[0]).name, "--peer", folder))
         our_time = min(each.seconds for each in ours)
         their_time = min(each.last_json_line()["seconds"] for each in theirs)

@@ -5,18 +5,13 @@ loading, logging and the history count and start-up does not. The peers time war
 """
 
 import argparse
-import json
 import os
-import statistics
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-import numpy as np
-
-from processes import engine_binary, print_header, print_row, run, run_script
-from workloads import WORKLOADS, Spec, flops, pool
+from processes import engine_binary, print_header, print_row, run_script
+from training import time_engine
+from workloads import WORKLOADS, flops
 
 F32_PEERS = ["torch-eager", "torch-compile", "jax-jit", "jax-pmap"]
 BF16_PEERS = ["torch-eager-bf16", "torch-compile-bf16"]
@@ -27,53 +22,6 @@ HELD_TO_AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
-
-
-def model_of(spec: Spec) -> Spec:
-    if spec["kind"] == "mlp":
-        return {"type": "mlp", "hidden": spec["sizes"][1:-1]}
-    if spec["kind"] == "cnn":
-        return {"type": "cnn", "channels": spec["channels"], "hidden": [spec["hidden"]]}
-    return {"type": "gpt", "bias": False, "activation": "gelu"} | {
-        key: spec[key] for key in ("width", "layers", "heads")
-    }
-
-
-def write_pipeline(spec: Spec, precision: str, folder: Path) -> Path:
-    """The peers' own batches as a dataset, and a step that trains on it."""
-    x, y = (np.concatenate(arrays) for arrays in zip(*pool(spec), strict=True))
-    np.savez(folder / "batches.npz", x=x, y=y)
-    train = {
-        "type": "train",
-        "dataset": {"ref": "data"},
-        "model": model_of(spec),
-        "optimizer": {"type": "adamw", "learning_rate": 1e-3},
-        "train_dataloader": {"batch_size": spec["batch"]},
-        "precision": precision,
-        "device": spec.get("device", "cpu"),
-    } | ({"clip_grad_norm": 1.0} if spec["kind"] == "gpt" else {})
-    path = folder / "pipeline.json"
-    path.write_text(json.dumps({"steps": {"data": {"type": "data::arrays", "path": "batches.npz"}, "model": train}}))
-    return path
-
-
-def time_engine(binary: str, spec: Spec, precision: str, env: dict[str, str], rounds: int) -> tuple[float, float]:
-    """Milliseconds per update, as the median slope, and peak megabytes."""
-    # Quick workloads run longer, so that the slope is not lost in the time that syncing a result takes.
-    short, long = max(1, spec["steps"] // 4), spec["steps"] * (25 if spec["steps"] > 1000 else 2)
-    with tempfile.TemporaryDirectory() as folder:
-        pipeline = write_pipeline(spec, precision, Path(folder))
-        slopes, peak = [], 0.0
-        for index in range(rounds):
-            seconds = []
-            for steps in (short, long):
-                options = ["-w", f"{folder}/{index}-{steps}", "-o", f"steps.model.train_steps={steps}", "--json"]
-                finished = run([binary, "run", str(pipeline), *options], env)
-                assert json.loads(finished.stdout)["steps"]["model"]["updates_run"] == steps
-                seconds.append(finished.seconds)
-                peak = max(peak, finished.peak_mb)
-            slopes.append((seconds[1] - seconds[0]) * 1e3 / (long - short))
-    return statistics.median(slopes), peak
 
 
 def on_one_core(measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:

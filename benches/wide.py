@@ -5,7 +5,6 @@ writing what they give, but not start-up. PyTorch is timed warm, in this process
 """
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
@@ -16,7 +15,7 @@ import torch
 from cases import Case, Work
 from cases_pretrained import PRETRAINED
 from cases_shapes import SHAPES
-from processes import engine_binary, print_header, print_row, run
+from processes import engine_binary, print_header, print_row, run, write_steps
 from workloads import ms_per_update
 
 CASES: dict[str, Case] = SHAPES | PRETRAINED
@@ -32,11 +31,13 @@ def time_peer(work: Work, seconds: float) -> float:
     return ms - (ms_per_update(work.peer_start, lambda: None, steps, rounds) if work.peer_start else 0)
 
 
-def time_engine(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
+def time_work(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
+    """Milliseconds per unit."""
+    workspace = tempfile.mkdtemp(dir=folder)
+
     def seconds(units: int, seed: int) -> float:
-        pipeline, steps = folder / "pipeline.json", work.steps(units, seed)
-        pipeline.write_text(json.dumps({"steps": steps}))
-        command = [binary, "run", str(pipeline), "-w", str(folder / "workspace")]
+        steps = work.steps(units, seed)
+        command = [binary, "run", str(write_steps(folder, steps)), "-w", workspace]
         if "rows" in steps:
             run([*command, "-s", "rows"])
         finished = run(command)
@@ -65,7 +66,7 @@ def main() -> None:
             torch.manual_seed(0)
             work = CASES[name](Path(folder))
             theirs = time_peer(work, args.seconds)
-            ours = time_engine(binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds)
+            ours = time_work(binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds)
         print_row(name, f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}")
 
 

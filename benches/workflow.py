@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from processes import Finished, engine_binary, print_header, print_row, run, run_script
+from processes import Finished, engine_binary, print_header, print_row, run, run_script, write_steps
 
 Steps = dict[str, Any]
 Needs = Callable[[int], list[int]]
@@ -49,7 +49,7 @@ def trivial_steps(count: int, needs: Needs) -> Steps:
 def project(steps: Steps) -> Iterator[None]:
     """Works in a fresh folder that holds this pipeline."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        Path("pipeline.json").write_text(json.dumps({"steps": steps}))
+        write_steps(Path(), steps)
         yield
 
 
