@@ -1,6 +1,7 @@
 """Checks the folder `tensorboard` with TensorBoard's own readers. tests/training/tensorboard.rs calls it."""
 
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -58,6 +59,10 @@ def finished(run, model, score):
     assert "score/accuracy" in [it.name.tag for it in table.metric_infos]
 
 
+def histograms(run):
+    print([it.step for it in accumulator(run).Histograms("weights/layers.0.weight")])
+
+
 def growing(run):
     events, lengths, deadline = accumulator(run), set(), time.monotonic() + 120
     while len(lengths) < 2:
@@ -69,4 +74,15 @@ def growing(run):
             lengths.add(len(steps))
 
 
-{"finished": finished, "growing": growing}[sys.argv[1]](*sys.argv[2:])
+def replaced(run, engine):
+    runs = EventMultiplexer().AddRunsFromDirectory("tensorboard")
+
+    def steps():
+        return [it.step for it in runs.Reload().Tensors(run, "train/loss")]
+
+    assert steps() == [1, 2, 3, 4, 5]
+    subprocess.run([engine, "tensorboard", run.split("/")[0]], env={"HOME": "."}, check=True)
+    assert steps() == [1, 2, 3]
+
+
+{"finished": finished, "histograms": histograms, "replaced": replaced, "growing": growing}[sys.argv[1]](*sys.argv[2:])

@@ -139,3 +139,26 @@ fn a_run_is_served_while_it_trains_and_keeps_its_curve_when_killed() {
     let later = changes(&served["version"]);
     assert_eq!((&later["runs"], &later["pieces"]), (&Value::Null, &json!({})));
 }
+
+#[cfg(unix)]
+#[test]
+fn results_that_stay_in_a_shared_cache_are_shown_without_being_fetched() {
+    let lines = r#"echo '{"step": 7, "loss": 1}' > history.jsonl; echo hello > generated.txt"#;
+    let steps = json!({
+        "script": crate::scripts::sh(lines, json!({})),
+        "last": crate::scripts::sh("true", json!({"inputs": {"from": {"ref": "script"}}})),
+    });
+    let (first, second) = (Sandbox::new(), Sandbox::new());
+    let cache = first.write("cache/.keep", "").path("cache");
+    let remote = ["--remote", cache.to_str().unwrap()];
+    first.pipeline(steps.clone()).run(&remote).succeeds();
+    second.pipeline(steps).run(&remote).succeeds();
+
+    let (_, data) = report(&second, &remote);
+    let script = &data["runs"][0]["steps"][0];
+    assert_eq!(last_update(&data), 7);
+    assert_eq!(data["pieces"][script["files"]["generated.txt"].as_str().unwrap()], "hello\n");
+    let events = second.engine(&[&["tensorboard", "--json"][..], &remote].concat()).succeeds();
+    assert_eq!(events.json()["files"].as_array().unwrap().len(), 1);
+    assert!(!second.path(".engine/results").join(script["result"].as_str().unwrap()).exists());
+}

@@ -27,7 +27,7 @@ fn a_second_export_adds_nothing_and_a_name_that_moves_on_takes_its_folder_along(
 
     sandbox.write("tensorboard/first/model/events.out.tfevents.1.theirs", "");
     sandbox.run(&["-n", "first", "-o", "steps.model.seed=1"]).succeeds();
-    assert!(export(&sandbox, &["first"])[0].exists() && !files[0].exists());
+    assert!(export(&sandbox, &["first"])[0] != files[0] && std::fs::read(&files[0]).unwrap().is_empty());
     assert!(sandbox.path("tensorboard/first/model/events.out.tfevents.1.theirs").exists());
 }
 
@@ -49,6 +49,36 @@ fn tensorboard_reads_the_whole_of_a_continued_run() {
     let results = ["model[seed=2]", "score[seed=2]"].map(|step| run.result(step).display().to_string());
     sandbox
         .python("tests/reference/events.py", &["finished", "longer/model[seed=2]", &results[0], &results[1]]);
+}
+
+#[test]
+#[ignore = "needs Python with tensorboard"]
+fn the_best_weights_have_a_histogram_among_later_snapshots() {
+    let model = train(json!({
+        "optimizer": {"type": "sgd", "learning_rate": 0},
+        "train_steps": 9,
+        "validation_split": "test",
+        "select": "best",
+        "callbacks": {"type": "snapshots", "every": 3},
+    }));
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": model})).run(&["-n", "mine"]).succeeds();
+    export(&sandbox, &[]);
+    assert_eq!(
+        sandbox.python("tests/reference/events.py", &["histograms", "mine/model"]).trim(),
+        "[3, 4, 6, 9]"
+    );
+}
+
+#[test]
+#[ignore = "needs Python with tensorboard"]
+fn an_open_tensorboard_moves_on_to_the_run_that_takes_a_name() {
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"train_steps": 5}))}));
+    sandbox.run(&["-n", "mine"]).succeeds();
+    export(&sandbox, &["mine"]);
+    sandbox.run(&["-n", "mine", "-o", "steps.model.train_steps=3"]).succeeds();
+    sandbox.python("tests/reference/events.py", &["replaced", "mine/model", env!("CARGO_BIN_EXE_engine")]);
 }
 
 #[test]

@@ -1,12 +1,11 @@
 //! A history's curves, thinned so that every spike survives.
 
 use std::io;
-use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::history::Lines;
+use crate::history::{Lines, Source};
 use crate::tail::Tail;
 
 /// A curve for each name in a history.
@@ -17,7 +16,7 @@ pub struct Curves {
     most_buckets: usize,
 }
 
-/// Points in buckets of `width`, which doubles whenever there would be too many buckets.
+/// Points in buckets, whose width doubles whenever there would be too many buckets.
 #[derive(Default)]
 struct Curve {
     buckets: Vec<Bucket>,
@@ -39,9 +38,9 @@ impl Curves {
         Self { tail: Tail::default(), lines: Lines::default(), curves: Vec::new(), most_buckets }
     }
 
-    /// Adds the lines that the file has gained.
-    pub fn read(&mut self, path: &Path, is_complete: bool) -> io::Result<()> {
-        self.tail.read(path, is_complete, |line| {
+    /// Adds the lines that the history has gained.
+    pub fn read(&mut self, history: &Source) -> io::Result<()> {
+        history.read(&mut self.tail, |line| {
             let Some(step) = self.lines.parse(line) else { return };
             self.curves.resize_with(self.lines.names.len(), Curve::default);
             for &(name, value) in self.lines.numbers.iter().filter(|(_, value)| (*value as f32).is_finite()) {

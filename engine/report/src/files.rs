@@ -1,11 +1,13 @@
 //! The files of a result that the page shows.
 
-use std::path::Path;
+use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use engine_core::parse_result_json;
 use engine_workspace::{Entry, Manifest};
 use serde_json::Value;
+
+use crate::results::Files;
 
 const LARGEST_FILE: u64 = 4 << 20;
 const MOST_PICTURES: usize = 24;
@@ -38,8 +40,9 @@ pub fn shown(manifest: &Manifest) -> impl Iterator<Item = (&Entry, Form)> {
 
 impl Form {
     /// The file's content as JSON; a picture is a `data:` URL.
-    pub fn read(self, path: &Path) -> Option<Value> {
-        let bytes = std::fs::read(path).ok()?;
+    pub fn read(self, files: &Files, name: &str) -> Option<Value> {
+        let mut bytes = Vec::new();
+        files.open(name).ok()?.read_to_end(&mut bytes).ok()?;
         match self {
             Form::Json => parse_result_json(str::from_utf8(&bytes).ok()?).ok(),
             Form::Text => Some(String::from_utf8_lossy(&bytes).into()),

@@ -2,16 +2,40 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use engine_core::parse_result_json;
+use engine_train::callback::History;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::results::Files;
+use crate::tail::{self, Tail};
+
 /// Names beyond these are left out, so that a file with a new name in each line cannot swamp a page.
 const MOST_NAMES: usize = 200;
+
+/// Where a history is.
+pub enum Source {
+    /// Beside the checkpoints of a step that has no result yet.
+    Growing(PathBuf),
+    /// In this result.
+    Complete(Arc<Files>),
+}
+
+impl Source {
+    /// Calls `take` with the lines that a growing history has gained, or with all of a complete one.
+    pub fn read(&self, tail: &mut Tail, take: impl FnMut(&str)) -> io::Result<()> {
+        match self {
+            Self::Growing(path) => tail.read(path, take),
+            Self::Complete(files) => tail::read_lines(files.open(History::FILE)?, true, take).map(drop),
+        }
+    }
+}
 
 /// Parses one line after another, and numbers the names that it meets.
 #[derive(Default)]

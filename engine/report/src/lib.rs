@@ -8,6 +8,7 @@ mod files;
 mod history;
 mod page;
 mod report;
+mod results;
 mod run;
 mod server;
 mod tail;

@@ -1,10 +1,9 @@
 //! What the page is drawn from.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use engine_train::callback::History;
-use engine_workspace::{Digest, Stored, Workspace};
+use engine_workspace::{Digest, Workspace};
 use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -12,6 +11,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::curves::Curves;
+use crate::history::Source;
+use crate::results::Results;
 use crate::{Run, Step, files, page};
 
 /// The histories share these buckets, within the limits for one curve.
@@ -23,13 +24,11 @@ const MOST_BYTES_OF_FILES: usize = 24 << 20;
 
 /// Runs, with their curves and the files that they show. Updating it reads only what is new.
 pub struct Report {
-    workspace: Workspace,
+    results: Results,
     runs: Piece,
     /// Files and curves by their digest, so that what runs share is held once.
     /// The curves of an unfinished step go by its key.
     pieces: BTreeMap<Digest, Piece>,
-    /// The results that were found sound.
-    results: BTreeMap<Digest, Stored>,
     unfinished: BTreeMap<Digest, Curves>,
     /// Grows with each update. It starts from the time, so that a page outlasts a restart of its server.
     version: u64,
@@ -37,9 +36,6 @@ pub struct Report {
 
 /// Some JSON, with the version in which it last changed.
 struct Piece(Box<RawValue>, u64);
-
-/// A history to read: its file, and whether that is complete.
-type Source = (PathBuf, bool);
 
 /// What one update has come across.
 #[derive(Default)]
@@ -52,10 +48,10 @@ struct Wanted {
 impl Report {
     /// A report of no runs.
     pub fn new(workspace: &Workspace) -> Self {
-        let (pieces, results, unfinished) = Default::default();
+        let (pieces, unfinished) = Default::default();
         let version = Timestamp::now().as_millisecond() as u64;
         let runs = Piece::new(&json!([]), version);
-        Self { workspace: workspace.clone(), runs, pieces, results, unfinished, version }
+        Self { results: Results::new(workspace), runs, pieces, unfinished, version }
     }
 
     /// Makes it the report of `runs`. A result that cannot be read is marked so in the page.
@@ -122,27 +118,21 @@ impl Report {
             "error": record.error, "needs": record.needs, "counters": record.counters,
             "result": record.result, "settings": step.settings, "files": {},
         });
-        if let Some((key, path)) = record.key.zip(step.unfinished_history(&self.workspace)) {
-            wanted.histories.insert(key, (path, false));
+        if let Some((key, path)) = record.key.zip(step.unfinished_history(&self.results.workspace)) {
+            wanted.histories.insert(key, Source::Growing(path));
             json["curves"] = json!(key);
         }
-        let Some(result) = record.result else { return json };
-        if !self.results.contains_key(&result) {
-            match step.stored(&self.workspace) {
-                Ok(stored) => self.results.extend(stored.map(|stored| (result, stored))),
-                Err(error) => json["error"] = error.to_string().into(),
-            }
-        }
-        let Some(Stored { path, manifest, .. }) = self.results.get(&result) else { return json };
-        if let Some(history) = manifest.file(History::FILE) {
-            wanted.histories.insert(history.blake3, (path.join(History::FILE), true));
+        let result = self.results.of(step).inspect_err(|error| json["error"] = error.to_string().into());
+        let Ok(Some(result)) = result else { return json };
+        if let Some(history) = result.manifest.file(History::FILE) {
+            wanted.histories.insert(history.blake3, Source::Complete(result.clone()));
             json["curves"] = json!(history.blake3);
         }
-        for (file, form) in files::shown(manifest) {
+        for (file, form) in files::shown(&result.manifest) {
             json["files"][&file.name] = json!(file.blake3);
             let has_room = wanted.bytes_of_files < MOST_BYTES_OF_FILES || file.name == "metrics.json";
             if has_room && wanted.files.insert(file.blake3) {
-                let read = || Piece::new(&json!(form.read(&path.join(&file.name))), self.version);
+                let read = || Piece::new(&json!(form.read(&result, &file.name)), self.version);
                 wanted.bytes_of_files += self.pieces.entry(file.blake3).or_insert_with(read).0.get().len();
             }
         }
@@ -152,19 +142,20 @@ impl Report {
     fn read_histories(&mut self, histories: BTreeMap<Digest, Source>) {
         let buckets =
             (BUCKETS / histories.len().max(1)).next_power_of_two().clamp(FEWEST_BUCKETS, MOST_BUCKETS);
+        let is_growing = |source: &Source| matches!(source, Source::Growing(_));
         let mut unfinished = std::mem::take(&mut self.unfinished);
         let unread: Vec<_> = histories
             .into_iter()
-            .filter(|(name, (_, is_complete))| !is_complete || !self.pieces.contains_key(name))
+            .filter(|(name, source)| is_growing(source) || !self.pieces.contains_key(name))
             .map(|(name, source)| (name, source, unfinished.remove(&name)))
             .collect();
-        let read = |(name, (path, is_complete), curves): (Digest, Source, Option<Curves>)| {
+        let read = |(name, source, curves): (Digest, Source, Option<Curves>)| {
             let mut curves = curves.unwrap_or_else(|| Curves::new(buckets));
-            let json = match curves.read(&path, is_complete) {
+            let json = match curves.read(&source) {
                 Ok(()) => json!({"curves": curves.to_json()}),
                 Err(error) => json!({"curves": [], "error": format!("cannot read its history: {error}")}),
             };
-            (name, Piece::new(&json, self.version), (!is_complete).then_some(curves))
+            (name, Piece::new(&json, self.version), is_growing(&source).then_some(curves))
         };
         for (name, piece, curves) in unread.into_par_iter().map(read).collect::<Vec<_>>() {
             self.unfinished.extend(curves.map(|curves| (name, curves)));

@@ -1,12 +1,12 @@
-//! The runs to show, and where their steps' files are.
+//! The runs to show.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use engine_core::{Error, Kind, Result, Shelf};
+use engine_core::{Kind, Shelf};
 use engine_train::ModelKind;
 use engine_train::callback::History;
-use engine_workspace::{Area, Depth, Health, RunSummary, StepRecord, Stored, Workspace};
+use engine_workspace::{Area, RunSummary, StepRecord, Workspace};
 use serde_json::Value;
 
 /// A run with its steps.
@@ -32,19 +32,6 @@ pub struct Step {
 impl Step {
     pub(crate) fn is_model(&self) -> bool {
         self.record.kind == ModelKind::NAME
-    }
-
-    /// Its result, once that is checked, if it has one. Only a model is fetched from a shared cache.
-    pub(crate) fn stored(&self, workspace: &Workspace) -> Result<Option<Stored>> {
-        if workspace.is_elsewhere(&self.record) && !self.is_model() {
-            return Ok(None);
-        }
-        workspace.fetch(&self.record)?;
-        match self.record.result.map(|result| workspace.check(result, Depth::Stamps)).transpose()? {
-            None => Ok(None),
-            Some(Health::Sound(stored)) => Ok(Some(stored)),
-            Some(Health::Damaged(why)) => Err(Error::new(format!("its result cannot be used: {why}"))),
-        }
     }
 
     /// The history so far, if it has no result yet and has been training.

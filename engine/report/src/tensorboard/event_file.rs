@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::messages::{Event, Summary, Value};
+use super::messages::{Event, SessionLog, Summary, Value};
 
 /// A record is a length, its checksum, the data and their checksum.
 const FRAME: u64 = 8 + 4 + 4;
@@ -15,36 +15,59 @@ const FRAME: u64 = 8 + 4 + 4;
 /// Knows what the file holds, so that writing something twice adds it once.
 pub struct EventFile {
     path: PathBuf,
+    /// The bytes that `last_steps` tells of.
+    length: u64,
     last_steps: HashMap<String, i64>,
     /// Open only while events come, as a sweep may have more files than a process may hold.
     writer: Option<BufWriter<File>>,
-    /// The first write that failed since the last [`flush`](Self::flush).
+    /// The first write that failed since the file was opened.
     error: Option<io::Error>,
 }
 
 impl EventFile {
-    /// Opens or creates the file, and cuts off a record that a killed writer left unfinished.
-    pub fn open(path: &Path, wall_time: f64) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        let (mut reader, mut length, mut last_steps) = (BufReader::new(&file), 0, HashMap::new());
-        while let Some(data) = read_record(&mut reader)? {
-            length += FRAME + data.len() as u64;
-            let Event { step, summary, .. } = Event::decode(&data[..])?;
-            last_steps.extend(summary.into_iter().flat_map(|it| it.values).map(|value| (value.tag, step)));
+    /// Creates the file if need be, and [opens](Self::open) it.
+    pub fn new(path: &Path, wall_time: f64) -> io::Result<Self> {
+        File::options().append(true).create(true).open(path)?;
+        let mut file =
+            Self { path: path.to_owned(), length: 0, last_steps: HashMap::new(), writer: None, error: None };
+        file.open()?;
+        if file.last_steps.is_empty() {
+            // Any of the opening events may be missing.
+            file.writer.iter_mut().try_for_each(Seek::rewind)?;
+            file.length = 0;
+            let start = Event { wall_time, ..Event::default() };
+            file.write(&Event { file_version: Some("brain.Event:2".into()), ..start.clone() });
+            file.write(&Event { session_log: Some(SessionLog::START), ..start });
         }
-        file.set_len(length)?;
-        let mut opened = Self { path: path.to_owned(), last_steps, writer: None, error: None };
-        if length == 0 {
-            opened.write(&Event {
-                wall_time,
-                file_version: Some("brain.Event:2".into()),
-                ..Event::default()
-            })?;
-        }
-        Ok(opened)
+        Ok(file)
     }
 
-    /// Adds those `values` whose tags have not reached `step` yet. [`flush`](Self::flush) tells of a failure.
+    /// Locks the file until it is [closed](Self::close), and reads what other calls have added. A record that
+    /// a killed one left unfinished is cut off. It fails if the file has lost anything.
+    pub fn open(&mut self) -> io::Result<()> {
+        let mut file = File::options().read(true).write(true).open(&self.path)?;
+        // Some network file systems have no locks, and one call alone needs none.
+        _ = file.lock();
+        let found = file.metadata()?.len();
+        if found < self.length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        file.seek(SeekFrom::Start(self.length))?;
+        let mut reader = BufReader::new(&file);
+        while let Some(data) = read_record(&mut reader)? {
+            self.length += FRAME + data.len() as u64;
+            let Event { step, summary, .. } = Event::decode(&data[..])?;
+            self.last_steps.extend(summary.into_iter().flat_map(|it| it.values).map(|it| (it.tag, step)));
+        }
+        if found > self.length {
+            file.set_len(self.length)?;
+        }
+        file.seek(SeekFrom::Start(self.length))?;
+        self.writer = Some(BufWriter::with_capacity(1 << 16, file));
+        Ok(())
+    }
+
+    /// Adds those `values` whose tags have not reached `step` yet. [`close`](Self::close) tells of a failure.
     pub fn add(&mut self, step: u64, wall_time: f64, values: impl IntoIterator<Item = Value>) {
         let step = step as i64;
         let is_new = |value: &Value| match self.last_steps.get_mut(&value.tag) {
@@ -52,28 +75,24 @@ impl EventFile {
             None => self.last_steps.insert(value.tag.clone(), step).is_none(),
         };
         let values: Vec<_> = values.into_iter().filter(is_new).collect();
-        if !values.is_empty() && self.error.is_none() {
-            let event = Event { wall_time, step, file_version: None, summary: Some(Summary { values }) };
-            self.error = self.write(&event).err();
+        if !values.is_empty() {
+            self.write(&Event { wall_time, step, summary: Some(Summary { values }), ..Event::default() });
         }
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.error.take().map_or(Ok(()), Err)?;
-        self.writer.take().map_or(Ok(()), |mut writer| writer.flush())
+    pub fn close(&mut self) -> io::Result<()> {
+        let flushed = self.writer.take().map_or(Ok(()), |mut writer| writer.flush());
+        self.error.take().map_or(flushed, Err)
     }
 
-    fn write(&mut self, event: &Event) -> io::Result<()> {
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            closed => closed
-                .insert(BufWriter::with_capacity(1 << 16, File::options().append(true).open(&self.path)?)),
-        };
-        let data = event.encode_to_vec();
+    fn write(&mut self, event: &Event) {
+        let (writer, data) = (self.writer.as_mut().expect("the file is open"), event.encode_to_vec());
         let length = (data.len() as u64).to_le_bytes();
-        [&length[..], &checksum(&length), &data, &checksum(&data)]
-            .iter()
-            .try_for_each(|part| writer.write_all(part))
+        let record = [&length[..], &checksum(&length), &data, &checksum(&data)];
+        if self.error.is_none() {
+            self.error = record.iter().try_for_each(|part| writer.write_all(part)).err();
+        }
+        self.length += FRAME + data.len() as u64;
     }
 }
 
@@ -106,9 +125,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("events");
         let export = || {
-            let mut file = EventFile::open(&path, 1.0).unwrap();
+            let mut file = EventFile::new(&path, 1.0).unwrap();
             (0..3).for_each(|step| file.add(step, 2.0, ["a", "b"].map(|tag| Value::scalar(tag.into(), 0.5))));
-            file.flush().unwrap();
+            file.close().unwrap();
             std::fs::read(&path).unwrap()
         };
         let whole = export();
@@ -116,5 +135,23 @@ mod tests {
             std::fs::write(&path, &whole[..length]).unwrap();
             assert_eq!(export(), whole, "cut at {length}");
         }
+    }
+
+    #[test]
+    fn two_writers_that_take_turns_add_each_event_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let [shared, alone] = ["shared", "alone"].map(|name| folder.path().join(name));
+        let mut files = [&shared, &shared, &alone].map(|path| {
+            let mut file = EventFile::new(path, 1.0).unwrap();
+            file.close().map(|()| file).unwrap()
+        });
+        for step in 0..3 {
+            for file in &mut files {
+                file.open().unwrap();
+                file.add(step, 2.0, [Value::scalar("a".into(), 0.5)]);
+                file.close().unwrap();
+            }
+        }
+        assert_eq!(std::fs::read(shared).unwrap(), std::fs::read(alone).unwrap());
     }
 }

@@ -17,6 +17,19 @@ pub struct Event {
     pub file_version: Option<String>,
     #[prost(message, optional, tag = 5)]
     pub summary: Option<Summary>,
+    #[prost(message, optional, tag = 7)]
+    pub session_log: Option<SessionLog>,
+}
+
+#[derive(Clone, Message)]
+pub struct SessionLog {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
+
+impl SessionLog {
+    /// Has TensorBoard forget what it has read in the same folder from this event's step on.
+    pub const START: Self = Self { status: 1 };
 }
 
 #[derive(Clone, Message)]

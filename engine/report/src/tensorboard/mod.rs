@@ -5,15 +5,16 @@ mod messages;
 mod session;
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use engine_core::{Result, ResultExt};
 use engine_train::callback::History;
-use engine_workspace::{Digest, Status, Workspace, durable};
+use engine_workspace::{Digest, Status, Workspace};
 use rayon::prelude::*;
 
 use self::session::Session;
+use crate::results::Results;
 use crate::{Run, Step};
 
 /// TensorBoard reads every file whose name has `tfevents` in it.
@@ -22,7 +23,7 @@ const SUFFIX: &str = ".engine";
 
 /// A folder with `RUN/STEP/events.out.tfevents.*` for each step that has a history.
 pub struct TensorBoard {
-    workspace: Workspace,
+    results: Results,
     folder: PathBuf,
     /// By their files.
     sessions: BTreeMap<PathBuf, Session>,
@@ -31,7 +32,7 @@ pub struct TensorBoard {
 impl TensorBoard {
     /// Files in `folder`, which is created when there is something to write.
     pub fn new(workspace: &Workspace, folder: &Path) -> Self {
-        Self { workspace: workspace.clone(), folder: folder.to_owned(), sessions: BTreeMap::new() }
+        Self { results: Results::new(workspace), folder: folder.to_owned(), sessions: BTreeMap::new() }
     }
 
     /// Adds to the files whatever they lack of `runs`. A step that fails here does not stop the others.
@@ -40,7 +41,8 @@ impl TensorBoard {
         for (run, step) in runs.iter().flat_map(|run| run.steps.iter().map(move |step| (run, step))) {
             let Some(key) = step.record.key else { continue };
             let name = format!("{}/{}", file_name(run.summary.label()), file_name(&step.record.name));
-            let file = format!("{PREFIX}{}.{key:.16}{SUFFIX}", run.summary.started.as_second());
+            // TensorBoard goes through a folder's files in the order of their names, and never back.
+            let file = format!("{PREFIX}{}.{key:.16}{SUFFIX}", run.summary.started.strftime("%s%.3f"));
             let path = self.folder.join(&name).join(file);
             jobs.push((run, step, name, earlier.remove(&path), path));
         }
@@ -71,34 +73,43 @@ impl TensorBoard {
         session: Option<Session>,
         path: &Path,
     ) -> Result<Option<Session>> {
-        let workspace = &self.workspace;
+        let workspace = &self.results.workspace;
         let unfinished = step.unfinished_history(workspace);
         if unfinished.is_none() && !self.has_history(step) {
             return Ok(session);
         }
-        let stored = step.stored(workspace)?;
-        let mut session = match session {
+        if step.is_model() {
+            // The histograms need most of its bytes.
+            workspace.fetch(&step.record)?;
+        }
+        let result = self.results.of(step)?;
+        // A file that was removed or cut is written anew.
+        let mut session = match session.and_then(|mut session| session.file.open().ok().map(|()| session)) {
             Some(session) => session,
             None => {
                 make_room(path)?;
                 Session::open(path, name, step, run.summary.started)?
             }
         };
-        unfinished.map_or(Ok(()), |history| session.follow(workspace, step, &history))?;
-        if let Some(stored) = stored {
-            session.complete(workspace, step, &stored)?;
+        unfinished.map_or(Ok(()), |history| session.follow(workspace, step, history))?;
+        if let Some(result) = result {
+            session.complete(workspace, step, result)?;
             for (name, scorer) in self.scorers(run, step) {
-                scorer.stored(workspace)?.iter().for_each(|stored| session.add_scores(name, &stored.path));
+                self.results.of(scorer)?.iter().for_each(|scorer| session.add_scores(name, scorer));
             }
         }
-        session.file.flush()?;
+        session.file.close()?;
         Ok(Some(session))
     }
 
     fn has_history(&self, step: &Step) -> bool {
-        let is_here = |result| self.workspace.result_path(result).join(History::FILE).exists();
-        step.record.result.is_some_and(is_here)
-            || step.is_model() && self.workspace.is_elsewhere(&step.record)
+        let workspace = &self.results.workspace;
+        if !workspace.is_elsewhere(&step.record) {
+            let has_one = |result| workspace.result_path(result).join(History::FILE).exists();
+            return step.record.result.is_some_and(has_one);
+        }
+        let result = || self.results.of(step).ok().flatten();
+        step.is_model() || result().is_some_and(|result| result.manifest.file(History::FILE).is_some())
     }
 
     /// The steps that measure `model` and no other, each with as much of its name as tells them apart.
@@ -117,7 +128,9 @@ impl TensorBoard {
     }
 }
 
-/// Creates the folder of `path`, without our files of an earlier run that had the same name.
+/// Creates the folder of `path`, and empties our files of earlier runs that had the same name.
+///
+/// They stay, because TensorBoard's Python loader never gets past a file that vanishes while it is watched.
 fn make_room(path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder).context(format!("cannot create `{}`", folder.display()))?;
@@ -126,7 +139,7 @@ fn make_room(path: &Path) -> Result<()> {
         let is_ours =
             entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
         if is_ours && entry.path() != path {
-            durable::remove(&entry.path())?;
+            File::create(entry.path()).context(format!("cannot empty `{}`", entry.path().display()))?;
         }
     }
     Ok(())

@@ -1,18 +1,22 @@
 //! The events of one training step.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use engine_core::{Result, read_metrics};
+use engine_core::Result;
 use engine_formats::safetensors::Reader;
 use engine_train::TrainedModel;
-use engine_train::callback::{Histogram, History, Logged};
-use engine_workspace::{Area, Stored, Workspace};
+use engine_train::callback::{Histogram, Logged};
+use engine_workspace::{Area, Workspace};
 use jiff::Timestamp;
 
 use super::event_file::EventFile;
 use super::messages::Value;
 use crate::Step;
-use crate::history::Lines;
+use crate::files::Form;
+use crate::history::{Lines, Source};
+use crate::results::Files;
 use crate::tail::Tail;
 
 /// As many as TensorBoard draws.
@@ -28,6 +32,8 @@ pub struct Session {
     clock: Clock,
     /// The updates in all, once the step has its result.
     updates: Option<u64>,
+    /// The steps whose metrics have been added.
+    scorers: BTreeSet<String>,
 }
 
 /// A history holds no times, so a finished step's are spread evenly over the time that it took.
@@ -50,7 +56,7 @@ fn seconds(time: Timestamp) -> f64 {
 impl Session {
     pub fn open(path: &Path, name: &str, step: &Step, started: Timestamp) -> Result<Self> {
         let clock = Clock { start: seconds(started), per_update: 0.0 };
-        let mut file = EventFile::open(path, clock.start)?;
+        let mut file = EventFile::new(path, clock.start)?;
         file.add(0, clock.start, [Value::hyperparameters(name, step.settings.iter().chain(&step.inherited))]);
         Ok(Self {
             file,
@@ -59,51 +65,55 @@ impl Session {
             logged_update: 0,
             clock,
             updates: None,
+            scorers: BTreeSet::new(),
         })
     }
 
     /// Adds what a step without a result has done since the last call.
-    pub fn follow(&mut self, workspace: &Workspace, step: &Step, history: &Path) -> Result<()> {
+    pub fn follow(&mut self, workspace: &Workspace, step: &Step, history: PathBuf) -> Result<()> {
         let now = Clock { start: seconds(Timestamp::now()), per_update: 0.0 };
-        self.copy_history(history, false, now)?;
+        self.copy_history(&Source::Growing(history), now)?;
         self.copy_log(workspace, step, now)
     }
 
     /// Adds the rest, once the step has its result.
-    pub fn complete(&mut self, workspace: &Workspace, step: &Step, stored: &Stored) -> Result<()> {
+    pub fn complete(&mut self, workspace: &Workspace, step: &Step, result: Arc<Files>) -> Result<()> {
         if self.updates.is_some() {
             return Ok(());
         }
-        let metrics = read_metrics(&stored.path).unwrap_or_default();
+        let metrics = metrics(&result);
         self.clock.per_update =
-            metrics.get("updates").map_or(0.0, |updates| step.record.seconds / updates.max(1.0));
-        self.history = Tail::default();
-        let updates = self.copy_history(&stored.path.join(History::FILE), true, self.clock)?;
+            metrics["updates"].as_f64().map_or(0.0, |updates| step.record.seconds / updates.max(1.0));
+        let updates = self.copy_history(&Source::Complete(result), self.clock)?;
         self.copy_log(workspace, step, self.clock)?;
 
-        if step.is_model() && step.record.error.is_none() {
-            for update in TrainedModel::snapshots(&stored.path).unwrap_or_default() {
-                self.add_weights(&TrainedModel::snapshot_path(&stored.path, update), update)?;
-            }
-            let kept = metrics.get("best_step").map_or(updates, |best| *best as u64);
-            self.add_weights(&stored.path.join(TrainedModel::WEIGHTS), kept)?;
+        if let Some(model) = step.record.result.filter(|_| step.is_model() && step.record.error.is_none()) {
+            let folder = workspace.result_path(model);
+            let snapshots = TrainedModel::snapshots(&folder).unwrap_or_default().into_iter();
+            let kept = (metrics["best_step"].as_u64().unwrap_or(updates), folder.join(TrainedModel::WEIGHTS));
+            // A tag's steps must rise, and the best weights may be older than some snapshots.
+            let all =
+                snapshots.map(|update| (update, TrainedModel::snapshot_path(&folder, update))).chain([kept]);
+            BTreeSet::from_iter(all).iter().try_for_each(|(update, path)| self.add_weights(path, *update))?;
         }
         self.updates = Some(updates);
         Ok(())
     }
 
-    /// Adds the metrics in `folder`, which a later step took of the result, at the last update.
-    pub fn add_scores(&mut self, name: &str, folder: &Path) {
-        let (Some(updates), Some(metrics)) = (self.updates, read_metrics(folder)) else { return };
-        let scores =
-            metrics.into_iter().map(|(metric, value)| Value::scalar(format!("{name}/{metric}"), value));
+    /// Adds the metrics that a later step took of the result, at the last update.
+    pub fn add_scores(&mut self, name: &str, scorer: &Files) {
+        let Some(updates) = self.updates.filter(|_| self.scorers.insert(name.to_owned())) else { return };
+        let metrics = metrics(scorer);
+        let numbers = metrics.as_object().into_iter().flatten();
+        let scores = numbers
+            .filter_map(|(metric, value)| Some(Value::scalar(format!("{name}/{metric}"), value.as_f64()?)));
         self.file.add(updates, self.clock.at(updates), scores);
     }
 
     /// Returns the last update that it met.
-    fn copy_history(&mut self, path: &Path, is_complete: bool, clock: Clock) -> Result<u64> {
+    fn copy_history(&mut self, history: &Source, clock: Clock) -> Result<u64> {
         let (mut lines, mut last) = (Lines::default(), 0);
-        self.history.read(path, is_complete, |line| {
+        history.read(&mut self.history, |line| {
             let Some(update) = lines.parse(line) else { return };
             let scalar = |&(name, value): &(usize, f64)| {
                 let name = &lines.names[name];
@@ -117,7 +127,7 @@ impl Session {
 
     fn copy_log(&mut self, workspace: &Workspace, step: &Step, clock: Clock) -> Result<()> {
         let Some(key) = step.record.key else { return Ok(()) };
-        Ok(self.log.read(&workspace.path(Area::Logs, key), false, |line| match Logged::parse(line) {
+        Ok(self.log.read(&workspace.path(Area::Logs, key), |line| match Logged::parse(line) {
             Some(Logged::Update(update)) => self.logged_update = update,
             Some(Logged::Parameter { name, grad_norm, weights }) => {
                 let norm = Value::scalar(format!("grad_norm/{name}"), grad_norm);
@@ -136,6 +146,10 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn metrics(result: &Files) -> serde_json::Value {
+    Form::Json.read(result, "metrics.json").unwrap_or_default()
 }
 
 fn histogram(parameter: &str, weights: &Histogram) -> Value {
