@@ -71,6 +71,28 @@ impl Hooks for Pen {
     }
 }
 
+/// Scales the rate by the norm of the first parameter's last gradient.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Cautious {}
+
+impl Config for Cautious {
+    const NAME: &str = "cautious";
+    const VERSION: Option<u32> = Some(1);
+}
+
+impl Callback for Cautious {
+    fn start(&self, _: &Outline) -> Result<Box<dyn Hooks + '_>> {
+        Ok(Box::new(Cautious {}))
+    }
+}
+
+impl Hooks for Cautious {
+    fn before_update(&mut self, run: &mut Run) -> Result<()> {
+        let norm = (run.gradient_norms)(0);
+        run.scale_rate(|_| 1.0 / (1.0 + norm))
+    }
+}
+
 /// The share of targets that are the first class.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct FirstClass {}
@@ -174,6 +196,7 @@ fn run(sandbox: &Sandbox, changes: Value) -> Ending {
     let mut registry = registry();
     registry
         .part::<dyn Callback, Diary>(|part| part)
+        .part::<dyn Callback, Cautious>(|part| part)
         .part::<dyn Metric, FirstClass>(|part| part)
         .part::<dyn Dataloader, Endless>(|part| part);
     registry.part::<dyn Model, Faulty>(|part| part);
@@ -191,6 +214,28 @@ fn a_callback_sees_each_hook_keeps_its_state_over_an_interruption_and_stops_the_
         std::fs::read_to_string(finished.folder().join("diary.txt")).unwrap(),
         "[u1 u2 u3 u4 (test0 50)][u5 u6 (test0 50)"
     );
+}
+
+#[test]
+fn a_long_validation_is_given_up_at_an_interruption_and_done_on_resuming() {
+    // The first is an epoch's validation, and the second the closing one.
+    for (after, left) in [(4, 1), (5, 0)] {
+        let (sandbox, unbroken) = (with_table(), with_table());
+        let settings = |callbacks| json!({"train_steps": 5, "validation_split": "test", "select": "best", "callbacks": callbacks});
+        let breaker = json!({"type": "breaker", "after": after, "interrupt": sandbox.path(""), "slows_validation": true});
+        assert_eq!(run(&sandbox, settings(json!(["diary", breaker]))).error.unwrap(), "interrupted");
+        let [resumed, whole] = [&sandbox, &unbroken].map(|it| run(it, settings(json!("diary"))));
+        assert_eq!((resumed.updates_run, resumed.digest()), (left, whole.digest()));
+    }
+}
+
+#[test]
+fn a_callback_sees_the_same_gradient_norms_after_an_interruption() {
+    let (sandbox, unbroken) = (with_table(), with_table());
+    let breaker = json!({"type": "breaker", "after": 2, "interrupt": sandbox.path("")});
+    run(&sandbox, json!({"callbacks": ["cautious", breaker]}));
+    let [resumed, whole] = [&sandbox, &unbroken].map(|it| run(it, json!({"callbacks": "cautious"})));
+    assert_eq!((resumed.updates_run, resumed.digest()), (2, whole.digest()));
 }
 
 #[test]

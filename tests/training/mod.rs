@@ -1,6 +1,8 @@
 //! The `train` and `eval` steps.
 
 mod accumulation;
+#[cfg(not(feature = "gpu"))]
+mod adapters;
 #[cfg(unix)]
 mod browser;
 mod diagnosis;

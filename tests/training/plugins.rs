@@ -50,6 +50,9 @@ struct Breaker {
     after: u64,
     /// The sandbox whose run is to be interrupted.
     interrupt: Option<PathBuf>,
+    /// Whether the validation that follows takes too long to wait for.
+    #[serde(default)]
+    slows_validation: bool,
 }
 
 static INTERRUPTS: Mutex<BTreeMap<PathBuf, Arc<AtomicBool>>> = Mutex::new(BTreeMap::new());
@@ -74,6 +77,13 @@ impl Hooks for Breaker {
             None => return Err(Error::new("the power is cut")),
         }
         Ok(())
+    }
+
+    fn before_validation_batch(&mut self, _: &str, _: u64) {
+        let is_interrupted = |sandbox: &PathBuf| INTERRUPTS.lock().unwrap()[sandbox].load(Relaxed);
+        if self.interrupt.as_ref().is_some_and(is_interrupted) && std::mem::take(&mut self.slows_validation) {
+            std::thread::sleep(std::time::Duration::from_millis(1050));
+        }
     }
 }
 

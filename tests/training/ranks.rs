@@ -63,6 +63,19 @@ fn any_run_gives_the_same_folder_on_ranks_and_resumes_on_others() {
 }
 
 #[test]
+fn ranks_give_up_a_long_validation_together() {
+    let (sandbox, alone) = (with_table(), with_table());
+    let scored = json!({"validation_split": "train", "validation_dataloader": {"batch_size": 1}});
+    let step = with(train(scored), json!({"shards": 2}));
+    let breaker =
+        json!({"type": "breaker", "after": 4, "interrupt": sandbox.path(""), "slows_validation": true});
+    let broken = run_on_ranks(&sandbox, vec![with(step.clone(), json!({"callbacks": breaker})); 2]);
+    assert_eq!(broken.error.unwrap(), "interrupted");
+    let resumed = run_on_ranks(&sandbox, vec![step.clone(); 2]);
+    assert_eq!((resumed.updates_run, resumed.digest()), (0, run_on_table(&alone, step).digest()));
+}
+
+#[test]
 fn ranks_score_and_diverge_as_one_process_does() {
     let scored = json!({
         "metrics": ["roc_auc", "confusion_matrix", "f1"],

@@ -174,13 +174,23 @@ fn half_precision_follows_single_and_skips_updates_that_overflow() {
 }
 
 #[test]
-fn early_stopping_picks_the_best_by_its_own_metric() {
-    let stopping = json!({"type": "early_stopping", "metric": "accuracy"});
-    let sandbox = with_table();
-    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"validation_split": "train", "callbacks": stopping}))}));
-    sandbox.run(&[]).succeeds();
+fn early_stopping_picks_the_best_by_its_own_metric_and_direction() {
+    let stopping = json!({"type": "early_stopping", "metric": "accuracy", "minimize": true});
+    let (sandbox, model) = (with_table(), train(json!({"validation_split": "train", "callbacks": stopping})));
+    sandbox.pipeline(json!({"data": table("kind"), "model": model})).run(&[]).succeeds();
     let with_metric = |name| sandbox.run(&["-o", &format!("steps.model.val_metric_name={name}")]).statuses();
     assert_eq!(["accuracy", "loss"].map(with_metric), ["data:cached model:cached", "data:cached model:ran"]);
+}
+
+#[test]
+fn a_metric_that_is_never_defined_cannot_pick_the_best_unnoticed() {
+    let sandbox = with_table();
+    sandbox.write("alike.csv", "a,b,c,kind,price\n1,2,3,low,1\n3,2,1,low,1\n");
+    let data =
+        with(table("kind"), json!({"path": {"train": "table.csv", "test": "alike.csv"}, "splits": {}}));
+    let best = json!({"validation_split": "test", "metrics": "roc_auc", "val_metric_name": "roc_auc", "select": "best"});
+    sandbox.pipeline(json!({"data": data, "model": train(best)}));
+    sandbox.run(&[]).fails(0, &["`roc_auc` was undefined in every validation"]);
 }
 
 #[test]

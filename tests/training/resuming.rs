@@ -163,3 +163,24 @@ fn a_process_that_is_terminated_and_then_killed_ends_with_the_same_folder() {
     assert!(finished.step("model")["updates_run"].as_u64().unwrap() < UPDATES);
     assert_eq!(finished.digest("model"), unbroken.pipeline(steps).run(&[]).succeeds().digest("model"));
 }
+
+#[test]
+fn a_checkpoint_that_cannot_be_read_stays_and_a_save_that_fails_is_no_mere_interruption() {
+    let step = train(
+        json!({"train_steps": 20, "lr_scheduler": "cosine", "checkpoint_every": 3, "keep_checkpoints": 1}),
+    );
+    let sandbox = with_table();
+    let broken = |after: u64, interrupt: Option<PathBuf>| {
+        let breaker = json!({"type": "breaker", "after": after, "interrupt": interrupt});
+        run_on_table(&sandbox, with(step.clone(), json!({"callbacks": breaker})))
+    };
+    broken(4, None);
+    // A folder can be neither read nor replaced, whoever runs the test.
+    let blocked = checkpoints(&sandbox.path(".engine"))[0].with_file_name("000000000007");
+    std::fs::create_dir_all(blocked.join("inside")).unwrap();
+
+    let error = broken(7, Some(sandbox.path(""))).error.unwrap();
+    assert!(error.contains("the state after update 7 was not saved"), "{error}");
+    assert_eq!(checkpoints(&sandbox.path(".engine")), [blocked.with_file_name("000000000006"), blocked]);
+    assert_eq!(run_on_table(&sandbox, step).updates_run, 14);
+}

@@ -2,7 +2,7 @@
 //!
 //! Ranks pass on the sums of each shard or batch as they are. All then add them in the order of one process.
 
-use engine_core::Result;
+use engine_core::{Error, Result};
 use engine_data::Loader;
 use engine_nn::kernels::replicas::Slices;
 use engine_nn::kernels::share;
@@ -31,23 +31,27 @@ pub fn gather(slices: &Slices, topic: &str, all: &mut [Sums]) -> Result<()> {
     Ok(())
 }
 
-/// [`Runner::score`], with the batches spread over the ranks.
+/// [`Runner::score`], with the batches spread over the ranks. All stop together once any is `interrupted`.
 pub fn score(
     runner: &mut Runner,
     machine: &mut Machine,
     weights: &[f32],
     loader: &dyn Loader,
+    interrupted: &dyn Fn() -> bool,
     mut tell: impl FnMut(Event) -> Result<()>,
 ) -> Result<Sums> {
     let slices = machine.replicas.slices.clone();
+    let go_on =
+        || if slices.ranks().any("interrupt", interrupted())? { Err(Error::interrupted()) } else { Ok(()) };
     if slices.ranks().count() == 1 {
-        return runner.score(machine, weights, loader, tell);
+        return runner.score(machine, weights, loader, |event| go_on().and_then(|()| tell(event)));
     }
     let (batches, stretch) = (batch_count(loader)?, slices.ranks().count() * BATCHES_PER_MEETING);
     let mut empty = Sums::default();
     runner.task.reset(&mut empty);
     let mut total = empty.clone();
     for first in (0..batches).step_by(stretch) {
+        go_on()?;
         let mut all = vec![empty.clone(); stretch.min((batches - first) as usize)];
         (first..).take(all.len()).try_for_each(|batch| tell(Event::Started(batch)))?;
         let own = slices.own_shards(all.len());

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bytesize::ByteSize;
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::{Key, Mode, Shard};
-use indicatif::HumanBytes;
 
 use crate::Network;
 use crate::executor::{Executor, Job};
@@ -129,8 +129,8 @@ impl<'a> Runner<'a> {
         if each > free {
             let error = Error::new(format!(
                 "one batch needs {} of memory, and {} is free",
-                HumanBytes(each as u64),
-                HumanBytes(memory)
+                ByteSize(each as u64),
+                ByteSize(memory)
             ));
             return Err(error.hint("use a smaller `batch_size`"));
         }

@@ -75,3 +75,48 @@ impl JsonSchema for Span {
         json_schema!({"anyOf": [{"type": "integer", "minimum": 1}, epochs]})
     }
 }
+
+/// The time between checkpoints.
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub enum Period {
+    Work(Span),
+    Time { seconds: f64 },
+}
+
+impl Default for Period {
+    fn default() -> Self {
+        Self::Time { seconds: 60.0 }
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Time {
+            seconds: f64,
+        }
+        by_shape(deserializer, |value| {
+            if value.get("seconds").is_none() {
+                return parse(value).map(Period::Work);
+            }
+            let Time { seconds } = parse(value)?;
+            range::positive("seconds", seconds).map(|()| Period::Time { seconds })
+        })
+    }
+}
+
+impl JsonSchema for Period {
+    fn schema_name() -> Cow<'static, str> {
+        "updates, epochs or seconds".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let seconds = json_schema!({
+            "type": "object",
+            "properties": {"seconds": {"type": "number"}},
+            "required": ["seconds"],
+        });
+        json_schema!({"anyOf": [generator.subschema_for::<Span>(), seconds]})
+    }
+}

@@ -7,7 +7,7 @@ use engine_data::TargetKind;
 use serde_json::{Map, Value};
 
 use crate::labels::Labels;
-use crate::loss::{self, CrossEntropy, Denominator, Loss};
+use crate::loss::{CrossEntropy, Denominator, Loss};
 use crate::metric::{self, Direction, Metric, Predictions, Tally, Targets, Totals};
 use crate::{Head, Network};
 
@@ -99,11 +99,6 @@ impl<'a> Task<'a> {
             });
         }
         Ok(task)
-    }
-
-    /// `given`, or else the usual loss for the head's target.
-    pub fn losses_or_default(head: &Head, given: Option<&[Part<dyn Loss>]>) -> Vec<Part<dyn Loss>> {
-        given.map_or_else(|| vec![loss::default_for(&head.signature.target)], <[_]>::to_vec)
     }
 
     /// The terms that add up to the loss.

@@ -158,14 +158,14 @@ impl TrainedModel {
 
     /// The updates after which the model in `folder` has a snapshot, in order.
     pub fn snapshots(folder: &Path) -> Result<Vec<u64>> {
-        let Ok(entries) = fs::read_dir(folder.join("snapshots")) else {
-            return Err(Error::new("the model has no snapshots")
-                .hint("add `snapshots` to the `callbacks` of its step"));
-        };
         let update = |path: PathBuf| path.file_stem()?.to_str()?.parse().ok();
         let mut updates = Vec::new();
-        for entry in entries {
+        for entry in fs::read_dir(folder.join("snapshots")).into_iter().flatten() {
             updates.extend::<Option<u64>>(update(entry?.path()));
+        }
+        if updates.is_empty() {
+            return Err(Error::new("the model has no snapshots")
+                .hint("add `snapshots` to the `callbacks` of its step"));
         }
         updates.sort_unstable();
         Ok(updates)

@@ -148,7 +148,7 @@ pub trait Hooks {
         Ok(())
     }
 
-    /// Before each validation.
+    /// Before each validation. If an interruption cuts that short, only its batches come again.
     fn before_validation(&mut self, run: &mut Run) -> Result<()> {
         Ok(())
     }

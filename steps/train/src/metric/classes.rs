@@ -46,8 +46,8 @@ fn count(predictions: &Predictions, tally: &mut Tally) {
     }
 }
 
-/// Each class's value. As in scikit-learn, a class that neither occurs nor is predicted is left out,
-/// and a ratio with nothing below the line is zero.
+/// Each class's value. A class that neither occurs nor is predicted is left out, and for any other a ratio
+/// with nothing below the line is zero.
 fn by_class<'a>(totals: &'a Totals, ratio: fn(Counts) -> f64) -> impl Iterator<Item = (usize, f64)> + 'a {
     let classes = totals.tally.sums.as_chunks::<SUMS_PER_CLASS>().0.iter().enumerate();
     classes.filter_map(move |(class, &[hits, predicted, actual])| {

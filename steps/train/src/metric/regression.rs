@@ -83,7 +83,7 @@ regression_metric! {
 }
 
 regression_metric! {
-    /// The share of the target's variance that the predictions explain.
+    /// The share of the target's variance that the predictions explain. It is `null` for a constant target.
     R2, "r2", Higher, |column| {
         let spread = column.squared_targets - column.targets * column.targets / column.count;
         // Below this, the spread is the rounding error of a constant target.

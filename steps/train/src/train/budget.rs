@@ -1,9 +1,9 @@
 //! The memory that a run needs, and the replicas that there is room for.
 
+use bytesize::ByteSize;
 use engine_core::{Context, Error, Ranks, Result};
 use engine_nn::kernels::replicas::{Chunks, Replicas, Slices};
 use engine_nn::{Arena, sharding};
-use indicatif::HumanBytes;
 
 use super::groups::Groups;
 use super::hooks::Attached;
@@ -131,8 +131,8 @@ impl Budget {
     fn refusal(&self, phases: &mut [Phase], memory: u64) -> Result<Error> {
         let error = Error::new(format!(
             "training needs {} of memory, and there is {}",
-            HumanBytes(self.total(1)),
-            HumanBytes(memory)
+            ByteSize(self.total(1)),
+            ByteSize(memory)
         ));
         let rows = phases
             .iter()
@@ -159,7 +159,7 @@ impl Budget {
                 }));
             }
         }
-        let fixed = HumanBytes(Self { training: 0, validation: 0, ..*self }.total(1));
+        let fixed = ByteSize(Self { training: 0, validation: 0, ..*self }.total(1));
         let cause = format!("the weights and what is kept with them take {fixed}");
         Ok(error
             .hint(format!("no `grad_accum` would do, as {cause}: use a smaller model, or freeze some of it")))

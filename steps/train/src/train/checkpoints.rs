@@ -1,66 +1,17 @@
 //! Saving the state while the run goes on, and finding it again.
 
-use std::borrow::Cow;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use engine_core::config::{by_shape, parse};
-use engine_core::{Context, Result, ResultExt, Shelf};
+use engine_core::{Context, Error, Result, ResultExt, Shelf};
 use engine_nn::Parameters;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize};
 
 use super::ranks;
 use super::recipe::Recipe;
 use super::reuse::Trunk;
 use super::state::TrainState;
 use crate::machine::Machine;
-use crate::{Span, range};
-
-/// The time between checkpoints.
-#[derive(Clone, Copy, Serialize)]
-#[serde(untagged)]
-pub enum Period {
-    Work(Span),
-    Time { seconds: f64 },
-}
-
-impl Default for Period {
-    fn default() -> Self {
-        Self::Time { seconds: 60.0 }
-    }
-}
-
-impl<'de> Deserialize<'de> for Period {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Time {
-            seconds: f64,
-        }
-        by_shape(deserializer, |value| {
-            if value.get("seconds").is_none() {
-                return parse(value).map(Period::Work);
-            }
-            let Time { seconds } = parse(value)?;
-            range::positive("seconds", seconds).map(|()| Period::Time { seconds })
-        })
-    }
-}
-
-impl JsonSchema for Period {
-    fn schema_name() -> Cow<'static, str> {
-        "updates, epochs or seconds".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let seconds = json_schema!({
-            "type": "object",
-            "properties": {"seconds": {"type": "number"}},
-            "required": ["seconds"],
-        });
-        json_schema!({"anyOf": [generator.subschema_for::<Span>(), seconds]})
-    }
-}
+use crate::span::Period;
 
 enum Due {
     EachUpdates(u64),
@@ -125,24 +76,31 @@ impl<'a> Checkpoints<'a> {
             }
             let (shelf, what) = trunk
                 .map_or((&self.own, "checkpoint"), |trunk| (&trunk.shelf, "state that an earlier run kept"));
-            let mut restore =
-                || shelf.get(&name)?.map(|bytes| state.restore(&bytes, self.parameters)).transpose();
-            match restore() {
-                Ok(None) => {}
-                Ok(Some(())) => {
-                    self.context.notice(format!("continuing from the {what} after update {updates}"));
-                    self.saved = updates;
-                    return Ok(true);
-                }
+            let damage = match shelf.get(&name) {
+                Ok(None) => continue,
+                Ok(Some(bytes)) => state.restore(&bytes, self.parameters).err(),
+                Err(error @ engine_workspace::Error::Damaged(_)) => Some(error.into()),
+                // It may be whole, so it stays for a better day.
                 Err(error) => {
-                    self.context
-                        .notice(format!("passing over the damaged {what} after update {updates}: {error}"));
-                    // Left in place, it would count among the newest and push whole ones out.
-                    let _ = shelf.remove(&name);
+                    let error = Error::from(error);
+                    self.context.notice(format!("passing over the {what} after update {updates}: {error}"));
+                    continue;
                 }
-            }
+            };
+            let Some(damage) = damage else {
+                self.context.notice(format!("continuing from the {what} after update {updates}"));
+                self.saved = updates;
+                return Ok(true);
+            };
+            self.context.notice(format!("passing over the damaged {what} after update {updates}: {damage}"));
+            let _ = shelf.remove(&name);
         }
         Ok(false)
+    }
+
+    /// From now on, stores nothing for other runs.
+    pub fn stop_sharing(&mut self) {
+        self.trunk = None;
     }
 
     /// Where the state is to be stored, if it is a branch point or a checkpoint is due.
@@ -161,19 +119,20 @@ impl<'a> Checkpoints<'a> {
         Ok(place.or_else(|| (is_due && !is_last).then(|| self.own_place(updates))))
     }
 
-    /// Stores the state, unless it is stored already, and waits until it is durable.
+    /// Stores the state, unless it is stored already, and waits until it is durable. It fails if it is not.
     pub fn save_now(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
         let updates = state.ledger.updates;
-        self.wait();
+        self.wait_or_warn();
         if machine.ranks().any("save", updates > self.saved && machine.ranks().is_leader())? {
             // People interrupt a run to change its length, which makes it another step.
             let place = self.shared_place(updates, true).unwrap_or_else(|| self.own_place(updates));
             self.store(state, machine, place)?;
-            self.wait();
+            self.wait()?;
         }
         if updates > 0 && updates == self.saved {
-            self.context
-                .notice(format!("saved after update {updates}; the same command continues from there, unless it forces this step"));
+            self.context.notice(format!(
+                "saved after update {updates}; the same command continues from there, unless it forces this step"
+            ));
         }
         Ok(())
     }
@@ -196,7 +155,7 @@ impl<'a> Checkpoints<'a> {
         machine: &mut Machine,
         Place { shelf, name, keep, loan }: Place,
     ) -> Result<()> {
-        self.wait();
+        self.wait_or_warn();
         ranks::collect_moments(state, machine)?;
         if !machine.ranks().is_leader() {
             return Ok(());
@@ -205,7 +164,14 @@ impl<'a> Checkpoints<'a> {
         let write = move || {
             shelf.put(&name, bytemuck::cast_slice(&encoded))?;
             loan.map_or(Ok(()), |(trunk, alias)| shelf.lend(&name, &trunk, &alias))?;
-            shelf.names()?.iter().rev().skip(keep).try_for_each(|old| Ok(shelf.remove(old)?))
+            // Later ones that could not be read must not push this one out.
+            let names = shelf.names()?;
+            names
+                .iter()
+                .rev()
+                .filter(|old| **old <= name)
+                .skip(keep)
+                .try_for_each(|old| Ok(shelf.remove(old)?))
         };
         self.writer = Some(thread::Builder::new().spawn(write)?);
         self.saved = state.ledger.updates;
@@ -215,17 +181,23 @@ impl<'a> Checkpoints<'a> {
         Ok(())
     }
 
+    /// Waits for the state that is being written.
+    fn wait(&mut self) -> Result<()> {
+        let Some(writer) = self.writer.take() else { return Ok(()) };
+        let written = writer.join().unwrap_or_else(|_| Err(Error::new("its writer panicked")));
+        written.map_err(|error| {
+            error.context(format!("the state after update {} was not saved", std::mem::take(&mut self.saved)))
+        })
+    }
+
     /// The run is worth more than one of its checkpoints, so a failed write does not end it.
-    fn wait(&mut self) {
-        if let Some(Ok(Err(error))) = self.writer.take().map(JoinHandle::join) {
-            self.context.notice(format!("the state after update {} was not saved: {error}", self.saved));
-            self.saved = 0;
-        }
+    fn wait_or_warn(&mut self) {
+        self.wait().unwrap_or_else(|error| self.context.notice(error));
     }
 }
 
 impl Drop for Checkpoints<'_> {
     fn drop(&mut self) {
-        self.wait();
+        self.wait_or_warn();
     }
 }

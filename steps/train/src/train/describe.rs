@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use bytesize::ByteSize;
 use engine_core::Result;
 use engine_nn::Role;
-use indicatif::{HumanBytes, HumanCount};
+use indicatif::HumanCount;
 
 use super::preparation::Preparation;
 
@@ -20,12 +21,12 @@ pub fn summary(run: &Preparation) -> String {
     let [all, trained] = [parameters.iter().collect::<Vec<_>>(), trained.collect()]
         .map(|parameters| HumanCount(parameters.iter().map(|parameter| parameter.count() as u64).sum()));
     let (updates, shards, memory) =
-        (HumanCount(run.length.updates), run.budget.shards, HumanBytes(run.budget.total(1)));
+        (HumanCount(run.length.updates), run.budget.shards, ByteSize(run.budget.total(1)));
     let mut text = format!(
         "{all} parameters, {trained} of them trained; {updates} updates on {shards} shard(s); {memory} of memory"
     );
     if shards > 1 {
-        text += &format!(" on one replica and {} on {shards}", HumanBytes(run.budget.total(shards)));
+        text += &format!(" on one replica and {} on {shards}", ByteSize(run.budget.total(shards)));
     }
     text
 }

@@ -3,9 +3,9 @@
 //! Every rank holds the whole state and runs the same loop, but keeps the optimizer's moments up to date
 //! only in its own slice. The leader alone reads and writes stored states.
 
+use bytesize::ByteSize;
 use engine_core::{Context, Result};
 use engine_nn::Parameters;
-use indicatif::HumanBytes;
 
 use super::preparation::Preparation;
 use super::state::TrainState;
@@ -52,7 +52,7 @@ pub fn report_traffic(context: &Context, machine: &Machine, earlier: u64, update
         context.count("bytes_sent", bytes);
         context.notice(format!(
             "trained on {ranks} ranks; rank 0 sent {} per update",
-            HumanBytes(bytes / updates)
+            ByteSize(bytes / updates)
         ));
     }
 }

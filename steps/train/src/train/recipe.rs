@@ -9,7 +9,6 @@ use engine_nn::Precision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::checkpoints::Period;
 use super::entries::TaskSettings;
 use super::freeze::Freeze;
 use super::groups::ParameterGroup;
@@ -22,6 +21,7 @@ use crate::metric::Metric;
 use crate::model::Model;
 use crate::optimizer::Optimizer;
 use crate::schedule::{self, Scheduler};
+use crate::span::Period;
 use crate::{ModelKind, Span};
 
 /// Trains a model. The result has its weights, its preprocessing, its metrics and its history.
@@ -55,7 +55,7 @@ pub struct Recipe {
     /// What the history records of each update's own examples. By default, a classifier's accuracy.
     #[serde(default)]
     pub train_metrics: Auto<OneOrMany<Part<dyn Metric>>>,
-    /// The number of updates.
+    /// The number of updates. With 0, the result has the first weights.
     #[serde(default)]
     pub train_steps: Option<u64>,
     /// The number of passes over the data. Without `train_steps` it is 1.
@@ -64,7 +64,7 @@ pub struct Recipe {
     /// How the training split is cut into batches.
     #[serde(default = "default_dataloader")]
     pub train_dataloader: Part<dyn Dataloader>,
-    /// The batches in one update.
+    /// The batches in one update. An epoch's last update may have fewer.
     #[serde(default = "one_batch")]
     pub grad_accum: NonZeroU16,
     /// Decides the first weights, the order of the data, dropout and augmentation.
@@ -98,7 +98,7 @@ pub struct Recipe {
     /// The metric that says which weights are best: by default that of early stopping, or else `loss`.
     #[serde(default)]
     pub val_metric_name: Option<String>,
-    /// Whether lower is better for it. By default the metric knows.
+    /// Whether lower is better for it. By default it is as in early stopping, or else the metric knows.
     #[serde(default)]
     pub minimize_val_metric: Option<bool>,
     /// Which weights are the result. The default is `last`, or `best` under early stopping.
@@ -107,7 +107,7 @@ pub struct Recipe {
     /// Scales the whole gradient down to this norm if it is longer.
     #[serde(default)]
     pub clip_grad_norm: Option<f64>,
-    /// Limits each number of the gradient to plus or minus this.
+    /// Limits each number of the gradient to plus or minus this, after `clip_grad_norm`.
     #[serde(default)]
     pub clip_grad_value: Option<f64>,
     /// What matrix products are rounded to in training. The weights stay `f32`.
@@ -141,7 +141,7 @@ pub struct Recipe {
     /// How many of the last checkpoints to keep until the step has its result.
     #[serde(default = "count::<5>", serialize_with = "outside_id")]
     pub keep_checkpoints: NonZeroU64,
-    /// The seconds after which a batch that has not finished is reported.
+    /// The seconds after which a batch that has not finished is reported. The run goes on waiting.
     #[serde(default = "five_minutes", serialize_with = "outside_id")]
     pub stall_timeout: f64,
 }
@@ -169,9 +169,11 @@ impl Recipe {
     pub fn with_defaults(mut self) -> Self {
         let stopper =
             self.callbacks.iter().map(|callback| callback.traits()).find(|traits| traits.prefers_best);
-        if let Some(traits) = stopper.as_ref().filter(|_| self.val_metric_name.is_none()) {
-            self.val_metric_name.clone_from(&traits.metric);
-            self.minimize_val_metric = self.minimize_val_metric.or(traits.minimize);
+        if let Some(traits) = &stopper {
+            self.val_metric_name = self.val_metric_name.or_else(|| traits.metric.clone());
+            if traits.metric.is_none() || traits.metric == self.val_metric_name {
+                self.minimize_val_metric = self.minimize_val_metric.or(traits.minimize);
+            }
         }
         self.val_metric_name.get_or_insert_with(|| "loss".into());
         self.select.get_or_insert(if stopper.is_some() { Select::Best } else { Select::Last });

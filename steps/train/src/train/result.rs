@@ -8,6 +8,7 @@ use super::loss_scale::LossScale;
 use super::preparation::Preparation;
 use super::state::TrainState;
 use crate::TrainedModel;
+use crate::callback::{Goal, Report};
 use crate::trained::{Criteria, Provenance};
 
 /// The updates over which the closing training loss is averaged, if there are no epochs.
@@ -47,14 +48,15 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
     context.write_json("metrics.json", &metrics(context, run, state))
 }
 
+/// The validation of the weights that are kept, with the updates before it.
+fn kept_validation(state: &TrainState) -> Option<&(u64, Report)> {
+    let kept = state.ledger.best.map_or(state.ledger.updates, |best| best.update);
+    state.history.validations().iter().rfind(|(update, _)| *update == kept)
+}
+
 /// Why the weights that are kept are of no use, if their validation loss is not finite.
 fn unscored(state: &TrainState) -> Option<String> {
-    let kept = state
-        .ledger
-        .best
-        .filter(|_| state.best_weights.is_some())
-        .map_or(state.ledger.updates, |best| best.update);
-    let (_, report) = state.history.validations().iter().rfind(|(update, _)| *update == kept)?;
+    let (kept, report) = kept_validation(state)?;
     report.get("loss")?.is_null().then(|| format!("the validation loss after update {kept} is not finite"))
 }
 
@@ -77,11 +79,14 @@ fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<Stri
             ));
         }
     }
-    let best = ledger.best.map(|best| best.update);
-    metrics.extend(best.map(|update| ("best_step".to_owned(), update.into())));
-    let validation =
-        state.history.validations().iter().rfind(|(update, _)| *update == best.unwrap_or(ledger.updates));
-    let scores = validation.into_iter().flat_map(|(_, report)| report).filter(|(_, value)| !value.is_u64());
+    if let Some(best) = ledger.best {
+        metrics.insert("best_step".into(), best.update.into());
+    } else if let Some(Goal { metric, .. }) = &run.goal {
+        context.notice(format!("`{metric}` was undefined in every validation, so the last weights are kept"));
+    }
+    let scores = kept_validation(state).into_iter().flat_map(|(_, report)| report);
+    // The whole numbers are sizes.
+    let scores = scores.filter(|(_, value)| !value.is_u64());
     metrics.extend(scores.map(|(name, value)| (format!("val_{name}"), value.clone())));
     metrics
 }

@@ -11,7 +11,7 @@ use crate::metric::{self, Metric};
 use crate::model::StartingWeights;
 use crate::scoring::scoring_loader;
 use crate::task::Task;
-use crate::{Head, Network};
+use crate::{Head, Network, loss};
 
 /// A recipe joined to its data.
 pub struct Setup<'a> {
@@ -90,8 +90,8 @@ impl<'a> Setup<'a> {
     /// The tasks of each source.
     pub fn tasks(&self) -> Result<Vec<Tasks<'_>>> {
         let tasks = self.sources.iter().map(|source| {
-            let head = &self.network.heads[source.head];
-            let (losses, target) = (Task::losses_or_default(head, source.entry.loss), &head.signature.target);
+            let target = &self.network.heads[source.head].signature.target;
+            let losses = source.entry.loss.map_or_else(|| vec![loss::default_for(target)], <[_]>::to_vec);
             let scored = source.entry.metrics.map_or_else(|| metric::defaults_for(target), <[_]>::to_vec);
             let recorded: Vec<Part<dyn Metric>> = match self.recipe.train_metrics.given() {
                 // Of several tasks, each records those that suit it.

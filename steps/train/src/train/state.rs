@@ -28,6 +28,8 @@ pub struct TrainState {
     pub best_weights: Option<Buffer>,
     /// The state of each callback that can change the run.
     pub memories: Vec<Memory>,
+    /// For each parameter, the square of its gradient's norm in the last update that reached it.
+    pub gradient_squares: Vec<f64>,
     pub history: History,
 }
 
@@ -44,9 +46,15 @@ pub struct Ledger {
     pub scaling: Scaling,
     pub controls: Controls,
     pub best: Option<Best>,
+    /// Whether a validation of the last update has begun and not ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_validating: bool,
     /// The model and driver of the GPU that computed the last updates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<String>,
+    /// Whether earlier updates were computed on another, so that no GPU alone would give this state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_changed_gpu: bool,
 }
 
 impl Ledger {
@@ -76,6 +84,9 @@ struct Header {
     /// Each callback's value, and the length of each of its arrays.
     memories: Vec<(Value, BTreeMap<String, usize>)>,
     validations: Vec<(u64, Report)>,
+    /// As bits, since JSON has no number for what overflowed.
+    #[serde(default)]
+    gradient_squares: Vec<u64>,
 }
 
 const NUMBER: usize = size_of::<f32>();
@@ -96,13 +107,16 @@ impl TrainState {
                 scaling: Scaling::new(recipe.loss_scale.as_ref()),
                 controls: Controls { stopped: false, rate_scale: 1.0 },
                 best: None,
+                is_validating: false,
                 gpu: None,
+                has_changed_gpu: false,
             },
             weights: Buffer::zeros(parameters.flat_len()),
             moments: parts.updater.groups.initial_moments(),
             averaged: None,
             best_weights: None,
             memories: acting.map(|_| Memory::default()).collect(),
+            gradient_squares: vec![0.0; parameters.len()],
             history: History::new(setup, parts.tasks),
         }
     }
@@ -132,6 +146,7 @@ impl TrainState {
             has_best_weights: self.best_weights.is_some(),
             memories: self.memories.iter().map(|memory| (memory.value.clone(), lengths(memory))).collect(),
             validations: self.history.validations.clone(),
+            gradient_squares: self.gradient_squares.iter().map(|square| square.to_bits()).collect(),
         })?;
         let header = [&(header.len() as u64).to_le_bytes(), &header[..]].concat();
 
@@ -153,7 +168,7 @@ impl TrainState {
             rest.split_at_checked(u64::from_le_bytes(*length) as usize).ok_or_else(misfit)?;
         let mut numbers =
             rest.get(header.len().next_multiple_of(NUMBER) - header.len()..).ok_or_else(misfit)?;
-        let Header { ledger, has_averaged, has_best_weights, memories, validations } =
+        let Header { ledger, has_averaged, has_best_weights, memories, validations, gradient_squares } =
             serde_json::from_slice(header)?;
 
         let recorded = (ledger.updates as usize).saturating_mul(self.history.width());
@@ -174,6 +189,8 @@ impl TrainState {
         }
 
         self.ledger = ledger;
+        let squares = self.gradient_squares.iter_mut().zip(gradient_squares);
+        squares.for_each(|(square, bits)| *square = f64::from_bits(bits));
         self.averaged = has_averaged.then(|| Buffer::zeros(self.weights.len()));
         self.best_weights = has_best_weights.then(|| Buffer::zeros(self.weights.len()));
         let blank = |arrays: BTreeMap<String, usize>| {

@@ -1,6 +1,7 @@
 //! The training loop.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use engine_core::{Context, Error, Ranks, Result};
 use engine_nn::Key;
@@ -23,6 +24,9 @@ use crate::executor::Watcher;
 use crate::inference::Event;
 use crate::machine::Machine;
 use crate::task::Task;
+
+/// An interruption waits for a validation that takes less, and gives up any other.
+const SHORT_VALIDATION: Duration = Duration::from_secs(1);
 
 pub struct Trainer<'a> {
     context: &'a Context,
@@ -68,6 +72,9 @@ impl<'a> Trainer<'a> {
         }
         ranks::hand_out(&mut state, &mut machine, parameters)?;
         machine.gpus.as_mut().map_or(Ok(()), |gpus| on_gpu::upload(context, &mut state, gpus))?;
+        if state.ledger.has_changed_gpu {
+            checkpoints.stop_sharing();
+        }
         let log = Log::new(context, length.updates, recipe.log_every.get(), recipe.metric_name());
         parts.callbacks.extend([Attached::watching(log), Attached::watching(watchdog)]);
         parts.callbacks.retain(|callback| ranks.is_leader() || matches!(callback.role, Role::Acting(_)));
@@ -95,11 +102,12 @@ impl<'a> Trainer<'a> {
     fn train(&mut self) -> Result<()> {
         let (per_epoch, log_every) = (self.parts.length.per_epoch, self.parts.setup.recipe.log_every.get());
         self.call(None, |hooks, run| hooks.before_run(run))?;
+        if self.state.ledger.is_validating && self.has_reached(self.parts.validate_every) {
+            self.follow_up()?;
+        }
         while !self.is_over() {
             if self.machine.ranks().any("interrupt", self.context.interrupted())? {
-                self.catch_up_with_moments()?;
-                self.checkpoints.save_now(&mut self.state, &mut self.machine)?;
-                return Err(Error::interrupted());
+                return self.save_and_stop();
             }
             if self.has_reached(per_epoch) {
                 self.call(Some(Occasion::Epoch), |hooks, run| hooks.before_epoch(run))?;
@@ -110,19 +118,10 @@ impl<'a> Trainer<'a> {
             if self.has_reached(Some(log_every)) {
                 self.call(Some(Occasion::Log), |hooks, run| hooks.on_log(run))?;
             }
-            if self.has_reached(self.parts.validate_every) {
-                self.validate()?;
-            }
-            if self.has_reached(per_epoch) {
-                self.call(Some(Occasion::Epoch), |hooks, run| hooks.after_epoch(run))?;
-            }
-            if let Some(place) = self.checkpoints.due(&self.state, &self.machine, self.is_over())? {
-                self.catch_up_with_moments()?;
-                self.checkpoints.store(&mut self.state, &mut self.machine, place)?;
-            }
+            self.follow_up()?;
         }
         self.catch_up(Sight::Weights)?;
-        // From here on the state is no longer that of a longer run, so none of it is stored.
+        // From here on the state is no longer that of a longer run, so none of it is shared.
         let validated = self.state.history.validations().last().map(|(update, _)| *update);
         if !self.parts.validator.is_empty() && validated != Some(self.state.ledger.updates) {
             self.validate()?;
@@ -136,6 +135,28 @@ impl<'a> Trainer<'a> {
         } else {
             Ok(())
         }
+    }
+
+    /// Validates, ends the epoch and stores the state, as far as the last update makes those due.
+    fn follow_up(&mut self) -> Result<()> {
+        if self.has_reached(self.parts.validate_every) {
+            self.validate()?;
+        }
+        if self.has_reached(self.parts.length.per_epoch) {
+            self.call(Some(Occasion::Epoch), |hooks, run| hooks.after_epoch(run))?;
+        }
+        if let Some(place) = self.checkpoints.due(&self.state, &self.machine, self.is_over())? {
+            self.catch_up_with_moments()?;
+            self.checkpoints.store(&mut self.state, &mut self.machine, place)?;
+        }
+        Ok(())
+    }
+
+    /// Always an error: that of the save, or else the interruption.
+    fn save_and_stop(&mut self) -> Result<()> {
+        self.catch_up_with_moments()?;
+        self.checkpoints.save_now(&mut self.state, &mut self.machine)?;
+        Err(Error::interrupted())
     }
 
     fn is_over(&self) -> bool {
@@ -178,7 +199,8 @@ impl<'a> Trainer<'a> {
         let Self { context, parts, state, machine, .. } = self;
         let Turn { update, phase, source, ref request, factor } = *turn;
         let (recipe, differentiator) = (parts.setup.recipe, &mut parts.phases[phase].differentiators[source]);
-        let TrainState { ledger, history, .. } = state;
+        let TrainState { ledger, history, gradient_squares, .. } = state;
+        parts.updater.note_squares(differentiator, gradient_squares);
         if let Some(settings) = &recipe.loss_scale {
             settings.advance(&mut ledger.scaling, !grad_norm.is_finite());
         }
@@ -200,16 +222,28 @@ impl<'a> Trainer<'a> {
     }
 
     fn validate(&mut self) -> Result<()> {
-        self.call(None, |hooks, run| hooks.before_validation(run))?;
-        let Self { parts, state, machine, profile, .. } = self;
+        if !std::mem::replace(&mut self.state.ledger.is_validating, true) {
+            self.call(None, |hooks, run| hooks.before_validation(run))?;
+        }
+        let Self { context, parts, state, machine, profile, .. } = self;
         let tell = |set: &str, task: &Task, event: Event| {
             parts.callbacks.iter_mut().for_each(|Attached { hooks, .. }| match event {
                 Event::Started(batch) => hooks.before_validation_batch(set, batch),
                 Event::Finished(batch, sums, ()) => hooks.after_validation_batch(set, batch, task.loss(sums)),
             });
         };
-        let score = || parts.validator.run(machine, state.kept_weights(), tell);
-        let report = Profile::time(profile.as_ref(), "validation", score)?;
+        let started = Instant::now();
+        let interrupted = || context.interrupted() && started.elapsed() > SHORT_VALIDATION;
+        let score = || parts.validator.run(machine, state.kept_weights(), &interrupted, tell);
+        let report = match Profile::time(profile.as_ref(), "validation", score) {
+            Err(error) if error.is_interrupted() => {
+                // A longer run need not validate here.
+                self.checkpoints.stop_sharing();
+                return self.save_and_stop();
+            }
+            report => report?,
+        };
+        state.ledger.is_validating = false;
         if let Some(cost) = parts.goal.as_ref().and_then(|goal| goal.cost(&report)) {
             state.keep_if_best(cost, machine);
         }
@@ -228,8 +262,9 @@ impl<'a> Trainer<'a> {
                 let hooks = &self.parts.callbacks[position].hooks;
                 self.catch_up(occasion.map_or(Sight::Weights, |occasion| hooks.sight(occasion)))?;
             }
-            let TrainState { ledger, weights, averaged, memories, history, .. } = &mut self.state;
-            let Preparation { callbacks, updater, setup, .. } = &mut self.parts;
+            let TrainState { ledger, weights, averaged, memories, gradient_squares, history, .. } =
+                &mut self.state;
+            let Preparation { callbacks, setup, .. } = &mut self.parts;
             let Attached { hooks, role } = &mut callbacks[position];
             let (memory, controls) = match role {
                 Role::Acting(position) => (&mut memories[*position], Some(&mut ledger.controls)),
@@ -242,7 +277,7 @@ impl<'a> Trainer<'a> {
                 examples: ledger.examples,
                 tokens: ledger.tokens,
                 weights,
-                gradient_norms: &|parameter| updater.gradient_norm(parameter),
+                gradient_norms: &|parameter| gradient_squares[parameter].sqrt(),
                 history,
                 memory,
                 machine: &mut self.machine,

@@ -46,9 +46,10 @@ impl<'a> Updater<'a> {
         }
     }
 
-    /// The norm of one parameter's last gradient, before clipping.
-    pub fn gradient_norm(&self, parameter: usize) -> f64 {
-        self.squares[parameter].sqrt() / self.loss_scale
+    /// Notes the square of the last gradient's norm, before clipping, for each parameter that it reached.
+    pub fn note_squares(&self, source: &Differentiator, noted: &mut [f64]) {
+        let unscale = 1.0 / (self.loss_scale * self.loss_scale);
+        source.updated.iter().for_each(|&index| noted[index] = self.squares[index] * unscale);
     }
 
     /// Applies the gradient that `source` has just computed, with the learning rates times `factor`.

@@ -88,6 +88,7 @@ impl<'a> Validator<'a> {
         &mut self,
         machine: &mut Machine,
         weights: &[f32],
+        interrupted: &dyn Fn() -> bool,
         mut tell: impl FnMut(&str, &Task, Event),
     ) -> Result<Report> {
         let (mut apart, mut unions) = (Report::new(), Vec::new());
@@ -95,7 +96,7 @@ impl<'a> Validator<'a> {
             let (task, mut union) = (runner.task, Sums::default());
             task.reset(&mut union);
             for Set { name: set, loader } in sets {
-                let sums = gathering::score(runner, machine, weights, *loader, |event| {
+                let sums = gathering::score(runner, machine, weights, *loader, interrupted, |event| {
                     tell(set, task, event);
                     Ok(())
                 })?;

@@ -5,9 +5,9 @@
 mod gradient;
 mod update;
 
+use bytesize::ByteSize;
 use engine_core::{Context, Error, Result};
 use engine_nn::kernels::Buffer;
-use indicatif::HumanBytes;
 
 use self::gradient::Pending;
 use super::preparation::Preparation;
@@ -34,7 +34,7 @@ pub fn machine(context: &Context, run: &mut Preparation) -> Result<Machine> {
     run.updater.check_traceable()?;
     let (needed, free) = (run.budget.state as u64, context.memory_limit());
     if needed > free {
-        let [needed, free] = [needed, free].map(HumanBytes);
+        let [needed, free] = [needed, free].map(ByteSize);
         return Err(Error::new(format!(
             "checkpoints need {needed} of the host's memory, and there is {free}"
         )));
@@ -65,6 +65,7 @@ pub fn machine(context: &Context, run: &mut Preparation) -> Result<Machine> {
 pub fn upload(context: &Context, state: &mut TrainState, gpus: &mut Gpus) -> Result<()> {
     let name = gpus.first().card.name.clone();
     if let Some(earlier) = state.ledger.gpu.replace(name.clone()).filter(|earlier| *earlier != name) {
+        state.ledger.has_changed_gpu = true;
         context.notice(format!(
             "the updates so far ran on {earlier}, so the result will differ slightly from that of one GPU alone"
         ));
