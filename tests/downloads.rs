@@ -190,3 +190,10 @@ fn a_busy_server_is_asked_again_and_a_broken_download_goes_on_where_it_stopped()
         fetch(&sandbox, json!({"url": format!("http://{address}/a.txt"), "sha256": HELLO}), &[]).succeeds();
     assert_eq!(run.text("get", "out"), "hello");
 }
+
+#[test]
+fn an_input_is_shown_without_its_secrets() {
+    let input: engine_core::Input =
+        serde_json::from_value(json!("https://me:s3cr3t@host/a?token=s3cr3t")).unwrap();
+    assert!(input.to_string().starts_with("https://host/a?token=hidden-"), "{input}");
+}

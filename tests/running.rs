@@ -200,3 +200,20 @@ fn jsonnet_as_windows_saves_it_is_the_same_pipeline() {
     };
     assert_eq!(id(text.into()), id(format!("\u{feff}{}", text.replace('\n', "\r\n"))));
 }
+
+#[test]
+fn a_jsonnet_import_as_windows_saves_it_is_the_same_too() {
+    let sandbox = Sandbox::new();
+    let library = "std.trace('seen', |||\n  two\n||| + importstr 'word.txt')\n";
+    sandbox.write("p.jsonnet", "{steps: {say: {type: 'print', input: import 'lib/text.libsonnet'}}}");
+    sandbox.write("lib/text.libsonnet", format!("\u{feff}{}", library.replace('\n', "\r\n")));
+    let call = sandbox
+        .write("lib/word.txt", "\u{feff}lines")
+        .engine(&["run", "p.jsonnet"])
+        .fails(0, &["TRACE: seen"]);
+    assert!(call.stdout.starts_with("two\nlines\n"), "{call:?}");
+    sandbox
+        .write("lib/text.libsonnet", "import 'p.jsonnet'")
+        .engine(&["run", "p.jsonnet"])
+        .fails(2, &["not found"]);
+}

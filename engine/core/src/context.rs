@@ -10,12 +10,14 @@ use engine_workspace::{Digest, Listing, OrCannot, Shelf};
 use serde::Serialize;
 
 use crate::identity::{self, View};
+use crate::plan::Instance;
 use crate::spread::Crew;
-use crate::{Engine, Error, Progress, Registry, Result, machine};
+use crate::{Engine, Error, Input, Progress, Registry, Result, machine};
 
 /// What a running step is given. Its threads can share it.
 pub struct Context {
     pub(crate) name: String,
+    pub(crate) extra_dependencies: Vec<Input>,
     pub(crate) output: PathBuf,
     pub(crate) scratch: PathBuf,
     pub(crate) profile: Option<PathBuf>,
@@ -32,18 +34,19 @@ pub struct Context {
 }
 
 impl Context {
-    /// A context outside any run. All that the step writes goes into `folder`.
+    /// A context that leaves nothing in the workspace. All that the step writes goes into `folder`.
     pub(crate) fn apart(
         name: String,
+        step: &Instance,
         engine: Engine,
         folder: &Path,
         interrupt: Arc<AtomicBool>,
-    ) -> Result<Self> {
-        let (output, states) = (folder.join("output"), folder.join("states"));
-        fs::create_dir(&output).or_cannot("create", &output)?;
-        Ok(Context {
+    ) -> Self {
+        let states = folder.join("states");
+        Context {
             name,
-            output,
+            extra_dependencies: step.options.step_extra_dependencies.clone(),
+            output: folder.join("output"),
             scratch: folder.join("scratch"),
             profile: None,
             engine,
@@ -56,7 +59,7 @@ impl Context {
             checkpoints: Shelf::new(folder.join("checkpoints")),
             open_states: Box::new(move |hash| Shelf::new(states.join(hash.to_string()))),
             states: Default::default(),
-        })
+        }
     }
 
     /// The empty folder that becomes the result.
@@ -165,9 +168,13 @@ impl Context {
     /// Hashes a selection from the config, such as a tuple of fields, as the key does.
     ///
     /// Inputs and references count by content and parts with their versions. Fields outside the ID and
-    /// parts that only watch do not count. Include the step's own name and version.
+    /// parts that only watch do not count. `step_extra_dependencies` always do. Include the step's own name
+    /// and version.
     pub fn hash(&self, selection: &impl Serialize) -> Result<Digest> {
-        Ok(identity::digest(&identity::tree(selection, View::Key)?))
+        Ok(identity::digest(&match &self.extra_dependencies[..] {
+            [] => identity::tree(selection, View::Key)?,
+            extra => identity::tree(&(selection, extra), View::Key)?,
+        }))
     }
 
     /// What earlier attempts at this very step saved. It is emptied when the step has a result.
@@ -177,7 +184,8 @@ impl Context {
 
     /// What any step saved under this [`hash`](Self::hash), for others to continue from.
     ///
-    /// It stays until `engine gc` removes the runs that opened it. To a forced step it looks empty.
+    /// It stays as long as a run that opened it, or that has the step's result. To a forced step it looks
+    /// empty, and a step that is never cached gets one that ends with its checkpoints.
     pub fn states(&self, hash: Digest) -> Shelf {
         self.states.lock().unwrap().entry(hash).or_insert_with(|| (self.open_states)(hash)).clone()
     }

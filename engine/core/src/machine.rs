@@ -1,9 +1,10 @@
 //! What this process may use, within the limits of its container.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Error, Result};
 
@@ -24,11 +25,21 @@ pub(crate) fn host_name() -> String {
 
 /// The bytes that are free, or `ENGINE_MEMORY` if that is less. A system that does not tell sets no limit.
 pub fn available_memory() -> u64 {
-    let free = System::new().map_or(u64::MAX, |mut system| {
+    // That of a container, a Slurm job or a service.
+    static GROUP_LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
+        own_process(ProcessRefreshKind::nothing(), |process| Some(process.cgroup_limits()?.total_memory))?
+    });
+    let free = System::new().ok().map(|mut system| {
         system.refresh_memory();
         system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
     });
-    memory_cap().ok().flatten().map_or(free, |cap| cap.min(free))
+    [free, *GROUP_LIMIT, memory_cap().ok().flatten()].into_iter().flatten().min().unwrap_or(u64::MAX)
+}
+
+fn own_process<T>(wanted: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) -> Option<T> {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted.without_tasks());
+    system.process(own).map(read)
 }
 
 /// What this process uses. It is nothing on a system that does not tell.
@@ -40,17 +51,11 @@ pub(crate) struct Usage {
 
 impl Usage {
     pub fn now() -> Self {
-        let read = || {
-            let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-            let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
-            let process = system.process(own)?;
-            Some(Self {
-                processor: Duration::from_millis(process.accumulated_cpu_time()),
-                memory: process.memory(),
-            })
+        let read = |process: &Process| Self {
+            processor: Duration::from_millis(process.accumulated_cpu_time()),
+            memory: process.memory(),
         };
-        read().unwrap_or_default()
+        own_process(ProcessRefreshKind::nothing().with_cpu().with_memory(), read).unwrap_or_default()
     }
 }
 

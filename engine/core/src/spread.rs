@@ -128,7 +128,9 @@ impl Engine {
                 let order: Order = serde_json::from_slice(order)?;
                 let (instance, folder) = (order.instance(&plan(&order.name)?)?, tempfile::tempdir()?);
                 let engine = Engine { console: Console::default(), ..self.clone() };
-                let mut context = Context::apart(order.name, engine, folder.path(), interrupt.clone())?;
+                let mut context =
+                    Context::apart(order.name, &instance, engine, folder.path(), interrupt.clone());
+                std::fs::create_dir(context.output())?;
                 context.crew.role = Role::Follower(ranks.clone());
                 let asked = instance.options.step_resources.cores().map_or(usize::MAX, usize::from);
                 context.cores.store(asked.min(instance.step.max_cores()).min(machine::cores()), Relaxed);

@@ -53,15 +53,15 @@ impl Input {
     }
 }
 
-/// The path, address or step name as the user wrote it. For messages, never for results.
+/// The path, address or step name as the user wrote it, without passwords and tokens. For messages, never for results.
 impl<K> fmt::Display for Input<K> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match &self.0.target {
-            Target::Path(path) => path,
-            Target::Remote(remote) => &remote.url,
-            Target::Step(reference) => &reference.step,
-            Target::Detached => "an input of an earlier step",
-        })
+        match &self.0.target {
+            Target::Path(path) => f.write_str(path),
+            Target::Remote(remote) => f.write_str(&crate::remote::shown(&remote.url)),
+            Target::Step(reference) => f.write_str(&reference.step),
+            Target::Detached => f.write_str("an input of an earlier step"),
+        }
     }
 }
 

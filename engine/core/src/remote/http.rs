@@ -150,7 +150,7 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
 }
 
 /// A URL without the password or tokens that it may hold, for messages and the lock file.
-pub(super) fn shown(url: &str) -> String {
+pub(crate) fn shown(url: &str) -> String {
     const SECRET_NAMES: [&str; 7] = ["auth", "credential", "key", "password", "secret", "sig", "token"];
     let Some((place, query)) = url.split_once('?') else { return without_user(url) };
     // A digest stands for the value, as it may be what tells two files apart.

@@ -14,6 +14,7 @@ use crate::config::Remote;
 use crate::plan::picked_name;
 use crate::{Engine, Error, Result, ResultExt};
 pub use download::{Downloaded, Downloader};
+pub(crate) use http::shown;
 pub use http::{Request, http_config};
 use pins::Pins;
 
@@ -89,7 +90,7 @@ impl<'a> Remotes<'a> {
         let mut path = self.fetched[&request].clone();
         if remote.unpack {
             path = archive::unpacked(&self.downloader, &path)
-                .context(format!("cannot unpack `{}`", http::shown(&remote.url)))?;
+                .context(format!("cannot unpack `{}`", shown(&remote.url)))?;
         }
         let Some(key) = &remote.key else { return Ok(path) };
         let picked = path.join(picked_name(key)?);
@@ -105,15 +106,15 @@ impl<'a> Remotes<'a> {
         if let Some(sha256) = &remote.sha256 {
             return Ok(fetch(Some(sha256))?.path);
         }
-        let address = http::shown(&remote.url);
+        let address = shown(&remote.url);
         let pin = self.pins.get(&address)?;
         let resolved = match self.engine.registry.resolvers().get(remote.scheme()) {
             Some(resolver) => resolver.resolve(&remote.url, pin.as_ref(), &self.downloader),
             None => fetch(pin.as_ref().and_then(|pin| pin["sha256"].as_str()))
                 .map(|file| Resolved { path: file.path, pin: json!({"sha256": file.sha256}) }),
         };
-        let resolved =
-            resolved.map_err(|error| if pin.is_some() { self.pins.advise(error) } else { error })?;
+        let resolved = resolved
+            .map_err(|error| if pin.is_some() { self.pins.advise(&address, error) } else { error })?;
         if pin.as_ref() != Some(&resolved.pin) {
             self.pins.set(&address, resolved.pin)?;
         }

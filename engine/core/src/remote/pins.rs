@@ -11,35 +11,48 @@ use crate::{Error, Result, ResultExt};
 /// The lock file: for each address, what it stood for when it was first fetched.
 pub(super) struct Pins {
     beside: PathBuf,
-    /// Where new pins go: `beside`, or into the workspace if the pipeline's folder is read-only.
-    writable: PathBuf,
+    /// In the workspace, for a pipeline in a folder that is not ours to write in.
+    spare: PathBuf,
 }
 
 impl Pins {
     pub fn of(pipeline: &Path, workspace: &Workspace) -> Self {
         let beside = std::path::absolute(pipeline).unwrap_or_else(|_| pipeline.into()).with_extension("lock");
-        let folder = beside.parent().and_then(|folder| folder.metadata().ok());
         let name = format!("{}.lock", Digest::of(beside.as_os_str().as_encoded_bytes()));
-        let spare = workspace.root().join("pins").join(name);
-        let is_read_only = spare.exists() || folder.is_some_and(|folder| folder.permissions().readonly());
-        Pins { writable: if is_read_only { spare } else { beside.clone() }, beside }
+        Pins { beside, spare: workspace.root().join("pins").join(name) }
     }
 
     pub fn get(&self, address: &str) -> Result<Option<Value>> {
-        Ok(read(&self.beside)?.remove(address).or(read(&self.writable)?.remove(address)))
+        Ok(read(&self.beside)?.remove(address).or(read(&self.spare)?.remove(address)))
     }
 
     pub fn set(&self, address: &str, pin: Value) -> Result<()> {
-        let mut pins = read(&self.writable)?;
-        pins.insert(address.to_owned(), pin);
-        let text = serde_json::to_string_pretty(&pins)? + "\n";
-        Ok(durable::replace(&self.writable, &[text.as_bytes()], Durability::Synced)?)
+        let write = |path: &Path| -> Result<_> {
+            let mut pins = read(path)?;
+            pins.insert(address.to_owned(), pin.clone());
+            let text = serde_json::to_string_pretty(&pins)? + "\n";
+            Ok(durable::replace(path, &[text.as_bytes()], Durability::Synced))
+        };
+        // The superuser could write there, and should not.
+        let is_read_only =
+            self.beside.with_file_name("").metadata().is_ok_and(|it| it.permissions().readonly());
+        if !is_read_only && !self.spare.exists() {
+            match write(&self.beside)? {
+                Err(engine_workspace::Error::Io { source, .. })
+                    if matches!(
+                        source.kind(),
+                        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
+                    ) => {}
+                written => return Ok(written?),
+            }
+        }
+        Ok(write(&self.spare)??)
     }
 
     /// Adds to an error about a pinned address how to let go of the pin.
-    pub fn advise(&self, error: Error) -> Error {
-        let name =
-            self.writable.strip_prefix(self.beside.with_file_name("")).unwrap_or(&self.writable).display();
+    pub fn advise(&self, address: &str, error: Error) -> Error {
+        let is_beside = read(&self.beside).is_ok_and(|pins| pins.contains_key(address));
+        let name = self.beside.file_name().filter(|_| is_beside).unwrap_or(self.spare.as_os_str()).display();
         if error.0.hint.is_some() {
             error
         } else {

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use engine_workspace::{Area, Depth, Digest, Health, Outcome, Run, Shelf, Staging, Status};
 
+use super::RunOptions;
+use super::ending::Ending;
 use super::resolve::Resolved;
-use super::{Ending, RunOptions};
 use crate::error::Nature;
 use crate::plan::{Binding, Node};
 use crate::spread::Crew;
@@ -55,54 +56,56 @@ impl Attempt<'_> {
         self.run.journal(&ending.record(self.node, &self.plan.nodes));
     }
 
+    /// Whether it runs only to be compared with its stored result.
+    fn is_check(&self) -> bool {
+        self.is_forced && self.options.compare_only
+    }
+
+    /// Whether later runs may build on its outcome and its states.
+    fn is_kept(&self) -> bool {
+        self.resolved.instance(self.node).cacheable() && !self.is_check()
+    }
+
     fn context(&self, staging: &Staging) -> Result<Context> {
-        let (engine, key) = (&self.plan.engine, self.resolved.key);
-        let checkpoints = Shelf::new(engine.workspace.path(Area::Checkpoints, key));
-        let is_check = self.is_forced && self.options.compare_only;
-        let log_path = match is_check {
-            true => self.run.file_for(&self.node.name, "log"),
-            false => engine.workspace.path(Area::Logs, key),
+        let (engine, key, instance) =
+            (&self.plan.engine, self.resolved.key, self.resolved.instance(self.node));
+        let (name, interrupt) = (&self.node.name, self.options.interrupt.clone());
+        let mut context = Context {
+            output: staging.output(),
+            profile: self.options.profile.then(|| self.run.file_for(name, "trace.json")),
+            cores: self.cores.clone(),
+            crew: Crew::led_from(self.options.world.as_ref(), self.node, instance, key),
+            ..Context::apart(name.clone(), instance, engine.clone(), staging.path(), interrupt)
         };
+        if self.is_check() {
+            return Ok(context);
+        }
+        context.log_path = engine.workspace.path(Area::Logs, key);
+        context.checkpoints = Shelf::new(engine.workspace.path(Area::Checkpoints, key));
         if self.is_forced {
-            checkpoints.clear()?;
+            context.checkpoints.clear()?;
         }
         // A step that resumes goes on with its log.
-        if !is_check && checkpoints.names()?.is_empty() {
+        if context.checkpoints.names()?.is_empty() {
             engine.workspace.retire_log(key)?;
         }
-        let (uses, is_forced) =
-            (self.run.uses(), self.is_forced || !self.resolved.instance(self.node).cacheable());
-        let workspace = engine.workspace.clone();
-        let open_states = move |hash| {
-            // If the use cannot be written down, neither can a state, and that error is reported.
-            let _ = uses.declare(Area::States, hash);
-            if is_forced {
-                Shelf::new(workspace.path(Area::States, hash)).hiding_earlier()
-            } else {
-                workspace.states(hash)
-            }
-        };
-        Ok(Context {
-            name: self.node.name.clone(),
-            output: staging.output(),
-            scratch: staging.path().join("scratch"),
-            profile: self.options.profile.then(|| self.run.file_for(&self.node.name, "trace.json")),
-            engine: engine.clone(),
-            interrupt: self.options.interrupt.clone(),
-            cores: self.cores.clone(),
-            crew: Crew::led_from(
-                self.options.world.as_ref(),
-                self.node,
-                self.resolved.instance(self.node),
-                key,
-            ),
-            counters: Default::default(),
-            log_path,
-            log: Default::default(),
-            checkpoints,
-            open_states: Box::new(open_states),
-            states: Default::default(),
-        })
+        if self.is_kept() {
+            let (uses, workspace, is_forced) = (self.run.uses(), engine.workspace.clone(), self.is_forced);
+            context.open_states = Box::new(move |hash| {
+                // If the use cannot be written down, neither can a state, and that error is reported.
+                let _ = uses.declare(Area::States, hash);
+                if is_forced {
+                    Shelf::new(workspace.path(Area::States, hash)).hiding_earlier()
+                } else {
+                    workspace.states(hash)
+                }
+            });
+        } else {
+            // They outlast an interruption, and go with the checkpoints.
+            let checkpoints = context.checkpoints.clone();
+            context.open_states = Box::new(move |hash| Shelf::new(checkpoints.side_file(&hash.to_string())));
+        }
+        Ok(context)
     }
 
     fn compute(&self, context: &Context, staging: &Staging, started: Instant) -> Result<Ending> {
@@ -128,7 +131,7 @@ impl Attempt<'_> {
             seconds,
             states: states.keys().copied().collect(),
         };
-        if instance.cacheable() && !(self.is_forced && self.options.compare_only) {
+        if self.is_kept() {
             self.run.file(key, &outcome)?;
         }
         states.values().try_for_each(|shelf| shelf.end_loans(&context.checkpoints))?;

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use engine_workspace::{Area, Depth, Digest, Health, Run, Status, StepRecord};
 use serde::{Deserialize, Serialize};
 
-use super::Ending;
+use super::ending::Ending;
 use crate::plan::{Binding, Node, Resources, select};
 use crate::{Error, Plan, Result, SharedWork};
 

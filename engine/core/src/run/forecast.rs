@@ -2,9 +2,9 @@
 
 use engine_workspace::{Depth, Status, StepRecord};
 
+use super::ending::{Ending, Lookup, look_up};
 use super::explain::History;
 use super::resolve::resolve;
-use super::{Ending, Lookup, look_up};
 use crate::plan::{Node, select};
 use crate::{Plan, Result};
 

@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use engine_workspace::{Depth, Digest, Health, Stored, Workspace};
 use serde_json::{Value, json};
 
-use super::{Ending, values};
+use super::ending::Ending;
+use super::values;
 use crate::config::{Link, Point, Reference, Target, Use};
 use crate::identity::{self, View};
 use crate::plan::{Binding, Instance, Node, content, picked_name};

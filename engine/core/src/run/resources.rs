@@ -9,7 +9,7 @@ use crate::plan::Instance;
 
 /// What a step needs in order to start, and what it could use.
 #[derive(Clone, Copy)]
-pub(super) struct Demand {
+struct Demand {
     least_cores: usize,
     most_cores: usize,
     memory: u64,
@@ -32,7 +32,7 @@ impl Machine {
         Machine { cores, jobs: jobs.map_or(cores, usize::from), grants: BTreeMap::new() }
     }
 
-    pub fn demand(&self, instance: &Instance) -> Demand {
+    fn demand(&self, instance: &Instance) -> Demand {
         let resources = &instance.options.step_resources;
         let asked = resources.cores().map(|cores| cores.get().min(self.cores));
         Demand {
@@ -47,7 +47,8 @@ impl Machine {
     }
 
     /// Whether the step can start now. Alone, any step can.
-    pub fn fits(&self, demand: Demand) -> bool {
+    pub fn fits(&self, step: &Instance) -> bool {
+        let demand = self.demand(step);
         // More jobs than cores is for steps that mostly wait, so each then holds only what it needs.
         let has_cores = if self.jobs > self.cores {
             self.grants.values().map(|grant| grant.demand.least_cores).sum::<usize>() + demand.least_cores
@@ -63,7 +64,8 @@ impl Machine {
     }
 
     /// Gives a step the least that it needs, and returns its count of cores.
-    pub fn admit(&mut self, node: usize, demand: Demand) -> Arc<AtomicUsize> {
+    pub fn admit(&mut self, node: usize, step: &Instance) -> Arc<AtomicUsize> {
+        let demand = self.demand(step);
         let cores = Arc::new(AtomicUsize::new(demand.least_cores));
         self.grants.insert(node, Grant { demand, cores: cores.clone() });
         cores

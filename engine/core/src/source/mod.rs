@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod abort;
+mod imports;
 mod json;
 mod jsonnet;
 mod overrides;
@@ -42,20 +43,16 @@ impl Source {
                 Error::new(format!("`{name}` is over {} MiB, the limit for a pipeline", MOST_BYTES >> 20));
             return Err(error.hint("if it is data, `engine init` writes a pipeline for it"));
         }
-        // A byte-order mark overrides the encoding, as in the UTF-16 that Windows PowerShell writes.
-        let (written, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        let Some(written) = decode(&bytes) else {
             return Err(Error::new(format!("`{name}` is not UTF-8 text")).hint("save it as UTF-8"));
         };
         let text = if is_jsonnet(&path) {
-            // A text block would keep Windows' line ends.
-            let plain = written.replace("\r\n", "\n");
-            let file = jsonnet::File { is_as_saved: plain.as_bytes() == bytes, text: plain, path };
-            jsonnet::evaluate(file, &invocation.variables)?
+            jsonnet::evaluate(&path, &written, &invocation.variables)?
         } else if let Some(variable) = invocation.variables.first() {
             let error = Error::new(format!("`-D {variable}` has no effect on a JSON pipeline"));
             return Err(error.hint("-D sets a variable of a .jsonnet file; -o sets a field of any pipeline"));
         } else {
-            written.into_owned()
+            written
         };
         Self::with_text(invocation, &text)
     }
@@ -112,6 +109,12 @@ impl Source {
     fn override_of(&self, field: &[String]) -> Option<&Override> {
         self.overrides.iter().rev().find(|each| field.starts_with(&each.field))
     }
+}
+
+/// UTF-8, unless a byte-order mark says otherwise, as in the UTF-16 that Windows PowerShell writes.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into_owned())
 }
 
 fn is_jsonnet(path: &Path) -> bool {

@@ -1,33 +1,55 @@
-//! Moves each node through its states. One thread decides; each running step has a thread of its own.
+//! Moves each node through its [states](State). One thread decides; each running step has a thread of its own.
 //!
 //! ```text
-//! waiting -> ready -> missing -> (held back) -> queued <-> locked out
-//!              |         |                        |
-//!              +------> ended <--------------- running
+//! Waiting -> Ready -> Missing -> (HeldBack) -> Queued <-> LockedOut
+//!              |         |                       |
+//!              +-------> Ended <------------- Running
 //! ```
+//!
+//! The modules [`ready`], [`missing`] and [`queued`] each choose the next state of a node in theirs, and
+//! [`Scheduler::enter`] puts it there. The way back is for a result that turns out bad as it is about to be
+//! read: its node is Ready again, and the reader is Waiting.
 
+mod missing;
+mod queued;
+mod ready;
 mod supply;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
-use engine_workspace::{Area, Depth, Digest, Lock, Offer, Run, Status};
+use engine_workspace::{Digest, Lock, Offer, Run, Status};
 
+use super::RunOptions;
 use super::attempt::Attempt;
-use super::resolve::{Resolved, resolve};
+use super::ending::Ending;
+use super::resolve::Resolved;
 use super::resources::Machine;
-use super::{Ending, Lookup, RunOptions, look_up};
-use crate::{Error, Plan, Result, SharedWork};
+use crate::{Error, Plan};
+use turns::Turns;
 
 /// How often to try the locks that another process holds.
 const POLL: Duration = Duration::from_millis(10);
-/// A step that waited longer than this asks the shared cache again before it starts.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(30);
-/// How many ready nodes are looked up while clean-up is held off.
-const BATCH: usize = 256;
-const STACK: usize = 16 << 20;
+
+enum State {
+    /// Some of its needs may not have ended.
+    Waiting,
+    /// It can be looked up.
+    Ready,
+    /// The workspace lacks its result.
+    Missing(Resolved),
+    /// It has to run, after a step that it shares work with.
+    HeldBack(Resolved),
+    /// It has to run, once there are cores and memory for it.
+    Queued(Resolved),
+    /// Someone else is computing it.
+    LockedOut(Resolved),
+    Running(Resolved, Lock),
+    Ended(Ending),
+}
 
 struct Scheduler<'a> {
     plan: &'a Plan,
@@ -36,29 +58,28 @@ struct Scheduler<'a> {
     forced: &'a [bool],
     on_failure: &'a mut dyn FnMut(&Error),
     machine: Machine,
-    followers: Vec<Vec<usize>>,
-    /// How many of its needs each node still waits for.
+    turns: Turns,
+
+    /// For each node, how many needs it waits for, and which nodes wait for it.
     waiting: Vec<usize>,
+    followers: Vec<Vec<usize>>,
+    /// The last goes first.
     ready: Vec<usize>,
-    /// Not in the workspace.
     missing: BTreeMap<usize, Resolved>,
-    /// When the shared cache was last asked for each.
+    held_back: BTreeMap<usize, Resolved>,
+    queued: BTreeMap<usize, Resolved>,
+    locked_out: BTreeMap<usize, Resolved>,
+    /// The running nodes that have no thread yet.
+    starting: Vec<(usize, Attempt<'a>, Lock)>,
+    endings: Vec<Option<Ending>>,
+
+    /// When the shared cache was last asked for each node.
     asked: BTreeMap<usize, Instant>,
     /// The results that this run made, fetched or read whole.
     proven: BTreeSet<Digest>,
     /// The nodes that had ended with a result that then turned out bad.
     reopened: BTreeSet<usize>,
-    /// Not cached, and waiting for their turn at shared work.
-    held_back: BTreeMap<usize, Resolved>,
-    /// Not cached, and waiting for cores.
-    queued: BTreeMap<usize, Resolved>,
-    /// Being computed by someone else.
-    locked_out: BTreeMap<usize, Resolved>,
     told_of_lock: BTreeSet<usize>,
-    shared_work: Vec<Option<SharedWork>>,
-    /// The nodes that share each piece of work and have not ended, in their order.
-    turns: BTreeMap<Digest, BTreeSet<(u64, usize)>>,
-    endings: Vec<Option<Ending>>,
 }
 
 /// Runs the plan, and returns the ending of each node that is wanted.
@@ -69,7 +90,6 @@ pub(super) fn run(
     forced: &[bool],
     on_failure: &mut dyn FnMut(&Error),
 ) -> Vec<Option<Ending>> {
-    let nodes = &plan.nodes;
     let mut scheduler = Scheduler {
         plan,
         run,
@@ -77,27 +97,22 @@ pub(super) fn run(
         forced,
         on_failure,
         machine: Machine::new(options.jobs),
-        followers: vec![Vec::new(); nodes.len()],
-        waiting: nodes.iter().map(|node| node.needs.len()).collect(),
-        ready: plan.wanted.iter().rev().copied().filter(|index| nodes[*index].needs.is_empty()).collect(),
+        turns: Turns::new(plan),
+        waiting: vec![0; plan.nodes.len()],
+        followers: vec![Vec::new(); plan.nodes.len()],
+        ready: Vec::new(),
         missing: BTreeMap::new(),
-        asked: BTreeMap::new(),
-        proven: BTreeSet::new(),
-        reopened: BTreeSet::new(),
         held_back: BTreeMap::new(),
         queued: BTreeMap::new(),
         locked_out: BTreeMap::new(),
+        starting: Vec::new(),
+        endings: plan.nodes.iter().map(|_| None).collect(),
+        asked: BTreeMap::new(),
+        proven: BTreeSet::new(),
+        reopened: BTreeSet::new(),
         told_of_lock: BTreeSet::new(),
-        shared_work: vec![None; nodes.len()],
-        turns: BTreeMap::new(),
-        endings: nodes.iter().map(|_| None).collect(),
     };
-    for &index in &plan.wanted {
-        nodes[index].needs.iter().for_each(|need| scheduler.followers[*need].push(index));
-        // The order only saves time, so a step that cannot name its work simply shares none.
-        scheduler.shared_work[index] = nodes[index].instance.step.shared_work().ok().flatten();
-        scheduler.take_turn(index);
-    }
+    plan.wanted.iter().rev().for_each(|&index| scheduler.enter(index, State::Waiting));
     thread::scope(|scope| scheduler.drive(scope));
     scheduler.endings
 }
@@ -110,25 +125,21 @@ impl<'a> Scheduler<'a> {
         let (sender, receiver) = mpsc::channel();
         loop {
             while !self.is_settled() {
-                self.consider_ready();
-                self.settle_misses();
+                self.move_ready();
+                self.move_missing();
             }
-            self.start_queued(scope, &sender);
+            self.move_queued();
+            self.start_threads(scope, &sender);
             if !self.is_settled() {
                 continue;
+            } else if !self.machine.is_idle() || !self.locked_out.is_empty() {
+                self.move_running(&receiver);
+            } else if let Some((index, resolved)) = self.held_back.pop_first() {
+                // Its turn comes after a step that needs it.
+                self.enter(index, State::Queued(resolved));
+            } else {
+                return;
             }
-            if self.machine.is_idle() && self.locked_out.is_empty() {
-                // Whatever is still held back waits for a step that needs it.
-                let Some((index, resolved)) = self.held_back.pop_first() else { return };
-                self.queued.insert(index, resolved);
-                continue;
-            }
-            let patience = if self.locked_out.is_empty() { Duration::MAX } else { POLL };
-            for (index, ending) in receiver.recv_timeout(patience).into_iter().chain(receiver.try_iter()) {
-                self.machine.release(index);
-                self.end_here(index, ending);
-            }
-            self.queued.extend(std::mem::take(&mut self.locked_out));
         }
     }
 
@@ -137,141 +148,71 @@ impl<'a> Scheduler<'a> {
         self.ready.is_empty() && self.missing.is_empty()
     }
 
-    fn consider_ready(&mut self) {
-        let uses = self.run.uses();
-        while !self.ready.is_empty() {
-            uses.in_batch(|| {
-                for _ in 0..BATCH {
-                    let Some(index) = self.ready.pop() else { break };
-                    self.consider(index);
+    /// Sleeps until a step ends, or it is time to try the locks again.
+    fn move_running(&mut self, endings: &Receiver<(usize, Ending)>) {
+        let patience = if self.locked_out.is_empty() { Duration::MAX } else { POLL };
+        for (index, ending) in endings.recv_timeout(patience).into_iter().chain(endings.try_iter()) {
+            self.machine.release(index);
+            let ended = self.ended_here(index, ending);
+            self.enter(index, ended);
+        }
+        for (index, resolved) in std::mem::take(&mut self.locked_out) {
+            self.enter(index, State::Queued(resolved));
+        }
+    }
+
+    /// Puts a node that has left its last state into the next.
+    fn enter(&mut self, index: usize, state: State) {
+        let (plan, run, options) = (self.plan, self.run, self.options);
+        let node = &plan.nodes[index];
+        match state {
+            State::Waiting => {
+                for &need in node.needs.iter().filter(|need| self.endings[**need].is_none()) {
+                    self.followers[need].push(index);
+                    self.waiting[index] += 1;
                 }
-            });
-        }
-    }
-
-    /// Ends a ready node if the workspace has its result, or it cannot run.
-    fn consider(&mut self, index: usize) {
-        let node = &self.plan.nodes[index];
-        if self.options.is_interrupted() {
-            return self.end(index, Ending::new(Status::Skipped, None));
-        } else if self.waits_again(index) {
-            return;
-        } else if let Some(ending) = Ending::for_lack(node, &self.endings) {
-            return self.end(index, ending);
-        }
-        // If the other process's result has turned out damaged, it is computed here after all.
-        let elsewhere = self.options.settled.get(&node.name).filter(|_| !self.reopened.contains(&index));
-        if let Some(ending) = elsewhere.and_then(|settled| settled.ending(node, self.run)) {
-            return self.end(index, ending);
-        }
-        let resolved = match resolve(self.plan, node, &self.endings) {
-            Ok(resolved) => resolved,
-            // A value that it takes may come from a bad result.
-            Err(_) if node.awaits_values() && node.needs.iter().any(|need| self.is_unproven(*need)) => {
-                let is_supplied = self.supply(index, |_| true);
-                return self.ready.extend(is_supplied.then_some(index));
-            }
-            Err(error) => return self.end(index, Ending::failed(None, error)),
-        };
-        let declared = self.run.use_entry(Area::Keys, resolved.key).map_err(Error::from);
-        match declared.and_then(|_| self.look_up(index, &resolved)) {
-            Ok(Lookup::Hit(ending)) => return self.end_here(index, *ending),
-            Err(error) => return self.end(index, Ending::failed(Some(resolved.key), error)),
-            Ok(Lookup::Damaged(why)) => {
-                self.say(index, &format!("its stored result is damaged ({why}), so it runs again"))
-            }
-            Ok(Lookup::Miss) => {}
-        }
-        self.missing.insert(index, resolved);
-    }
-
-    /// Starts the queued nodes that fit, in order.
-    fn start_queued<'scope>(&mut self, scope: &'scope Scope<'scope, '_>, sender: &Sender<(usize, Ending)>)
-    where
-        'a: 'scope,
-    {
-        let mut starting = Vec::new();
-        while let Some(first) = self.queued.first_entry() {
-            let node = &self.plan.nodes[*first.key()];
-            let demand = self.machine.demand(first.get().instance(node));
-            if !self.machine.fits(demand) {
-                break;
-            }
-            let (index, resolved) = first.remove_entry();
-            if self.asked.get(&index).is_some_and(|asked| asked.elapsed() > ASK_AGAIN_AFTER) {
-                self.asked.remove(&index);
-                self.missing.insert(index, resolved);
-                break;
-            }
-            match self.claim(index, &resolved) {
-                Ok(Claim::Granted(lock)) => {
-                    starting.push((index, resolved, lock, self.machine.admit(index, demand)))
+                if self.waiting[index] == 0 {
+                    self.enter(index, State::Ready);
                 }
-                Ok(Claim::Ended(ending)) => self.end_here(index, *ending),
-                Ok(Claim::LockedOut) => drop(self.locked_out.insert(index, resolved)),
-                Err(error) => self.end(index, Ending::failed(Some(resolved.key), error)),
+            }
+            State::Ready => self.ready.push(index),
+            State::Missing(resolved) => _ = self.missing.insert(index, resolved),
+            State::HeldBack(resolved) => _ = self.held_back.insert(index, resolved),
+            State::Queued(resolved) => _ = self.queued.insert(index, resolved),
+            State::LockedOut(resolved) => {
+                if self.told_of_lock.insert(index) {
+                    self.say(index, "the same step is already running; waiting for its result");
+                }
+                self.locked_out.insert(index, resolved);
+            }
+            State::Running(resolved, lock) => {
+                let cores = self.machine.admit(index, resolved.instance(node));
+                let is_forced = self.forced[index] && !options.is_requeued;
+                self.starting.push((
+                    index,
+                    Attempt { plan, run, options, node, resolved, cores, is_forced },
+                    lock,
+                ));
+            }
+            State::Ended(ending) => {
+                ending.error.iter().for_each(|error| self.report(index, error.clone()));
+                self.endings[index] = Some(ending);
+                for follower in std::mem::take(&mut self.followers[index]) {
+                    self.waiting[follower] -= 1;
+                    if self.waiting[follower] == 0 {
+                        self.enter(follower, State::Ready);
+                    }
+                }
+                let next = self.turns.leave(index).and_then(|next| self.held_back.remove_entry(&next));
+                if let Some((next, resolved)) = next {
+                    self.enter(next, State::Queued(resolved));
+                }
             }
         }
-        // Cores that are handed out are not taken back, so none go while a ready step may want them.
-        if self.is_settled() {
-            self.machine.share_out(&starting.iter().map(|(index, ..)| *index).collect::<Vec<_>>());
-        }
-        for (index, resolved, lock, cores) in starting {
-            let (plan, run, options, sender) = (self.plan, self.run, self.options, sender.clone());
-            let attempt = Attempt {
-                plan,
-                run,
-                options,
-                node: &plan.nodes[index],
-                resolved,
-                cores,
-                is_forced: self.forced[index] && !options.is_requeued,
-            };
-            let work = move || {
-                let ending = attempt.run();
-                drop(lock);
-                let _ = sender.send((index, ending));
-            };
-            if let Err(error) = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work) {
-                self.machine.release(index);
-                self.end(index, Ending::failed(None, Error::from(error).context("cannot start a thread")));
-            }
-        }
     }
 
-    fn claim(&mut self, index: usize, resolved: &Resolved) -> Result<Claim> {
-        if self.options.is_interrupted() {
-            return Ok(Claim::Ended(Box::new(Ending::new(Status::Skipped, Some(resolved.key)))));
-        }
-        let Some(lock) = self.run.try_lock(resolved.key)? else {
-            if self.told_of_lock.insert(index) {
-                self.say(index, "the same step is already running; waiting for its result");
-            }
-            return Ok(Claim::LockedOut);
-        };
-        // Someone may have finished it since the first look.
-        Ok(match self.look_up(index, resolved)? {
-            Lookup::Hit(ending) => Claim::Ended(ending),
-            Lookup::Miss | Lookup::Damaged(_) => Claim::Granted(lock),
-        })
-    }
-
-    fn may_be_cached(&self, index: usize, resolved: &Resolved) -> bool {
-        !self.forced[index] && resolved.instance(&self.plan.nodes[index]).cacheable()
-    }
-
-    fn look_up(&self, index: usize, resolved: &Resolved) -> Result<Lookup> {
-        if !self.may_be_cached(index, resolved) {
-            return Ok(Lookup::Miss);
-        }
-        let depth = if self.reopened.contains(&index) { Depth::Content } else { Depth::Stamps };
-        look_up(self.run.workspace(), resolved.key, depth, |result| {
-            Ok(self.run.use_entry(Area::Results, result).map(drop)?)
-        })
-    }
-
-    /// Ends a node that ran or was looked up in the workspace, and offers its outcome to the shared cache.
-    fn end_here(&mut self, index: usize, ending: Ending) {
+    /// The end of a node that ran or was looked up in the workspace. The shared cache is offered its outcome.
+    fn ended_here(&mut self, index: usize, ending: Ending) -> State {
         if let (Some(key), Some(stored)) = (ending.key, &ending.stored) {
             if ending.status == Status::Ran || self.reopened.contains(&index) {
                 self.proven.insert(stored.digest);
@@ -284,51 +225,19 @@ impl<'a> Scheduler<'a> {
                 cache.offer(&self.plan.nodes[index].name, key, offer);
             }
         }
-        self.end(index, ending);
+        State::Ended(ending)
     }
 
-    fn end(&mut self, index: usize, ending: Ending) {
+    fn report(&mut self, index: usize, error: Error) {
         let node = &self.plan.nodes[index];
-        match ending.error.clone() {
-            Some(error) if error.is_interrupted() => self.say(index, "interrupted"),
-            Some(error) => {
-                let error = if error.0.field.is_empty() { error } else { node.blame(error) };
-                (self.on_failure)(&error.context(format!("step `{}` failed", node.name)));
-            }
-            None => {}
+        if error.is_interrupted() {
+            return self.say(index, "interrupted");
         }
-        self.endings[index] = Some(ending);
-        for follower in std::mem::take(&mut self.followers[index]).into_iter().rev() {
-            self.waiting[follower] -= 1;
-            if self.waiting[follower] == 0 {
-                self.ready.push(follower);
-            }
-        }
-        if let Some(shared) = self.shared_work[index] {
-            self.turns.entry(shared.work).or_default().remove(&(shared.order, index));
-            let next = self.next_turn(shared).and_then(|next| self.held_back.remove_entry(&next));
-            self.queued.extend(next);
-        }
-    }
-
-    fn take_turn(&mut self, index: usize) {
-        if let Some(shared) = self.shared_work[index] {
-            self.turns.entry(shared.work).or_default().insert((shared.order, index));
-        }
-    }
-
-    fn next_turn(&self, shared: SharedWork) -> Option<usize> {
-        self.turns[&shared.work].first().map(|(_, index)| *index)
+        let error = if error.0.field.is_empty() { error } else { node.blame(error) };
+        (self.on_failure)(&error.context(format!("step `{}` failed", node.name)));
     }
 
     fn say(&self, index: usize, text: &str) {
         self.plan.engine.console.line(format_args!("{}: {text}", self.plan.nodes[index].name));
     }
-}
-
-/// The answer to a queued node that asks for its key.
-enum Claim {
-    Granted(Lock),
-    LockedOut,
-    Ended(Box<Ending>),
 }
