@@ -1,13 +1,14 @@
 //! A cached result is the result, and only what depends on a change runs.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::sandbox::{Call, Sandbox, wait_until};
 use crate::scripts::{copy_of, gated, overwrite, random, sh};
+use crate::training::{table, train, with_table};
 
 fn reading(path: &str) -> Value {
     sh(
@@ -127,6 +128,51 @@ fn a_file_saved_into_a_result_is_set_aside_and_not_lost() {
 }
 
 #[test]
+fn a_link_that_lands_in_a_result_is_set_aside_and_not_followed() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.pipeline(json!({"a": sh("echo 1 > out", json!({}))})).run(&[]).result("a");
+    sandbox.write("mine/thesis", "mine");
+    // `ln -sf RESULT latest` makes the second if `latest` is there already.
+    for (name, target) in
+        [("mine", sandbox.path("mine")), ("files", folder.clone()), ("dead", "absent".into())]
+    {
+        symlink(target, folder.join(name)).unwrap();
+        assert_eq!(sandbox.run(&[]).statuses(), "a:cached");
+        assert!(!folder.join(name).is_symlink() && folder.with_file_name("strays").join(name).is_symlink());
+    }
+    overwrite(&folder.join("out"), b"2\n");
+    fs::write(folder.join("plot.png"), "mine").unwrap();
+    assert_eq!(sandbox.run(&[]).statuses(), "a:ran");
+    assert!(folder.with_file_name("strays").join("plot.png").exists());
+    sandbox.engine(&["gc", "--older-than", "0s"]).succeeds();
+    assert!(!folder.exists() && sandbox.path("mine/thesis").exists());
+}
+
+#[test]
+fn changed_modes_and_empty_folders_are_put_back_and_cost_no_step() {
+    let sandbox = Sandbox::new();
+    let script = "echo 1 > out; echo : > tool; chmod +x tool; mkdir empty";
+    let folder = sandbox.pipeline(json!({"a": sh(script, json!({}))})).run(&[]).result("a");
+    let set_mode =
+        |name, mode| fs::set_permissions(folder.join(name), PermissionsExt::from_mode(mode)).unwrap();
+    set_mode("out", 0o775);
+    set_mode("tool", 0o664);
+    fs::remove_dir(folder.join("empty")).and_then(|()| fs::create_dir_all(folder.join("plots/new"))).unwrap();
+    assert_eq!(sandbox.run(&[]).statuses(), "a:cached");
+    assert_eq!(
+        ["out", "tool"].map(|name| folder.join(name).metadata().unwrap().mode() & 0o777),
+        [0o444, 0o555]
+    );
+    assert!(folder.join("empty").is_dir() && !folder.join("plots").exists());
+
+    // A new result must not take the changed mode over from its twin.
+    set_mode("out", 0o775);
+    sandbox.pipeline(json!({"b": sh("echo 1 > out", json!({}))})).run(&[]).succeeds();
+    let twin = sandbox.run(&[]).result("b").join("out").metadata().unwrap();
+    assert_ne!(twin.ino(), folder.join("out").metadata().unwrap().ino());
+}
+
+#[test]
 fn identical_files_are_stored_once_and_never_linked_to_the_users() {
     let sandbox = Sandbox::new();
     let linking =
@@ -137,4 +183,15 @@ fn identical_files_are_stored_once_and_never_linked_to_the_users() {
     assert_eq!([inode("b", "hard"), inode("b", "soft")], [inode("a", "out"); 2]);
     let mine = sandbox.path("mine").metadata().unwrap();
     assert!(mine.nlink() == 1 && !mine.permissions().readonly());
+}
+
+#[test]
+fn a_changed_extra_dependency_trains_from_the_start() {
+    let sandbox = with_table();
+    let model = train(json!({"train_steps": 10, "step_extra_dependencies": ["notes.txt"]}));
+    sandbox.pipeline(json!({"data": table("kind"), "model": model}));
+    for text in ["old", "new"] {
+        assert_eq!(sandbox.write("notes.txt", text).run(&[]).step("model")["updates_run"], 10);
+    }
+    assert_eq!(sandbox.run(&["-o", "steps.model.train_steps=12"]).step("model")["updates_run"], 2);
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::sandbox::{Call, Sandbox, wait_until};
 use crate::scripts::{copy_of, gated, overwrite, random, sh};
+use crate::training::{table, train, with_table};
 
 /// Three runs, each with a result of 1 MB of its own and one that they share. The first is named.
 fn history() -> (Sandbox, [Call; 3]) {
@@ -106,4 +107,39 @@ fn removing_a_forced_run_leaves_no_key_without_its_result() {
     sandbox.engine(&["rm", "forced"]).succeeds();
     sandbox.engine(&["verify"]).succeeds();
     assert_eq!(sandbox.run(&[]).statuses(), "dice:cached");
+}
+
+fn trainer() -> Sandbox {
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"train_steps": 10}))}));
+    sandbox
+}
+
+#[test]
+fn a_named_run_keeps_the_states_of_a_model_that_it_found_cached() {
+    for removal in [&["gc", "--older-than", "0s"][..], &["rm", "RUN"]] {
+        let sandbox = trainer();
+        let first = sandbox.run(&[]).succeeds().json()["run"].as_str().unwrap().to_owned();
+        sandbox.run(&["-n", "kept"]).succeeds();
+        sandbox
+            .engine(&Vec::from_iter(removal.iter().map(|&word| if word == "RUN" { &first } else { word })))
+            .succeeds();
+        assert_eq!(sandbox.run(&["-o", "steps.model.train_steps=15"]).step("model")["updates_run"], 5);
+    }
+}
+
+#[test]
+fn neither_an_uncacheable_step_nor_a_check_leaves_states() {
+    let sandbox = trainer();
+    let left = || {
+        ["states", "checkpoints"]
+            .map(|area| std::fs::read_dir(sandbox.path(".engine").join(area)).unwrap().count())
+    };
+    sandbox.run(&["-o", "steps.model.cache_results=false"]).succeeds();
+    assert_eq!(left(), [0, 0]);
+    sandbox.run(&[]).succeeds();
+    let stamp = || engine_workspace::Listing::of(&sandbox.path(".engine/states"), None).unwrap().stamp();
+    let before = stamp();
+    sandbox.engine(&["verify", "--rerun", "model"]).succeeds();
+    assert_eq!((stamp(), left()), (before, [1, 0]));
 }

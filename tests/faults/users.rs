@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
 use super::*;
+use crate::web::{response, serve};
 
 pub const TEAM: u32 = 54_321;
 
@@ -59,4 +60,27 @@ fn a_shared_folder_is_open_to_its_group_and_the_workspace_stays_private() {
         find team ! -perm -060 && find .engine ! -type l -perm -040"#;
     let listing = Call::of(&mut in_shell(&project(), script)).succeeds().stdout;
     assert_eq!(listing.replace("states\n", ""), "keys\nmanifests\nobjects\n");
+}
+
+#[test]
+fn the_modes_that_a_program_chooses_keep_out_neither_the_group_nor_gc() {
+    let sandbox = Sandbox::new();
+    let script = r#"mkdir -p in "$TMPDIR/in"; echo 1 | tee in/out > "$TMPDIR/in/out"; chmod 600 in/out; chmod 500 in "$TMPDIR/in""#;
+    sandbox.pipeline(json!({"a": sh(script, json!({}))}));
+    Call::of(&mut in_shell(&sandbox, &format!("mkdir -m 2777 .engine; chgrp {TEAM} .engine || :")))
+        .succeeds();
+    as_user(&sandbox, 54_322, "./engine run && rmdir .engine/tmp").succeeds();
+    assert_eq!(as_user(&sandbox, 54_323, "./engine run --json").succeeds().statuses(), "a:cached");
+    assert_eq!(
+        as_user(&sandbox, 54_323, "./engine gc --older-than 0s --json").succeeds().json()["results"],
+        1
+    );
+}
+
+#[test]
+fn a_pipeline_in_another_users_folder_has_its_pins_kept_in_the_workspace() {
+    let (sandbox, address) = (Sandbox::new(), serve(|_| response("200 OK", "hello")));
+    sandbox.pipeline(json!({"a": sh(":", json!({"inputs": {"x": format!("http://{address}/x")}}))}));
+    Call::of(&mut in_shell(&sandbox, "mkdir -m 777 .engine")).succeeds();
+    assert_eq!(as_user(&sandbox, 54_322, "./engine run --json").succeeds().statuses(), "a:ran");
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::if_present;
-use crate::{Digest, Error, OrCannot, Result, team};
+use crate::{Digest, Error, OrCannot, Result, modes, team};
 
 const TRAILER: usize = 1 + 64 + 1;
 
@@ -40,7 +40,7 @@ fn put(path: &Path, pieces: &[&[u8]], durability: Durability, is_for_group: bool
             || if is_for_group { team::create_for_group(folder) } else { fs::create_dir_all(folder) };
         let mut file = create().or_else(|_| create_folder().and_then(|()| create()))?;
         if is_for_group {
-            team::open_to_group(file.path());
+            modes::open_to_group(file.path());
         }
         pieces.iter().try_for_each(|piece| file.as_file_mut().write_all(piece))?;
         if durability == Durability::Synced {

@@ -13,6 +13,7 @@
 
 mod audit;
 mod clean;
+mod deletion;
 mod digest;
 pub mod durable;
 mod error;
@@ -22,6 +23,7 @@ mod listing;
 mod logs;
 mod manifest;
 mod memo;
+mod modes;
 mod records;
 mod remove;
 mod results;
@@ -30,11 +32,13 @@ mod seal;
 mod shared;
 mod shelf;
 mod team;
+mod tidy;
 mod uses;
 mod waits;
 
 pub use audit::Audit;
-pub use clean::{Cleaned, Policy};
+pub use clean::Policy;
+pub use deletion::Cleaned;
 pub use digest::Digest;
 pub use error::{Error, OrCannot, Result, if_present};
 pub use layout::{Area, Workspace};

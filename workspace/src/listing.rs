@@ -11,6 +11,8 @@ pub struct Listing {
     pub files: Vec<Found>,
     /// Sorted.
     pub empty_folders: Vec<String>,
+    /// In a result: links to anything but a file, pipes and the like. No step stored those.
+    pub(crate) foreign: Vec<PathBuf>,
 }
 
 /// A file in a [`Listing`].
@@ -34,6 +36,15 @@ pub struct Found {
 impl Listing {
     /// Lists `root`, leaving out the folder `skipped` wherever it lies inside.
     pub fn of(root: &Path, skipped: Option<&Path>) -> Result<Self> {
+        Self::walk(root, skipped, false)
+    }
+
+    /// Lists a result. It enters no linked folder, since what lies there is someone else's.
+    pub(crate) fn of_result(root: &Path) -> Result<Self> {
+        Self::walk(root, None, true)
+    }
+
+    fn walk(root: &Path, skipped: Option<&Path>, is_result: bool) -> Result<Self> {
         let now = SystemTime::now();
         let mut listing = Listing::default();
         let mut pending = vec![(root.to_owned(), String::new(), fs::metadata(root).or_cannot("read", root)?)];
@@ -52,8 +63,12 @@ impl Listing {
             for entry in fs::read_dir(&path).or_cannot("list", &path)? {
                 let entry = entry.or_cannot("list", &path)?;
                 let inner = entry.path();
-                let is_link = entry.file_type().or_cannot("read", &inner)?.is_symlink();
-                let metadata = if is_link { fs::metadata(&inner) } else { entry.metadata() }
+                let kind = entry.file_type().or_cannot("read", &inner)?;
+                if is_result && !kind.is_dir() && !kind.is_file() && !inner.is_file() {
+                    listing.foreign.push(inner);
+                    continue;
+                }
+                let metadata = if kind.is_symlink() { fs::metadata(&inner) } else { entry.metadata() }
                     .or_cannot("read", &inner)?;
                 let last = entry.file_name().into_string().unwrap_or_else(|raw| format!("{raw:?}"));
                 pending.push((
@@ -124,7 +139,7 @@ pub(crate) struct Inode {
     pub number: Option<u64>,
     pub links: Option<u64>,
     changed: Option<Duration>,
-    executable: bool,
+    pub executable: bool,
 }
 
 impl Inode {

@@ -189,9 +189,11 @@ impl Run {
     }
 }
 
-/// A step's name without what some system forbids in a file's.
+/// A step's name without what some system forbids in a file's. If that changes it, a hash keeps it apart.
 fn file_name(step: &str) -> String {
-    step[..step.floor_char_boundary(200)].replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "_")
+    let plain =
+        step[..step.floor_char_boundary(200)].replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "_");
+    if plain == step { plain } else { format!("{plain}-{:.8}", Digest::of(step.as_bytes())) }
 }
 
 fn link_results(folder: &Path, steps: &[StepRecord]) -> io::Result<()> {

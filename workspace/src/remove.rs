@@ -18,7 +18,7 @@ impl Workspace {
                     own.remove(&item);
                 }
             }
-            self.spare_results_of_other_keys(&mut own)?;
+            self.spare_what_other_keys_made(&mut own)?;
             doomed.extend(run.name.as_ref().map(|name| self.name_path(name)));
             doomed.extend(own.into_iter().flat_map(|item| self.places(item)));
             Ok(self.account(Cleaned { runs: vec![run.id.clone()], ..Cleaned::default() }, doomed))
@@ -30,7 +30,7 @@ impl Workspace {
     /// It is refused if a live run uses one, or without `force` if a named run does.
     pub fn remove_results(&self, keys: &BTreeSet<Digest>, force: bool) -> Result<Cleaned> {
         self.exclusively(false, |doomed| {
-            let results = keys.iter().filter_map(|key| self.result_of(*key));
+            let results = keys.iter().filter_map(|key| self.made_by(*key).next());
             let mut items: BTreeSet<Item> =
                 keys.iter().map(|key| (Area::Keys, *key)).chain(results).collect();
             let mut users = self.run_ids()?;
@@ -45,17 +45,17 @@ impl Workspace {
                 }
                 items.retain(|item| !uses.contains(item));
             }
-            self.spare_results_of_other_keys(&mut items)?;
+            self.spare_what_other_keys_made(&mut items)?;
             doomed.extend(items.into_iter().flat_map(|item| self.places(item)));
             Ok(self.account(Cleaned::default(), doomed))
         })
     }
 
-    /// Takes the results out of `doomed` that a key outside it leads to.
-    fn spare_results_of_other_keys(&self, doomed: &mut BTreeSet<Item>) -> Result<()> {
+    /// Takes out of `doomed` what a key outside it leads to.
+    fn spare_what_other_keys_made(&self, doomed: &mut BTreeSet<Item>) -> Result<()> {
         for key in self.entries(Area::Keys)? {
-            if let Some(result) = self.result_of(key).filter(|_| !doomed.contains(&(Area::Keys, key))) {
-                doomed.remove(&result);
+            if !doomed.contains(&(Area::Keys, key)) {
+                self.made_by(key).for_each(|item| _ = doomed.remove(&item));
             }
         }
         Ok(())

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::durable::Durability;
 use crate::error::if_present;
-use crate::{Area, Digest, Entry, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo};
+use crate::{
+    Area, Digest, Entry, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo, tidy,
+};
 
 pub(crate) const FILES: &str = "files";
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const STAMPS: &str = "stamps";
+pub(crate) const STRAYS: &str = "strays";
 
 /// What running the step of a key led to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,46 +88,44 @@ impl Workspace {
 
     /// Checks a result against its digest.
     ///
-    /// Files that someone added are no reason to compute it again: they move to `strays/` beside it.
+    /// As long as its files have their content, whatever else was done to its folder is undone.
     pub fn check(&self, digest: Digest, depth: Depth) -> Result<Health> {
         let home = self.path(Area::Results, digest);
         let path = home.join(FILES);
-        let read = Listing::of(&path, None).and_then(|listing| {
+        let read = Listing::of_result(&path).and_then(|listing| {
             let digests = match depth {
                 Depth::Stamps => memo::digests(&listing, &home.join(STAMPS))?,
                 Depth::Content => memo::read_digests(&listing.files.iter().collect::<Vec<_>>())?,
             };
-            Ok(Manifest::new(&listing, &digests))
+            Ok((Manifest::new(&listing, &digests), listing))
         });
-        let Some(found) = if_present(read)? else { return Ok(Health::Damaged("it was deleted".to_owned())) };
-        let is_sound = found.digest() == digest;
-        if is_sound {
-            if depth == Depth::Content && self.manifest(digest).is_err() {
-                // The files say what the manifest was. Whoever may not write here can do without it.
-                let _ = durable::replace(&home.join(MANIFEST), &[&found.to_bytes()], Durability::Synced);
-            }
-            return Ok(Health::Sound(Stored { digest, path, manifest: found }));
-        }
+        let Some((found, listing)) = if_present(read)? else {
+            return Ok(Health::Damaged("it was deleted".to_owned()));
+        };
         let damaged = |why: String| {
             // Damage that left the stamps alone must not pass the next quick check.
             let _ = fs::remove_file(home.join(STAMPS));
             Ok(Health::Damaged(why))
         };
+        if found.digest() == digest {
+            if depth == Depth::Content && self.manifest(digest).is_err() {
+                // The files say what the manifest was. Whoever may not write here can do without it.
+                let _ = durable::replace(&home.join(MANIFEST), &[&found.to_bytes()], Durability::Synced);
+            }
+            if listing.foreign.is_empty() {
+                return Ok(Health::Sound(Stored { digest, path, manifest: found }));
+            }
+        }
         let Ok(manifest) = self.manifest(digest) else {
             return damaged("its manifest is damaged".to_owned());
         };
-        let is_whole = manifest.files.iter().all(|entry| found.file(&entry.name) == Some(entry));
-        if !is_whole || manifest.empty_folders != found.empty_folders {
-            return damaged(manifest.differences(&found).join(", "));
+        tidy::set_strays_aside(&home, &listing, &manifest)?;
+        let has_content = |entry: &Entry| {
+            found.file(&entry.name).is_some_and(|file| (file.size, file.blake3) == (entry.size, entry.blake3))
+        };
+        if manifest.files.iter().all(has_content) && tidy::restore(&path, &found, &manifest).is_ok() {
+            return Ok(Health::Sound(Stored { digest, path, manifest }));
         }
-        for stray in found.files.iter().filter(|entry| manifest.file(&entry.name).is_none()) {
-            let (from, to) = (path.join(&stray.name), home.join("strays").join(&stray.name));
-            fs::create_dir_all(to.parent().unwrap_or(&home))
-                .and_then(|()| fs::rename(&from, to))
-                .or_cannot("move", &from)?;
-            let emptied = from.ancestors().skip(1).take_while(|folder| *folder != path);
-            emptied.take_while(|folder| fs::remove_dir(folder).is_ok()).count();
-        }
-        Ok(Health::Sound(Stored { digest, path, manifest }))
+        damaged(manifest.differences(&found).join(", "))
     }
 }

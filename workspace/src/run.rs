@@ -10,7 +10,9 @@ use jiff::{SignedDuration, Timestamp};
 use crate::durable::{self, Durability};
 use crate::results::FILES;
 use crate::uses::USES;
-use crate::{Area, Digest, Invocation, OrCannot, Outcome, Result, RunSummary, Uses, Workspace, check_name};
+use crate::{
+    Area, Digest, Invocation, OrCannot, Outcome, Result, RunSummary, Uses, Workspace, check_name, modes,
+};
 
 /// The file that is locked for as long as a run lives. On Windows nobody else could then read the list.
 const LIVE: &str = if cfg!(windows) { "live" } else { USES };
@@ -153,6 +155,6 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // Clean-up removes what is left.
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = modes::discard(&self.0);
     }
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use crate::durable::{self, sync_folder};
 use crate::listing::Inode;
-use crate::results::{FILES, MANIFEST, STAMPS};
+use crate::results::{FILES, MANIFEST, STAMPS, STRAYS};
 use crate::{
     Area, Depth, Digest, Error, Found, Health, Listing, Manifest, OrCannot, Result, Run, Staging, Stored,
-    memo, overlap,
+    is_for_group, memo, modes, overlap,
 };
 
 /// A disk commits many waiting files as fast as one.
@@ -22,7 +22,7 @@ impl Run {
     /// Stores the output of `staging` as a result, unless the same one is there.
     pub fn commit(&self, staging: &Staging) -> Result<Stored> {
         let (home, files) = (staging.home(), staging.output());
-        let folders = make_own(&files)?;
+        let folders = make_own(&files, is_for_group(self.workspace().root()))?;
         let listing = Listing::of(&files, None)?;
         let digests = thread::scope(|scope| {
             // The disk can write while the cores hash.
@@ -62,6 +62,7 @@ impl Run {
             if let Health::Sound(stored) = existing()? {
                 return Ok(stored);
             }
+            let _ = fs::rename(place.join(STRAYS), home.join(STRAYS));
             let _ = fs::rename(&place, staging.path().join("damaged"));
             fs::rename(&home, &place).or_cannot("store", &place)?;
         }
@@ -72,7 +73,11 @@ impl Run {
 /// Swaps a file for a link to `object`, if that is there and sound.
 fn link_to_twin(object: &Path, digest: Digest, file: &Found, staging: &Staging) -> bool {
     let link = staging.path().join(file.stamp.to_string());
-    Digest::of_file(object).is_ok_and(|found| found == digest)
+    let is_sound = |twin: fs::Metadata| {
+        Inode::of(&twin).executable == file.executable
+            && Digest::of_file_sized(object, twin.len()).is_ok_and(|found| found == digest)
+    };
+    object.metadata().is_ok_and(is_sound)
         && fs::hard_link(object, &link).and_then(|()| fs::rename(&link, &file.path)).is_ok()
 }
 
@@ -96,7 +101,9 @@ fn open_to_change(path: &Path) -> io::Result<File> {
 }
 
 /// Replaces links by copies, so that nothing outside can change the result. Returns all folders.
-fn make_own(root: &Path) -> Result<Vec<PathBuf>> {
+///
+/// Programs choose modes of their own, which must keep out neither clean-up nor a workspace's group.
+fn make_own(root: &Path, is_for_group: bool) -> Result<Vec<PathBuf>> {
     let mut folders = Vec::new();
     let mut pending = vec![root.to_owned()];
     while let Some(path) = pending.pop() {
@@ -106,15 +113,19 @@ fn make_own(root: &Path) -> Result<Vec<PathBuf>> {
         if name.to_str().is_none() {
             return refuse("has a name that is not UTF-8");
         } else if metadata.is_dir() {
+            modes::open_to_owner(&path);
             for entry in fs::read_dir(&path).or_cannot("list", &path)? {
                 pending.push(entry.or_cannot("list", &path)?.path());
             }
-            folders.push(path);
+            folders.push(path.clone());
         } else if !path.is_file() {
             return refuse("is not a file, a folder or a link to a file");
         } else if metadata.is_symlink() || Inode::of(&metadata).links.is_some_and(|links| links > 1) {
             let copy = root.with_file_name("copy");
             fs::copy(&path, &copy).and_then(|_| fs::rename(&copy, &path)).or_cannot("copy", &path)?;
+        }
+        if is_for_group {
+            modes::open_to_group(&path);
         }
     }
     Ok(folders)

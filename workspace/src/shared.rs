@@ -124,14 +124,17 @@ impl Workspace {
         let Some((key, result)) = step.key.zip(step.result).filter(|_| self.is_elsewhere(step)) else {
             return Ok(());
         };
-        let refuse =
-            |why| Error::Refused(format!("the result of `{}` was left in a shared cache, {why}", step.name));
+        let refuse = |why: &str| {
+            Error::Refused(format!("the result of `{}` was left in a shared cache, {why}", step.name))
+        };
         let cache = self.shared().ok_or_else(|| refuse("which --remote must name"))?;
         // The step may have been forced since, here or there. Its key then keeps the newer result.
         let is_unknown = matches!(self.outcome(key), Ok(None));
         let found = is_unknown.then(|| cache.find(&step.name, key)).flatten();
         let (outcome, manifest) = found.filter(|(outcome, _)| outcome.result == result).unzip();
-        let lost = || refuse("and cannot be had from there; run its pipeline again");
+        let lost = || {
+            refuse(&format!("and cannot be had from there; run its pipeline again with `-s {}`", step.name))
+        };
         let manifest = manifest.or_else(|| cache.manifest(&step.name, result)).ok_or_else(lost)?;
         // The step's own run keeps the result. This one only guards the work in progress.
         let run = Workspace::open(self.root())?.sharing(cache.clone()).begin(Invocation::default(), None)?;

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{fs, io};
 
+use crate::modes::open_to_group;
+
 /// Whether `root` is its group's to write in.
 #[cfg(unix)]
 pub fn is_for_group(root: &Path) -> bool {
@@ -38,19 +40,6 @@ pub(crate) fn admit_group(root: &Path) {
         });
     }
 }
-
-/// Gives the group of `path` the rights of its owner, if the file system has modes.
-#[cfg(unix)]
-pub(crate) fn open_to_group(path: &Path) {
-    use std::os::unix::fs::PermissionsExt;
-
-    let mode = path.metadata().map(|found| found.permissions().mode());
-    let _ = mode
-        .and_then(|mode| fs::set_permissions(path, PermissionsExt::from_mode(mode | (mode & 0o700) >> 3)));
-}
-
-#[cfg(not(unix))]
-pub(crate) fn open_to_group(_: &Path) {}
 
 /// Creates `folder` and those around it that are missing, each open to its group.
 pub(crate) fn create_for_group(folder: &Path) -> io::Result<()> {

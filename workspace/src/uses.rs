@@ -1,12 +1,14 @@
 //! The list of what a run uses, which clean-up reads.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use crate::{Area, Digest, OrCannot, Result};
+use crate::layout::Item;
+use crate::{Area, Digest, OrCannot, Result, Workspace, if_present};
 
 /// The file in which a run lists what it uses.
 pub(crate) const USES: &str = "uses";
@@ -64,5 +66,24 @@ impl Uses {
             let _ = files.write_and_unlock();
         }
         done
+    }
+}
+
+impl Workspace {
+    /// What a run has declared.
+    pub(crate) fn uses(&self, id: &str) -> Result<BTreeSet<Item>> {
+        let path = self.run_path(id).join(USES);
+        let text = if_present(fs::read(&path).or_cannot("read", &path))?.unwrap_or_default();
+        let item = |line: &str| {
+            let (area, name) = line.split_once(' ')?;
+            Some((Area::ALL.into_iter().find(|known| known.name() == area)?, name.parse().ok()?))
+        };
+        let mut items: BTreeSet<Item> = String::from_utf8_lossy(&text).lines().filter_map(item).collect();
+        // The record says the same of its steps, so that damage to either loses no result.
+        for step in self.steps_of(id).unwrap_or_default() {
+            items.extend(step.key.map(|key| (Area::Keys, key)));
+            items.extend(step.result.map(|result| (Area::Results, result)));
+        }
+        Ok(items)
     }
 }
