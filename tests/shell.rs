@@ -174,3 +174,11 @@ fn the_logs_of_earlier_attempts_are_kept() {
     let all = sandbox.engine(&["logs", "a", "--all"]).stdout;
     assert!(all.starts_with("first\nerror: ") && all.ends_with("UTC ---\nsecond\n"), "{all}");
 }
+
+#[test]
+fn a_program_keeps_to_the_users_gpus_and_python_hashes_alike() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"job": sh("echo $CUDA_VISIBLE_DEVICES $PYTHONHASHSEED > out", json!({}))}));
+    let call = Call::of(sandbox.command(&["run", "--json"]).env("CUDA_VISIBLE_DEVICES", "2,3"));
+    assert_eq!(call.text("job", "out"), "2,3 0\n");
+}

@@ -28,9 +28,10 @@ pub(crate) struct SelectBest {
     metric: String,
     /// Whether lower is better. The usual metrics need not say.
     minimize: Option<bool>,
-    /// The axes whose points count as one, by their mean and standard deviation. The default is `fold`.
+    /// The axes whose points count as one, by their mean and standard deviation. The default is any `fold`.
     average_over: Option<Vec<String>>,
-    /// Another step of the sweep, such as the model. Its files at the winning point join the result.
+    /// Another step of the sweep, such as the model. Its files at the winning point join the result,
+    /// so that a reference to this step is that model.
     keep: Option<Sweep>,
 }
 

@@ -19,6 +19,15 @@ use scratch::Scratch;
 
 /// Without these, few programs start. Everything else must be declared.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROFILE", "COMSPEC"];
+/// Which GPUs are this user's or this job's to take.
+const GPU_LISTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
+/// Without a fixed seed for its hashes, Python gives the items of a set in another order each time.
+const FIXED: [(&str, &str); 4] = [
+    ("LANG", "C.UTF-8"),
+    ("PYTHONHASHSEED", "0"),
+    ("PYTHONUNBUFFERED", "1"),
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+];
 
 /// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
 ///
@@ -34,10 +43,10 @@ pub(crate) struct ShellStep {
     /// Files, folders or references by name. The path of `name` is in `ENGINE_INPUT_NAME`.
     #[serde(default)]
     inputs: BTreeMap<String, Input>,
-    /// Any JSON, given to the program in `ENGINE_PARAMS`. A reference stands for the value that it names.
+    /// Any JSON, given to the program in `ENGINE_PARAMS` with sorted keys and `1.0` as `1`. A reference stands for the value that it names.
     #[serde(default = "no_params")]
     params: Json,
-    /// More environment variables.
+    /// More environment variables. They count in the ID and stand in the run's record, so give secrets with `inherit_env`.
     #[serde(default)]
     env: BTreeMap<String, String>,
     /// Variables to pass on from the engine's own environment, such as a token. They must not change the result.
@@ -126,9 +135,10 @@ impl Step for ShellStep {
 
         let mut command = process::command(&arguments[0], self.env.get("PATH"));
         command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
-        let inherited = INHERITED.into_iter().chain(self.inherit_env.iter().map(String::as_str));
+        let inherited =
+            INHERITED.into_iter().chain(GPU_LISTS).chain(self.inherit_env.iter().map(String::as_str));
         command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs([("LANG", "C.UTF-8"), ("PYTHONUNBUFFERED", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]);
+        command.envs(FIXED);
         command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
         command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));
         for (name, input) in &self.inputs {
@@ -143,7 +153,8 @@ impl Step for ShellStep {
         let ran = process::run(command, self.shell_command.program(), context);
         scratch.check_unaltered()?;
         ran.map_err(|error| if error.is_interrupted() { error } else { error.at("shell_command") })?;
-        check_metrics(context)
+        check_metrics(context);
+        Ok(())
     }
 }
 
@@ -152,11 +163,10 @@ fn input_variable(name: &str) -> String {
 }
 
 /// If its metrics cannot be read, the result stands, but they cannot be shown.
-fn check_metrics(context: &Context) -> Result<()> {
+fn check_metrics(context: &Context) {
     if let Ok(text) = std::fs::read_to_string(context.output().join("metrics.json"))
         && let Err(error) = engine_core::parse_result_json(&text).context("`metrics.json` is not JSON")
     {
         context.notice(error);
     }
-    Ok(())
 }
