@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::sandbox::{Call, Sandbox, wait_until};
 use crate::scripts::{gated, scored, sh};
+use crate::training::{table, train, with_table};
 
 fn experiment() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -129,4 +130,43 @@ grid  score  ran     =SUM(1,2)              -2                        -2
     );
     sandbox.engine(&["compare", "--sort", "los"]).fails(2, &["did you mean `loss`?"]);
     sandbox.engine(&["show", "score"]).fails(2, &["a sweep of 2 points"]);
+}
+
+#[test]
+fn a_folder_named_like_a_step_does_not_hide_its_model() {
+    let sandbox = with_table();
+    sandbox
+        .pipeline(json!({"data": table("kind"), "model": train(json!({"train_steps": 1}))}))
+        .run(&[])
+        .succeeds();
+    sandbox.engine(&["export", "model", "model"]).succeeds();
+    sandbox.engine(&["predict", "model", "table.csv"]).fails(2, &["both a folder and a step", "./model"]);
+    sandbox.engine(&["predict", "./model", "table.csv"]).succeeds();
+}
+
+#[test]
+fn a_programs_variables_reach_neither_a_report_nor_a_model_card() {
+    let sandbox = with_table();
+    let fields = json!({"inputs": {"table": "table.csv"}, "env": {"API_TOKEN": "s3cr3t"}});
+    let mut data = table("kind");
+    data["path"] = json!({"ref": "fetch", "key": "table.csv"});
+    let (fetch, model) = (sh(r#"cp "$ENGINE_INPUT_TABLE" ."#, fields), train(json!({"train_steps": 1})));
+    sandbox.pipeline(json!({"fetch": fetch, "data": data, "model": model}));
+    sandbox.run(&["-o", "steps.fetch.env.OTHER=s3cr3t too"]).succeeds();
+    for (arguments, page) in
+        [(&["report"][..], "report.html"), (&["export", "model", "out"], "out/README.md")]
+    {
+        sandbox.engine(arguments).succeeds();
+        let text = std::fs::read_to_string(sandbox.path(page)).unwrap();
+        assert!(text.contains("API_TOKEN") && !text.contains("s3cr3t"), "{page}");
+    }
+}
+
+#[test]
+fn steps_whose_names_make_the_same_file_name_each_have_a_link() {
+    let sandbox = Sandbox::new();
+    let run =
+        sandbox.pipeline(json!({"a/b": scored(json!({})), "a_b": sh(":", json!({}))})).run(&[]).succeeds();
+    let links = sandbox.path(".engine/runs").join(run.json()["run"].as_str().unwrap()).join("results");
+    assert!(links.read_dir().unwrap().count() == 2 && !links.join("a_b/metrics.json").exists());
 }

@@ -78,6 +78,17 @@ fn sentences_are_read_as_words_with_or_without_other_columns() {
 }
 
 #[test]
+fn short_texts_are_read_as_words_if_there_is_nothing_else_and_else_are_named() {
+    let title = |index, a: f32| format!("{} film {index}", if a > 0.0 { "good" } else { "bad" });
+    let alone = with_table("title,label", 200, |index, a, _| format!("{},{}", title(index, a), a > 0.0));
+    assert_above(&score(&alone, &["table.csv"]), "accuracy", 0.95);
+    let beside =
+        with_table("b,title,label", 200, |index, a, b| format!("{b},{},{}", title(index, a), a > 0.0));
+    assert!(init(&beside, &["table.csv"]).succeeds().stdout.contains(r#"takes ["title"] for names"#));
+    beside.engine(&["status"]).succeeds();
+}
+
+#[test]
 fn odd_names_stay_text_and_the_path_is_relative_to_the_pipeline() {
     let sandbox = with_table("a,\"say \"\"y\"\" */ // \\\"", 30, |_, a, b| format!("{a},{b}"));
     let call =
@@ -150,6 +161,12 @@ fn a_folder_of_classes_keeps_its_own_splits() {
     }
     let metrics = score(&sandbox, &["pictures"]);
     assert!(metrics["accuracy"] == 1.0 && metrics["count"] == 8, "{metrics}");
+
+    // On so few images F1 is at its best after one epoch.
+    draw(&sandbox, "pictures/test/rows/0.png", |y, _| y % 2 * 200);
+    init(&sandbox, &["pictures", "--to", "three.json"]).succeeds();
+    let three = fs::read_to_string(sandbox.path("three.json")).unwrap();
+    assert!(three.contains("validation_split") && !three.contains("f1"), "{three}");
 }
 
 #[test]

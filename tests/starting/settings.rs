@@ -22,4 +22,5 @@ fn it_names_the_shared_cache_unless_a_flag_does() {
         .write("engine.toml", "\nremot = 'team'")
         .run(&[])
         .fails(2, &["engine.toml", "line 2", "`remote`"]);
+    sandbox.engine(&["help", "run"]).succeeds();
 }

@@ -1,7 +1,7 @@
 //! How the command line names a result: `RUN/STEP`, `STEP` of the latest run, or the start of an ID.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Result};
 use engine_workspace::{Depth, Health, RunSummary, StepRecord, Workspace, check_name};
@@ -84,11 +84,11 @@ impl Found {
     }
 
     /// The folder of its result, once that is checked.
-    pub fn path(&self, workspace: &Workspace) -> Result<PathBuf> {
+    pub fn path(&self, workspace: &Workspace, depth: Depth) -> Result<PathBuf> {
         let StepRecord { name, status, result, .. } = self.step();
         let result = result.ok_or_else(|| Error::new(format!("`{name}` has no result: it is {status}")))?;
         workspace.fetch(self.step())?;
-        match workspace.check(result, Depth::Stamps)? {
+        match workspace.check(result, depth)? {
             Health::Sound(stored) => Ok(stored.path),
             Health::Damaged(why) => Err(Error::new(format!("the result of `{name}` cannot be used: {why}"))
                 .hint("run its pipeline again")),
@@ -104,6 +104,20 @@ pub(crate) fn find(workspace: &Workspace, address: &str) -> Result<Found> {
     }
     let error = Error::new(format!("`{address}` is a sweep of {} points", chosen.len()));
     Err(error.hint(format!("name one, such as `{}`", record.steps[chosen[0]].name)))
+}
+
+/// The folder of the model that `address` means, read whole if it is a result, and then with its step.
+pub(crate) fn model(workspace: &Workspace, address: &str) -> Result<(PathBuf, Option<Found>)> {
+    if !["model.json", "config.json"].iter().any(|file| Path::new(address).join(file).is_file()) {
+        let found = find(workspace, address)?;
+        return Ok((found.path(workspace, Depth::Content)?, Some(found)));
+    }
+    // As after `engine export model model`. The folder would hide each model that is trained later.
+    match Record::all(workspace)?.next().and_then(|latest| latest.select(address).ok()) {
+        Some(step) => Err(Error::new(format!("`{address}` is both a folder and a step"))
+            .hint(format!("write ./{address} or {}/{address}", step.record.run.label()))),
+        None => Ok((address.into(), None)),
+    }
 }
 
 /// The steps that `address` means.

@@ -56,13 +56,12 @@ pub fn main(registry: Registry) -> ExitCode {
         Err(help) => help.exit(),
     };
     let output = Output { json: arguments.json };
-    let execute = || {
-        let console = arguments.console();
+    let console = arguments.console();
+    let open = || {
         let workspace = arguments.remote.attach(Workspace::open(&arguments.workspace)?, &console)?;
-        let engine = Engine { registry, workspace, console };
-        arguments.command.execute(&engine, output)
+        Ok(Engine { registry: registry.clone(), workspace, console })
     };
-    execute().unwrap_or_else(|failure| failure.report(output))
+    arguments.command.execute(&registry, open, output).unwrap_or_else(|failure| failure.report(output))
 }
 
 const FIRST_STEPS: &str =

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use clap::builder::PossibleValuesParser;
 use clap_complete::Shell;
-use engine_core::Engine;
+use engine_core::Registry;
 use serde_json::json;
 
 use crate::Arguments;
@@ -20,10 +20,10 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+    pub fn execute(self, registry: &Registry, output: Output) -> Outcome {
         let root = Arguments::command();
         let mut topics: Vec<&str> = Vec::new();
-        for family in Catalog::of(&engine.registry).families {
+        for family in Catalog::of(registry).families {
             topics.extend(family.members.into_keys().chain([family.name]));
         }
         topics.sort_unstable();

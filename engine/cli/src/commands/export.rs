@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use engine_core::{Engine, read_metrics};
@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::address::{self, Found};
 use crate::failure::Outcome;
 use crate::output::Output;
+use crate::settings;
 
 /// Write a trained model to a folder, with a model card, for the engine, transformers or timm to load
 #[derive(clap::Args)]
@@ -21,13 +22,8 @@ pub(crate) struct Export {
 
 impl Export {
     pub fn execute(self, Engine { workspace, registry, .. }: &Engine, output: Output) -> Outcome {
-        let (source, mut history) = match model_folder(&self.model) {
-            Some(folder) => (folder.to_owned(), History::default()),
-            None => {
-                let found = address::find(workspace, &self.model)?;
-                (found.path(workspace)?, history(&found, workspace))
-            }
-        };
+        let (source, found) = address::model(workspace, &self.model)?;
+        let mut history = found.map(|found| history(&found, workspace)).unwrap_or_default();
         history.metrics.splice(..0, read_metrics(&source).map(|metrics| ("training".to_owned(), metrics)));
         let library = export(&source, &self.folder, &history, registry)?;
 
@@ -45,19 +41,13 @@ impl Export {
     }
 }
 
-/// `argument` as a path, if it names a folder with a model in it and so is not the name of a step.
-pub(super) fn model_folder(argument: &str) -> Option<&Path> {
-    Some(Path::new(argument))
-        .filter(|folder| ["model.json", "config.json"].iter().any(|file| folder.join(file).is_file()))
-}
-
 fn history(found: &Found, workspace: &Workspace) -> History {
     let (model, record) = (found.step(), &found.record);
     let facts = |step: &StepRecord| StepFacts {
         name: step.name.clone(),
         id: step.id.clone(),
         digest: step.result.map(|digest| digest.to_string()).unwrap_or_default(),
-        config: step.config.clone(),
+        config: settings::without_env(step).unwrap_or_else(|| step.config.clone()),
     };
     let scores =
         record.steps.iter().filter(|step| step.config["type"] == "eval" && step.needs.contains(&model.name));

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Command, CommandFactory};
-use engine_core::{Engine, Error, FamilySchemas, ResultExt};
+use engine_core::{Error, FamilySchemas, Registry, ResultExt};
 use serde_json::json;
 
 use crate::Arguments;
@@ -25,8 +25,8 @@ pub(crate) struct Help {
 }
 
 impl Help {
-    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
-        let (catalog, mut root) = (Catalog::of(&engine.registry), Arguments::command());
+    pub fn execute(self, registry: &Registry, output: Output) -> Outcome {
+        let (catalog, mut root) = (Catalog::of(registry), Arguments::command());
         root.build();
         if let Some(folder) = &self.markdown {
             let pages = catalog.pages(&root);

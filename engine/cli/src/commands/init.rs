@@ -3,7 +3,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use engine_core::{Engine, Error, Result, ResultExt};
+use engine_core::{Error, Result, ResultExt};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -31,7 +31,7 @@ pub(crate) struct Init {
 }
 
 impl Init {
-    pub fn execute(self, _: &Engine, output: Output) -> Outcome {
+    pub fn execute(self, output: Output) -> Outcome {
         if self.to.symlink_metadata().is_ok() {
             let error = Error::new(format!("`{}` is already there", self.to.display()));
             return Err(error.hint("remove it, or name another file with --to").into());

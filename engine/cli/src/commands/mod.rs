@@ -24,9 +24,9 @@ mod status;
 mod tensorboard;
 mod verify;
 
-use engine_core::Engine;
+use engine_core::{Engine, Registry};
 
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 
 #[derive(clap::Subcommand)]
@@ -56,30 +56,36 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+    /// `open` is not called for a command that needs no workspace, so that one works whatever is in the folder.
+    pub fn execute(
+        self,
+        registry: &Registry,
+        open: impl FnOnce() -> Result<Engine, Failure>,
+        output: Output,
+    ) -> Outcome {
         match self {
-            Command::Init(command) => command.execute(engine, output),
-            Command::Run(command) => command.execute(engine, output),
-            Command::Status(command) => command.execute(engine, output),
-            Command::Runs(command) => command.execute(engine, output),
-            Command::Info(command) => command.execute(engine, output),
-            Command::Show(command) => command.execute(engine, output),
-            Command::Logs(command) => command.execute(engine, output),
-            Command::Path(command) => command.execute(engine, output),
-            Command::Compare(command) => command.execute(engine, output),
-            Command::Report(command) => command.execute(engine, output),
-            Command::Tensorboard(command) => command.execute(engine, output),
-            Command::Predict(command) => command.execute(engine, output),
-            Command::Export(command) => command.execute(engine, output),
-            Command::Push(command) => command.execute(engine, output),
-            Command::Pull(command) => command.execute(engine, output),
-            Command::Verify(command) => command.execute(engine, output),
-            Command::Rm(command) => command.execute(engine, output),
-            Command::Gc(command) => command.execute(engine, output),
-            Command::Devices(command) => command.execute(engine, output),
-            Command::Schema(command) => command.execute(engine, output),
-            Command::Completions(command) => command.execute(engine, output),
-            Command::Help(command) => command.execute(engine, output),
+            Command::Init(command) => command.execute(output),
+            Command::Run(command) => command.execute(&open()?, output),
+            Command::Status(command) => command.execute(&open()?, output),
+            Command::Runs(command) => command.execute(&open()?, output),
+            Command::Info(command) => command.execute(&open()?, output),
+            Command::Show(command) => command.execute(&open()?, output),
+            Command::Logs(command) => command.execute(&open()?, output),
+            Command::Path(command) => command.execute(&open()?, output),
+            Command::Compare(command) => command.execute(&open()?, output),
+            Command::Report(command) => command.execute(&open()?, output),
+            Command::Tensorboard(command) => command.execute(&open()?, output),
+            Command::Predict(command) => command.execute(&open()?, output),
+            Command::Export(command) => command.execute(&open()?, output),
+            Command::Push(command) => command.execute(&open()?, output),
+            Command::Pull(command) => command.execute(&open()?, output),
+            Command::Verify(command) => command.execute(&open()?, output),
+            Command::Rm(command) => command.execute(&open()?, output),
+            Command::Gc(command) => command.execute(&open()?, output),
+            Command::Devices(command) => command.execute(&open()?, output),
+            Command::Schema(command) => command.execute(registry, output),
+            Command::Completions(command) => command.execute(registry, output),
+            Command::Help(command) => command.execute(registry, output),
         }
     }
 }

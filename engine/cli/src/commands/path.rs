@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use engine_core::Engine;
+use engine_workspace::Depth;
 use serde_json::json;
 
 use crate::address;
@@ -17,7 +18,7 @@ pub(crate) struct Path {
 impl Path {
     pub fn execute(self, Engine { workspace, .. }: &Engine, output: Output) -> Outcome {
         let found = address::find(workspace, &self.result)?;
-        let path = found.path(workspace).map_err(Failure::of_work)?.display().to_string();
+        let path = found.path(workspace, Depth::Stamps).map_err(Failure::of_work)?.display().to_string();
         output.print(|| json!({"id": found.step().id, "path": path}), || &path);
         Ok(ExitCode::SUCCESS)
     }

@@ -52,13 +52,13 @@ impl Predict {
         prediction.notes().iter().for_each(|note| engine.console.line(note));
 
         let is_jsonl =
-            self.output.as_ref().map_or(output.json, |path| path.extension().is_some_and(|it| it == "jsonl"));
+            self.output.as_ref().map_or(output.json, |path| engine_core::extension(path) == "jsonl");
         let destination = Destination {
             format: if self.jsonl || is_jsonl { Format::Jsonl } else { Format::Csv },
             top: self.top,
             masks: self.masks.as_deref(),
             cores: engine_core::machine::cores(),
-            memory: u64::MAX,
+            memory: engine_core::machine::available_memory(),
         };
         prediction.check(&destination)?;
         let card = if self.gpu { Card::open(1, || Ok(()))?.pop() } else { None };
@@ -96,10 +96,7 @@ impl Predict {
         if self.model.starts_with("hf://") {
             return engine.fetch(&self.model);
         }
-        match super::export::model_folder(&self.model) {
-            Some(folder) => Ok(folder.into()),
-            None => address::find(&engine.workspace, &self.model)?.path(&engine.workspace),
-        }
+        Ok(address::model(&engine.workspace, &self.model)?.0)
     }
 
     /// Masks are named after their images, and so would replace them.

@@ -85,6 +85,11 @@ impl Runs {
     pub fn read(&self, workspace: &Workspace, waits: bool) -> Result<Vec<Run>> {
         let mut records = self.records(workspace, waits)?;
         name_live_runs(workspace, &mut records)?;
+        for step in records.iter_mut().flat_map(|record| &mut record.steps) {
+            if let Some(config) = settings::without_env(step) {
+                step.config = serde_json::value::to_raw_value(&config)?.into();
+            }
+        }
         // A run that is not over lists only the steps that it started. Others may know the cached ones.
         let by_id: HashMap<_, _> =
             records.iter().flat_map(|record| &record.steps).map(|step| (step.id.as_str(), step)).collect();

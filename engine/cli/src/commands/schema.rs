@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use engine_core::Engine;
+use engine_core::Registry;
 
 use crate::catalog::Catalog;
 use crate::failure::Outcome;
@@ -11,8 +11,8 @@ use crate::output::Output;
 pub(crate) struct Schema {}
 
 impl Schema {
-    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
-        output.print_json(&Catalog::of(&engine.registry).pipeline_schema());
+    pub fn execute(self, registry: &Registry, output: Output) -> Outcome {
+        output.print_json(&Catalog::of(registry).pipeline_schema());
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -3,6 +3,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, Error, read_metrics};
+use engine_workspace::Depth;
 use serde_json::{Value, json};
 
 use crate::address;
@@ -27,7 +28,7 @@ impl Show {
         let (run, step, lineage) = (&found.record.run, found.step(), found.lineage());
         let path = match workspace.is_elsewhere(step) {
             true => Err(Error::new("it is in the shared cache").hint("`engine path` fetches it")),
-            false => found.path(workspace),
+            false => found.path(workspace, Depth::Stamps),
         };
         let metrics =
             path.as_ref().ok().and_then(|path| read_metrics(path)).or_else(|| step.remote_metrics.clone());

@@ -7,7 +7,7 @@ use engine_core::{Error, Result};
 use engine_data::survey;
 use engine_formats::image::{Mask, shape};
 
-use super::proposal::Fields;
+use super::proposal::{FEWEST_TO_PICK_BY_F1, Fields};
 use super::{Proposal, Request};
 
 const SAMPLED_FILES: usize = 16;
@@ -56,7 +56,8 @@ fn of_classes(request: &Request, splits: &[(String, Vec<PathBuf>)]) -> Result<Pr
     data.text("path", request.written);
     let mut proposal =
         Proposal::new(format!("Tells the classes of {count} images, from their folders."), data);
-    proposal.picks_by_f1 = true;
+    proposal.picks_by_f1 =
+        named(&["val", "dev"]).is_none_or(|(_, files)| files.len() >= FEWEST_TO_PICK_BY_F1);
     if side <= SMALL_SIDE {
         train_from_scratch(&mut proposal, side, count);
     } else {

@@ -8,8 +8,9 @@ use serde_json::Value;
 const THREE_SPLITS: &str = r#"{"train": 0.7, "validation": 0.15, "test": 0.15}"#;
 /// With fewer examples than this, a validation split would be too small to tell anything.
 const FEWEST_TO_VALIDATE: usize = 100;
-/// With fewer, F1 is often at its highest after a few updates, and would pick weights that are barely trained.
-const FEWEST_TO_PICK_BY_F1: usize = 1_000;
+/// On fewer validation examples, F1 is often at its highest after a few updates, and would pick weights that are
+/// barely trained.
+pub(super) const FEWEST_TO_PICK_BY_F1: usize = 150;
 
 /// The steps `data`, `model` and `score`, and perhaps more.
 pub(crate) struct Proposal {
@@ -76,7 +77,7 @@ impl Proposal {
     /// Sets aside some of the data's `examples` for validation and for the score.
     pub(super) fn divide(&mut self, examples: usize) {
         let validates = examples >= FEWEST_TO_VALIDATE;
-        self.picks_by_f1 &= examples >= FEWEST_TO_PICK_BY_F1;
+        self.picks_by_f1 &= examples * 15 / 100 >= FEWEST_TO_PICK_BY_F1;
         self.data.json("splits", if validates { THREE_SPLITS } else { r#"{"train": 0.8, "test": 0.2}"# });
         self.use_splits(validates.then_some("validation"), "test");
     }

@@ -45,12 +45,16 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
             "the table has {rows} row(s) with a target, too few to train and score on"
         )));
     }
-    let (prose, has_features) = (sample.prose(), sample.has_features()?);
+    let (mut prose, mut phrases) = sample.prose_and_phrases();
+    if prose.is_empty() && !phrases.is_empty() && !sample.has_features(&phrases)? {
+        prose = std::mem::take(&mut phrases);
+    }
+    let has_features = sample.has_features(&prose)?;
     if prose.is_empty() && !has_features {
         return Err(Error::new(
             "the table has no column to learn from: the others are empty or only name the rows",
         )
-        .hint(r#"for a column of short texts, add --read 'types={"COLUMN": "text"}'"#));
+        .hint(r#"to read a column as words, add --read 'types={"COLUMN": "text"}'"#));
     }
 
     let mut data = Fields::of("data::table");
@@ -81,6 +85,12 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
         format!("Predicts {kind}{written} in a table of {rows} rows and {columns} columns."),
         data,
     );
+    if !phrases.is_empty() {
+        let phrases = listed(&phrases);
+        proposal.summary += &format!(
+            " It takes {phrases} for names; to read one word by word, add --read 'types={{\"COLUMN\":\"text\"}}'."
+        );
+    }
     proposal.picks_by_f1 = targets.len() == 1 && task != Some(Task::Regression);
     if prose.is_empty() {
         train_on_features(&mut proposal, rows);

@@ -82,22 +82,24 @@ impl Sample {
         Ok(Sample { rows, target_values, inputs: inputs.collect() })
     }
 
-    /// The names of the columns that hold sentences.
-    pub fn prose(&self) -> Vec<&str> {
-        self.inputs.iter().filter(|column| column.is_prose()).map(|column| column.name.as_str()).collect()
+    /// The names of the columns that hold sentences, and of those that hold a few words, as titles and names do.
+    pub fn prose_and_phrases(&self) -> (Vec<&str>, Vec<&str>) {
+        let texts = self.inputs.iter().filter(|column| column.is_text_of(2));
+        let (prose, phrases): (Vec<_>, _) = texts.partition(|column| column.is_text_of(PROSE_WORDS));
+        [prose, phrases].map(|columns| columns.iter().map(|column| column.name.as_str()).collect()).into()
     }
 
     pub fn first_date(&self) -> Option<&str> {
         self.inputs.iter().find(|column| column.kind == Kind::Date).map(|column| column.name.as_str())
     }
 
-    /// Whether training would use any other column. It leaves out empty ones and identifiers.
-    pub fn has_features(&self) -> Result<bool> {
+    /// Whether training would use any column but these `texts`. It leaves out empty ones and identifiers.
+    pub fn has_features(&self, texts: &[&str]) -> Result<bool> {
         let mut writer = DatasetWriter::in_memory();
         // Fitting needs some target, and no column has an empty name.
         writer.numbers("", ArrayView1::from(&vec![0.0; self.rows.min(SAMPLED_ROWS)]))?;
         writer.target(Task::Regression, &[""])?;
-        for column in self.inputs.iter().filter(|column| !column.is_prose()) {
+        for column in self.inputs.iter().filter(|column| !texts.contains(&column.name.as_str())) {
             match column.kind {
                 Kind::Category => writer.categories(&column.name, column.texts())?,
                 _ => writer.numbers(&column.name, ArrayView1::from(&column.cells))?,
@@ -113,7 +115,8 @@ impl Column {
         self.cells.iter().map(|&cell| self.labels.get(cell))
     }
 
-    fn is_prose(&self) -> bool {
+    /// Whether it holds texts that mostly differ, with at least this many words on average.
+    fn is_text_of(&self, least_words: usize) -> bool {
         if self.kind != Kind::Category {
             return self.kind == Kind::Text;
         }
@@ -122,6 +125,6 @@ impl Column {
             (texts.len(), texts.iter().map(|text| text.split_whitespace().count()).sum::<usize>());
         texts.sort_unstable();
         texts.dedup();
-        texts.len() * 2 > count && words >= PROSE_WORDS * count
+        texts.len() * 2 > count && words >= least_words * count
     }
 }
