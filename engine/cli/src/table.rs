@@ -1,7 +1,7 @@
 use std::fmt;
 use std::io::Write;
 
-use engine_formats::spreadsheet;
+use engine_formats::spreadsheet::csv_cell;
 use tabwriter::TabWriter;
 
 /// Rows of text under a header, shown in aligned columns.
@@ -21,12 +21,8 @@ impl Table {
 
     /// As CSV in which a spreadsheet takes no text for a formula.
     pub fn to_csv(&self) -> String {
-        let defused = |cell: &String| spreadsheet::as_text(cell).into_owned();
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        self.0
-            .iter()
-            .for_each(|row| writer.write_record(row.iter().map(defused)).expect("rows are of one length"));
-        String::from_utf8_lossy(&writer.into_inner().expect("memory can be written")).into_owned()
+        let line = |row: &Vec<String>| Vec::from_iter(row.iter().map(|cell| csv_cell(cell))).join(",") + "\n";
+        self.0.iter().map(line).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Rows of predictions as CSV or JSON Lines.
 
-use engine_formats::spreadsheet::as_text;
+use engine_formats::spreadsheet::csv_cell;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -54,12 +54,7 @@ impl<'a> Rows<'a> {
     pub fn text(&mut self, text: &str) {
         match self.format {
             Format::Jsonl => self.cell(|bytes| json(bytes, text)),
-            Format::Csv if text.contains([',', '"', '\n', '\r']) => {
-                self.cell(|bytes| {
-                    bytes.extend(format!("\"{}\"", as_text(text).replace('"', "\"\"")).bytes())
-                });
-            }
-            Format::Csv => self.cell(|bytes| bytes.extend(as_text(text).bytes())),
+            Format::Csv => self.cell(|bytes| bytes.extend(csv_cell(text).bytes())),
         }
     }
 
