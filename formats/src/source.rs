@@ -33,12 +33,14 @@ pub(crate) fn open(path: &Path) -> Result<Stream> {
 
 /// Opens a text file as UTF-8, which the caller validates so that it can name the line.
 pub(crate) fn open_text(path: &Path, encoding: Option<&str>) -> Result<Stream> {
-    let unknown = |name| Error::new(path, format!("unknown `encoding` \"{name}\""));
-    let known = |name: &str| Encoding::for_label(name.replace("latin-", "latin").as_bytes());
-    let encoding = encoding.map(|name| known(name).ok_or_else(|| unknown(name))).transpose()?;
+    let unknown =
+        |name| Error::new(path, format!("unknown `encoding` \"{name}\"; names are like \"latin1\""));
+    let encoding = encoding.map(|name| Encoding::for_label(name.as_bytes()).ok_or_else(|| unknown(name)));
+    // Decoding would replace the faults of UTF-8, and passing it through keeps them for the caller to name.
+    let encoding = encoding.transpose()?.filter(|&encoding| encoding != encoding_rs::UTF_8);
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8));
-    Ok(Box::new(decoder.bom_override(true).utf8_passthru(true).strip_bom(true).build(open(path)?)))
+    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    Ok(Box::new(decoder.build(open(path)?)))
 }
 
 /// Reads a text file, plain or gzipped, with every kind of line end as `\n`.
@@ -92,75 +94,4 @@ pub fn compose_accents(text: &str) -> Cow<'_, str> {
 pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
     let lone_returns = memchr::memchr_iter(b'\r', bytes).filter(|at| bytes.get(at + 1) != Some(&b'\n'));
     (memchr::memchr_iter(b'\n', bytes).count() + lone_returns.count()) as u64
-}
-
-/// A text stream in pieces that end at the end of a line.
-pub(crate) struct Chunks<'a> {
-    path: &'a Path,
-    stream: Stream,
-    size: usize,
-    rest: Vec<u8>,
-    next_line: u64,
-}
-
-/// Whole lines of a file.
-pub(crate) struct Chunk {
-    pub bytes: Vec<u8>,
-    pub first_line: u64,
-}
-
-/// The most bytes in one row of a table.
-pub(crate) const MAX_ROW_BYTES: usize = 64 << 20;
-
-impl<'a> Chunks<'a> {
-    pub fn open(path: &'a Path, encoding: Option<&str>, size: usize) -> Result<Self> {
-        Ok(Self { path, stream: open_text(path, encoding)?, size, rest: Vec::new(), next_line: 1 })
-    }
-
-    fn read(&mut self) -> Result<Option<Chunk>> {
-        let mut bytes = std::mem::take(&mut self.rest);
-        loop {
-            let start = bytes.len();
-            bytes.reserve(self.size + 1);
-            let mut piece = self.stream.by_ref().take(self.size as u64);
-            if piece.read_to_end(&mut bytes).map_err(Error::in_file(self.path))? < self.size {
-                break;
-            }
-            // The last byte is left out of the search, as it may be the first half of a CRLF.
-            if let Some(end) = memchr::memrchr2(b'\n', b'\r', &bytes[start..bytes.len() - 1]) {
-                let crlf = bytes[start + end..].starts_with(b"\r\n");
-                self.rest = bytes.split_off(start + end + 1 + usize::from(crlf));
-                break;
-            }
-            if bytes.len() > MAX_ROW_BYTES {
-                return Err(Error::at_line(self.path, self.next_line, "the line is longer than 64 MiB"));
-            }
-        }
-        let first_line = self.next_line;
-        self.next_line += count_lines(&bytes);
-        Ok((!bytes.is_empty()).then_some(Chunk { bytes, first_line }))
-    }
-}
-
-impl Iterator for Chunks<'_> {
-    type Item = Result<Chunk>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.read().transpose()
-    }
-}
-
-impl Chunk {
-    pub fn text(&self, path: &Path) -> Result<&str> {
-        str::from_utf8(&self.bytes)
-            .map_err(|error| Error::at_line(path, self.line_at(error.valid_up_to()), NOT_UTF8))
-    }
-
-    pub fn tail(&self, offset: usize) -> Self {
-        Self { bytes: self.bytes[offset..].to_vec(), first_line: self.line_at(offset) }
-    }
-
-    pub fn line_at(&self, offset: usize) -> u64 {
-        self.first_line + count_lines(&self.bytes[..offset])
-    }
 }

@@ -33,6 +33,14 @@ fn ordinary_variants_read_like_the_clean_file() {
         CLEAN.replace("\nCork", "\n\n  \n,,,\nCork") + ",,,\n\n",
         format!("Towns of note\n\n{CLEAN}"),
         format!("Towns,,,\nExported,2024-05-01,,\n,,,\n{CLEAN}"),
+        format!("Towns,2024,draft\n{CLEAN}"),
+        format!("Towns,2024,draft,\n{CLEAN}"),
+        format!("{CLEAN}\u{1a}"),
+        format!("{}\u{1a}", CLEAN.trim_end()),
+        CLEAN.replace("code\n", "code\n,[km],-,\n"),
+        CLEAN.replace("1200.5", "1200.5km").replace(",3,", ",3km,"),
+        CLEAN.replace("2024-03-01", "01.03.24").replace("2024-03-25", "25.03.24"),
+        CLEAN.replace("Cork", "\u{200b}Cork"),
         format!("sep=;\n{}", CLEAN.replace(',', ";")),
         each_line(|line| format!("{line},")),
         each_line(|line| format!("\"{}\"", line.replace(',', "\", \""))),
@@ -47,7 +55,7 @@ fn other_encodings_and_gzip_read_like_the_clean_file() {
     assert_eq!(show(utf16), READ);
     let latin: Vec<u8> = CLEAN.chars().map(|c| c as u8).collect();
     assert_says(&show(&latin), &["line 3", "`encoding`"]);
-    assert_eq!(show_with(&latin, |options| options.encoding = Some("latin-1".into())), READ);
+    assert_eq!(show_with(&latin, |options| options.encoding = Some("latin1".into())), READ);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(CLEAN.as_bytes()).unwrap();
     assert_eq!(show(gzip.finish().unwrap()), READ);
@@ -56,7 +64,19 @@ fn other_encodings_and_gzip_read_like_the_clean_file() {
 #[test]
 fn each_doubt_names_its_line_and_the_option_that_settles_it() {
     type Case = (&'static str, [&'static str; 2], fn(&mut Options), &'static str);
-    let cases: [Case; 7] = [
+    let cases: [Case; 9] = [
+        (
+            "a\n1.5qt\n2.5qt\n",
+            ["line 2", "`units`"],
+            |o| o.units = [("A".into(), "qt".into())].into(),
+            "a\n1.5\n2.5",
+        ),
+        (
+            "a,b\n\"u,p\nv,q\nw\",p\nt,q\n",
+            ["line 2", "`quotes`"],
+            |o| o.quotes = Some(true),
+            "a b\n\"u,p\\nv,q\\nw\" \"p\"\n\"t\" \"q\"",
+        ),
         (
             "a,b\n1,x\n2,y\nthree,z\n",
             ["line 4", "`missing`"],
@@ -103,6 +123,60 @@ fn with_columns_a_first_row_of_words_is_data_only_if_it_is_like_the_others() {
     }
 }
 
+/// A table of one column, whose cells are given with bars between them.
+fn column(cells: &str) -> String {
+    show(format!("a,b\n{}", String::from_iter(cells.split('|').map(|cell| format!("\"{cell}\",x\n")))))
+}
+
+#[test]
+fn quantities_and_dates_that_cannot_be_read_do_not_become_categories() {
+    for (cells, words) in [
+        ("2.5 kg|300 g|4 kg|500 g|20 g|1 lb", ["line 3", "`300 g`"]),
+        ("$1.2M|$300K|$4M", ["line 2", "`types`"]),
+        ("1.2k|4k|300", ["line 4", "in `k`"]),
+        ("3 million|4 million|500000", ["line 4", "in `million`"]),
+        ("1.5|n.a.|#DIV/0!|#VALUE!|tbd|2.5|3.5|4.5|5.5", ["line 3", "`missing`"]),
+        ("March 1st, 2024|March 2nd, 2024", ["line 2", "not a date"]),
+        ("03.15.2024|03.16.2024|03.01.2024", ["line 2", "not a date"]),
+        ("2024-03-01 10:00 CET|2024-03-02 10:00 CET", ["line 2", "not a date"]),
+        ("24/03/01|24/03/09|24/03/15|24/04/30", ["line 2", "the year seems to come first"]),
+    ] {
+        assert_says(&column(cells), &words);
+    }
+}
+
+#[test]
+fn names_with_digits_stay_categories() {
+    let years = "1 year|2 years|3 years|10+ years|".repeat(10);
+    for cells in [
+        "3A|4B|3rd",
+        "1.2.10|1.3.11",
+        "E11.9|I25.1",
+        "2024-03-01-0001|2024-03-01-0002",
+        "ISO 9001|ISO 27001",
+        &years,
+    ] {
+        assert!(column(cells).starts_with("a b\n\""), "{}", column(cells));
+    }
+}
+
+#[test]
+fn a_header_is_told_from_titles_and_from_rows() {
+    assert_eq!(show("Report,March\na,b,c\nu,v,w\n"), "a b c\n\"u\" \"v\" \"w\"");
+    assert!(show("a,b,\nu,v,w\nx,y,z\n").starts_with("a b unnamed_3\n"));
+    assert_eq!(show("1h,24h\n1,2\n3,4\n"), "1h 24h\n1 2\n3 4");
+    assert_says(&show("2024-03-01,u\n2024-03-02,v\n"), &["line 1", "`columns`"]);
+    assert_says(&show("a,b\nu,v\n\u{feff}a,b\nw,x\n"), &["line 3", "repeats the header"]);
+}
+
+#[test]
+fn markers_of_no_value_go_by_column_and_match_a_number_in_any_spelling() {
+    let read = show_with("a,b\n-999.0,-999\n2,NA\n", |options| {
+        options.missing_by_column = [("A".into(), vec!["-999".into()])].into()
+    });
+    assert_eq!(read, "a b\n- -999\n2 -");
+}
+
 #[test]
 fn true_and_false_are_one_category_in_any_letter_case() {
     assert_eq!(
@@ -124,6 +198,7 @@ fn broken_tables_are_errors_that_name_the_place() {
     assert_says(&show(""), &["empty"]);
     assert_says(&show("a,b\nx,1\ny,2.5\nTotal,3.5\n"), &["a total", "`comment`"]);
     assert!(show("a,b\nx,1\ny,2.5\nTotal,7\n").ends_with("\"Total\" 7"));
+    assert!(show("a,b\nx,1\nsummer,1\n").ends_with("\"summer\" 1"));
     assert_says(&show("a,b\n"), &["no rows"]);
     assert_says(&show("a,a\n1,2\n"), &["line 1", "two columns are named `a`"]);
     assert_says(&show("a,b,c\n1,2,3\n4,5\n6,7,8\n"), &["line 3", "2 cell", "3 columns"]);

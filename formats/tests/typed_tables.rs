@@ -42,6 +42,12 @@ fn json_lines_take_keys_in_any_order_and_missing_ones_as_no_value() {
 }
 
 #[test]
+fn a_key_in_two_spellings_is_one_column_unless_lines_have_both() {
+    assert_eq!(show("{\"top speed\": 1}\n{\"Top_Speed\": 2}\n"), "top speed\n1\n2");
+    assert_eq!(show("{\"x\": 1, \"X\": 2}\n{\"x\": 3, \"X\": 4}\n"), "x X\n1 2\n3 4");
+}
+
+#[test]
 fn pythons_nan_is_no_value_outside_strings() {
     assert_eq!(show(r#"{"a": NaN, "b": "\" NaN", "c": NaN}"#), "a b c\n- \"\\\" NaN\" -");
 }

@@ -90,11 +90,17 @@ impl Categories {
     }
 }
 
-/// One spelling for a category: accents composed, spaces plain, and `1.0`, as pandas writes 1 beside gaps, as `1`.
+/// One spelling for a category: accents composed, spaces plain, no invisible ends, and `1.0`, as pandas
+/// writes 1 beside gaps, as `1`.
 fn canonical(name: &str) -> Cow<'_, str> {
     match name.strip_suffix(".0") {
         Some(whole) if whole.parse::<i64>().is_ok() => whole.into(),
-        _ if name.contains('\u{a0}') => compose_accents(name).replace('\u{a0}', " ").into(),
+        _ if name.is_ascii() => name.into(),
+        _ if name.contains(['\u{a0}', '\u{200b}', '\u{feff}']) => compose_accents(name)
+            .replace('\u{a0}', " ")
+            .trim_matches(['\u{200b}', '\u{feff}'])
+            .to_owned()
+            .into(),
         _ => compose_accents(name),
     }
 }

@@ -2,27 +2,12 @@
 
 use super::block::Block;
 use super::categories::Categories;
-use super::number::{NumberFormat, Written, either_mark};
+use super::missing::Markers;
+use super::number::{NumberFormat, Written, either_mark, is_scale};
 use super::rows::{Cell, Cells};
-use super::{Kind, Labels, Options, date};
+use super::{Kind, Labels, date};
+use std::collections::BTreeSet;
 use std::sync::RwLock;
-
-/// Whether a trimmed cell means "no value" in a column of this kind.
-pub(super) fn is_missing(cell: &str, kind: Kind, options: &Options) -> bool {
-    if cell.is_empty() || kind == Kind::Text {
-        return cell.is_empty();
-    }
-    match &options.missing {
-        Some(markers) => markers.iter().any(|marker| marker == cell),
-        None => match cell {
-            "NA" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NaN" | "nan" | "null" | "NULL" | "Null" | "?"
-            | "\\N" => true,
-            // These are often real categories.
-            "None" | "none" | "na" | "NaT" | "-" | "." => kind != Kind::Category,
-            _ => false,
-        },
-    }
-}
 
 /// How one column's cells are converted.
 pub(super) enum Parser {
@@ -44,10 +29,12 @@ pub(super) struct Column<'a> {
     /// Its position in the file.
     pub position: usize,
     pub parser: Parser,
-    /// Whether `007` is an error, and not the number 7.
+    /// Whether a cell that may be a code is an error: `007` among numbers, and `NA` among categories.
     pub refuses_codes: bool,
     pub categories: &'a RwLock<Categories>,
-    pub options: &'a Options,
+    pub markers: &'a Markers,
+    /// Some of the words in its first rows.
+    pub first_words: &'a BTreeSet<String>,
 }
 
 /// Converts the rows of one file.
@@ -76,6 +63,12 @@ impl Converter<'_> {
             |(column, cell): (&Column, &f64)| matches!(column.parser, Parser::Number(_)) && !cell.is_nan();
         self.push(&mut block, 1, cells_at).is_ok()
             && self.columns.iter().zip(&block.cells).any(is_number) == self.has_numbers()
+    }
+
+    /// Whether one of a row's categories is known from the first rows.
+    pub fn recognises<C: Cells>(&self, cells_at: impl Fn(usize) -> C) -> bool {
+        let mut categories = self.columns.iter().filter(|column| matches!(column.parser, Parser::Category));
+        categories.any(|column| column.first_words.contains(cells_at(column.position).cell(0).text().trim()))
     }
 
     /// Adds rows, whose columns `cells_at` gives by their position in the file. Of several misfits it
@@ -112,18 +105,13 @@ impl Column<'_> {
             matches!(self.parser, Parser::Category).then(|| self.categories.try_read().ok()).flatten();
         let in_full = |row| self.convert_cell(&cells.cell(row), known.as_deref(), strings);
         match (&self.parser, &known) {
-            (Parser::Number(format), _) if format.unit != "%" && !self.has_numeric_markers() => {
+            (Parser::Number(format), _) if !is_scale(&format.unit) && !self.markers.have_digits() => {
                 let mark = format.plain_mark();
                 self.fill(out, |row| cells.plain_number(row, mark), in_full)
             }
             (_, Some(known)) => self.fill(out, |row| known.find_short(cells.short_name(row)?), in_full),
             _ => self.fill(out, |_| None, in_full),
         }
-    }
-
-    /// A marker of the user's may itself be a number, such as -999.
-    fn has_numeric_markers(&self) -> bool {
-        self.options.missing.iter().flatten().any(|marker| marker.contains(|c: char| c.is_ascii_digit()))
     }
 
     #[inline(never)]
@@ -150,9 +138,7 @@ impl Column<'_> {
         strings: &mut Labels,
     ) -> Result<f64, String> {
         match (cell, &self.parser) {
-            (Cell::Number(value), Parser::Number(_)) if value.is_finite() => {
-                Ok(if is_missing(&cell.text(), Kind::Number, self.options) { f64::NAN } else { *value })
-            }
+            (Cell::Number(value), Parser::Number(_)) if value.is_finite() => Ok(self.unless_marker(*value)),
             (Cell::Date(value), Parser::Date { .. }) => Ok(*value),
             (Cell::List(items), Parser::Text) => Ok(strings.push(items) as f64),
             (Cell::List(_), _) => {
@@ -173,10 +159,10 @@ impl Column<'_> {
     ) -> Result<f64, String> {
         let tidy = matches!(text.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~']);
         let text = if tidy { text } else { text.trim() };
-        let missing = |kind| is_missing(text, kind, self.options);
+        let missing = |kind| self.markers.contain(text, kind);
         let value = match &self.parser {
             _ if text.is_empty() => return Ok(f64::NAN),
-            Parser::Number(_) if self.options.missing.is_some() && missing(Kind::Number) => None,
+            Parser::Number(_) if self.markers.are_given() && missing(Kind::Number) => None,
             Parser::Number(format) if format.is_doubtful(text) => return Err(either_mark(text)),
             Parser::Number(_)
                 if self.refuses_codes && Written::split(text).is_some_and(|cell| cell.is_zero_padded()) =>
@@ -185,11 +171,12 @@ impl Column<'_> {
                     "`{text}` may be a code or a number; make the column a \"category\" or a \"number\" in `types`"
                 ));
             }
-            Parser::Number(format) => format.parse(text),
+            Parser::Number(format) => format.parse(text).map(|value| self.unless_marker(value)),
             Parser::Date { day_first: None } if date::needs_order(text) => {
                 return Err(date::either_order(text));
             }
             Parser::Date { day_first } => date::parse(text, day_first.unwrap_or(false)),
+            Parser::Category if self.refuses_codes && text == "NA" => return Err(self.either_na()),
             Parser::Category if missing(Kind::Category) => Some(f64::NAN),
             Parser::Category => known.and_then(|known| known.find(text)).or_else(|| {
                 strings.push(text);
@@ -198,6 +185,19 @@ impl Column<'_> {
             Parser::Text => Some(strings.push(text) as f64),
         };
         value.or_else(|| missing(Kind::Number).then_some(f64::NAN)).ok_or_else(|| self.misfit(text))
+    }
+
+    fn unless_marker(&self, value: f64) -> f64 {
+        if self.markers.numbers.contains(&value) { f64::NAN } else { value }
+    }
+
+    #[cold]
+    fn either_na(&self) -> String {
+        let name = self.name;
+        format!(
+            "`NA` may be a code like the other cells, or no value; set `missing` to {{{name:?}: []}} to keep \
+             it, or to {{{name:?}: [\"NA\"]}}"
+        )
     }
 
     #[cold]
@@ -209,14 +209,14 @@ impl Column<'_> {
             .collect();
         let what = match &self.parser {
             Parser::Number(format) => match format.unit.as_str() {
-                "" if Written::split(cell).is_some_and(|cell| !cell.unit.is_empty()) => {
+                "" if Written::split(cell).is_some_and(|cell| cell.unit.contains(|c| !"+-.".contains(c))) => {
                     "a bare number, which the column holds (see `units`)".into()
                 }
                 "" => "a number like the column's other cells".into(),
                 "%" => "a percentage, which the column holds (see `units`)".into(),
                 unit => format!("a number in `{unit}`, the column's unit (see `units`)"),
             },
-            _ => "a date like the column's other cells".to_owned(),
+            _ => "a date like the column's other cells, or like 2024-03-25 13:30".to_owned(),
         };
         format!(
             "`{shown}` is not {what}; correct it, list it in `missing`, or make the column a \"category\" in `types`"

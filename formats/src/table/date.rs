@@ -16,6 +16,26 @@ const UNAMBIGUOUS: [&str; 9] = [
 ];
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
+/// These are tried last, as a format that fails takes time.
+const RARE: [&str; 3] = ["%Y.%m.%d", "%B %d %Y", "%b %d %Y"];
+/// These need two digits in each part, or a version such as `1.2.10` would pass.
+const PADDED_DAY_FIRST: [&str; 2] = ["%d.%m.%y", "%d-%m-%y"];
+const PADDED_MONTH_FIRST: [&str; 2] = ["%d.%m.%y", "%m-%d-%y"];
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const TIMES: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
 /// The cause to give for a cell that can be read in either order.
@@ -29,9 +49,63 @@ pub(super) fn needs_order(cell: &str) -> bool {
         && parse(cell, true).is_some_and(|moment| Some(moment) != parse(cell, false))
 }
 
+/// Whether a word is one of `names`, or three or more of its first letters.
+fn abbreviates(word: &str, names: &[&str]) -> bool {
+    let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    word.len() >= 3 && names.iter().any(starts)
+}
+
+fn without_weekday(cell: &str) -> &str {
+    let (word, rest) = cell.split_at(cell.bytes().take_while(u8::is_ascii_alphabetic).count());
+    if abbreviates(word, &WEEKDAYS) { rest.trim_start_matches([',', ' ']) } else { cell }
+}
+
+/// Whether a cell is a year, a month and a day in any order and spelling, with at most a time after them.
+pub(super) fn resembles(cell: &str) -> bool {
+    let mut parts = without_weekday(cell).split([' ', ',', '.', '/', '-']).filter(|part| !part.is_empty());
+    let (mut years, mut others) = (0, 0);
+    for part in parts.by_ref().take(3) {
+        match part.split_at(part.bytes().take_while(u8::is_ascii_digit).count()) {
+            (digits, "") if digits.len() == 4 && ("1800".."2200").contains(&digits) => years += 1,
+            (digits, "" | "st" | "nd" | "rd" | "th") if (1..=2).contains(&digits.len()) => others += 1,
+            ("", word) if abbreviates(word, &MONTHS) => others += 1,
+            _ => return false,
+        }
+    }
+    (years, others) == (1, 2) && parts.next().is_none_or(|time| time.contains(':'))
+}
+
+/// The first and last numbers of dates such as `24/03/01`, which tell whether the year comes first.
+#[derive(Clone, Default)]
+pub(super) struct ShortYears {
+    /// A bit for each number that has stood first, and for each that has stood last.
+    seen: [u128; 2],
+    first_cell: Option<(u64, String)>,
+}
+
+impl ShortYears {
+    pub fn add(&mut self, cell: &str, line: u64) {
+        let date = cell.split([' ', 'T']).next().filter(|date| date.len() == 8);
+        let number = |at: usize| date?.get(at..at + 2)?.parse::<u8>().ok();
+        if let (Some(first), Some(last), Some("/" | "-" | ".")) = (number(0), number(6), cell.get(2..3)) {
+            self.seen = [self.seen[0] | 1 << first, self.seen[1] | 1 << last];
+            self.first_cell.get_or_insert_with(|| (line, cell.into()));
+        }
+    }
+
+    /// The line and the cause, if the last numbers run through a month's days and the first ones do not.
+    pub fn doubt(&self) -> Option<(u64, String)> {
+        let ((line, cell), [first, last]) = (self.first_cell.as_ref()?, self.seen);
+        let are_days = (27..=31).contains(&last.ilog2()) && last.count_ones() > first.count_ones().max(3);
+        let cure = "write years with four digits, or set `day_first` if the year comes last";
+        are_days.then(|| (*line, format!("in `{cell}` the year seems to come first; {cure}")))
+    }
+}
+
 /// Seconds since 1970. A time without an offset counts as UTC, so that no host's zone matters.
 pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
-    if !(6..=40).contains(&cell.len()) || !cell.ends_with(|c: char| c.is_ascii_digit() || "ZMmC".contains(c))
+    let cell = without_weekday(cell);
+    if !(6..=40).contains(&cell.len()) || !cell.ends_with(|c: char| c.is_ascii_digit() || "ZMmCT".contains(c))
     {
         return None;
     }
@@ -40,7 +114,10 @@ pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
         match rest {
             _ if date.year() < 1000 => None,
             "" => Some(midnight),
-            time => Some(midnight + seconds_past_midnight(time.strip_prefix(['T', ' '])?)?),
+            time => {
+                let time = time.strip_prefix(['T', ' ']).or_else(|| time.strip_prefix(", "))?;
+                Some(midnight + seconds_past_midnight(time)?)
+            }
         }
     };
     // The ISO parser is several times as fast as a format, and a format that fails is slower still.
@@ -54,11 +131,16 @@ pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
         b' ' => cell.bytes().any(|byte| byte.is_ascii_alphabetic()),
         separator => cell.as_bytes().contains(&separator),
     };
-    let ordered = if day_first { DAY_FIRST } else { MONTH_FIRST };
-    UNAMBIGUOUS.iter().chain(&ordered).filter(may_fit).find_map(|format| {
-        let (fields, used) = BrokenDownTime::parse_prefix(format, cell).ok()?;
+    let read = |format: &str, least: usize| {
+        let (fields, used) =
+            BrokenDownTime::parse_prefix(format, cell).ok().filter(|read| read.1 >= least)?;
         moment(fields.to_date().ok()?, &cell[used..])
-    })
+    };
+    let (ordered, padded) =
+        if day_first { (DAY_FIRST, PADDED_DAY_FIRST) } else { (MONTH_FIRST, PADDED_MONTH_FIRST) };
+    let usual =
+        UNAMBIGUOUS.iter().chain(&ordered).chain(&RARE).filter(may_fit).find_map(|format| read(format, 0));
+    usual.or_else(|| padded.iter().filter(may_fit).find_map(|format| read(format, "01.03.24".len())))
 }
 
 fn seconds_past_midnight(text: &str) -> Option<f64> {
@@ -71,7 +153,7 @@ fn seconds_past_midnight(text: &str) -> Option<f64> {
     TIMES[if twelve_hour { 0..2 } else { 2..4 }].iter().find_map(|format| {
         let (fields, used) = BrokenDownTime::parse_prefix(format, text).ok()?;
         let offset = match text[used..].trim_start() {
-            "" | "Z" | "UTC" => 0,
+            "" | "Z" | "UTC" | "GMT" => 0,
             zone => ["%:z", "%z", "%:::z"]
                 .iter()
                 .find_map(|format| BrokenDownTime::parse(format, zone).ok()?.offset())?
@@ -97,6 +179,11 @@ mod tests {
             "1/3/2024",
             "01/03/24",
             "1-Mar-24",
+            "01.03.24",
+            "01-03-24",
+            "2024.03.01",
+            "Mar 1 2024",
+            "Friday, March 1, 2024",
         ] {
             assert_eq!(parse(cell, true), Some(midnight), "{cell}");
         }
@@ -105,6 +192,8 @@ mod tests {
             "2024-03-01 19:00+05:30",
             "2024-03-01T08:30:00.0-0500",
             "3/1/2024 1:30 PM",
+            "3/1/2024, 13:30",
+            "Fri, 01 Mar 2024 13:30:00 GMT",
         ] {
             assert_eq!(parse(cell, false), Some(midnight + 13.5 * 3600.0), "{cell}");
         }
@@ -112,7 +201,9 @@ mod tests {
 
     #[test]
     fn impossible_dates_are_refused() {
-        for cell in ["2023-02-29", "13/13/2024", "2024-03-01x1", "1.2.300", "20240301"] {
+        for cell in
+            ["2023-02-29", "13/13/2024", "2024-03-01x1", "1.2.300", "1.2.10", "10.11.12.13", "20240301"]
+        {
             assert_eq!(parse(cell, true), None, "{cell}");
         }
     }

@@ -6,13 +6,16 @@
 
 mod block;
 mod categories;
+mod chunks;
 mod convert;
 mod date;
 mod delimited;
 mod json_lines;
 mod labels;
+mod missing;
 mod names;
 mod number;
+mod options;
 mod parquet;
 mod profile;
 mod rows;
@@ -22,11 +25,14 @@ mod totals;
 pub use block::Block;
 pub use labels::Labels;
 pub use names::{NameIndex, same_name};
+pub use number::is_scale;
+pub use options::Options;
 
 use crate::{Error, Result};
 use block::Merger;
 use categories::Categories;
 use convert::{Column, Converter};
+use missing::Markers;
 use profile::Profile;
 use rows::Rows;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,37 +42,6 @@ use totals::Totals;
 
 /// Stands between the items of a JSON list that is read as [`Kind::Text`].
 pub const LIST_SEPARATOR: &str = "\u{1f}";
-
-/// How to read a table. Whatever is left unset is found from the file.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// The separator between cells.
-    pub delimiter: Option<u8>,
-    /// Whether the first row holds the columns' names.
-    pub header: Option<bool>,
-    /// Names for the columns of a file without a header.
-    pub columns: Option<Vec<String>>,
-    /// Lines that start with this are skipped.
-    pub comment: Option<String>,
-    /// Lines to skip at the top.
-    pub skip_rows: Option<u64>,
-    /// Whether `"` encloses cells.
-    pub quotes: Option<bool>,
-    /// Whether `1,5` is one and a half.
-    pub decimal_comma: Option<bool>,
-    /// Whether `01/02/2024` is in February.
-    pub day_first: Option<bool>,
-    /// `decimal_comma`, for a file whose own cells do not tell.
-    pub decimal_comma_if_unsure: Option<bool>,
-    /// `day_first`, likewise.
-    pub day_first_if_unsure: Option<bool>,
-    /// The currency or unit that a column's numbers may carry, by its name in [`Table::read`].
-    pub units: BTreeMap<String, String>,
-    /// The cells that mean "no value", in place of the usual ones.
-    pub missing: Option<Vec<String>>,
-    /// The text encoding, if it is not UTF-8 and the file has no byte-order mark.
-    pub encoding: Option<String>,
-}
 
 /// What a column is read as. Each cell becomes one `f64`, which is NaN if the cell has no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +60,7 @@ pub enum Kind {
 pub struct Table {
     files: Vec<File>,
     options: Options,
-    /// Columns that are numbers only as far as their first rows tell.
+    /// Columns in which `007` or `NA` may be a code, though their first rows do not say so.
     perhaps_codes: BTreeSet<String>,
 }
 
@@ -94,6 +69,9 @@ struct File {
     rows: Box<dyn Rows>,
     index: NameIndex,
     profiles: Vec<Profile>,
+    markers: Vec<Markers>,
+    /// The units that the options give, by position.
+    units: BTreeMap<usize, String>,
 }
 
 /// What [`Table::read`] found besides the cells.
@@ -108,12 +86,7 @@ pub struct Contents {
 impl Table {
     /// Opens files of delimited text, JSON Lines or Parquet. The first one names the columns.
     pub fn open(paths: &[impl AsRef<Path>], options: &Options) -> Result<Self> {
-        let files = paths.iter().map(|path| {
-            let path = path.as_ref();
-            let rows = rows::open(path, options)?;
-            let (index, profiles) = (NameIndex::new(rows.names()), Profile::of_columns(&*rows, options)?);
-            Ok(File { path: path.into(), rows, index, profiles })
-        });
+        let files = paths.iter().map(|path| File::open(path.as_ref(), options));
         Ok(Self {
             files: files.collect::<Result<_>>()?,
             options: options.clone(),
@@ -134,7 +107,8 @@ impl Table {
 
     /// The type that the first rows suggest for a column. Text is never inferred.
     pub fn infer(&self, name: &str) -> Result<Kind> {
-        Ok(self.pooled(name)?.kind())
+        let has_unit = self.given_unit(name).is_some_and(|unit| !unit.is_empty());
+        Ok(if has_unit { Kind::Number } else { self.pooled(name)?.kind() })
     }
 
     /// Makes a code such as `007` an error in a column of numbers, if it would have changed what
@@ -144,6 +118,23 @@ impl Table {
             self.perhaps_codes.insert(name.into());
         }
         Ok(())
+    }
+
+    /// Makes `NA` an error in a column of codes such as `EU`, unless its markers of no value are given.
+    /// `gaps_are_values` spares a column whose only gaps are `NA`, for those to whom a gap is one more category.
+    pub fn refuse_doubtful_na(&mut self, name: &str, gaps_are_values: bool) -> Result<()> {
+        let (pooled, first) = (self.pooled(name)?, self.files.first());
+        let is_settled =
+            first.and_then(|file| Some(file.markers[file.index.find(name)?].are_given())) == Some(true);
+        if !is_settled && pooled.has_codes_like_na() && (pooled.has_gaps() || !gaps_are_values) {
+            self.perhaps_codes.insert(name.into());
+        }
+        Ok(())
+    }
+
+    fn given_unit(&self, name: &str) -> Option<&str> {
+        let file = self.files.first()?;
+        file.units.get(&file.index.find(name)?).map(String::as_str)
     }
 
     fn pooled(&self, name: &str) -> Result<Profile> {
@@ -157,7 +148,7 @@ impl Table {
     /// The currency or unit of a column of numbers, or nothing. It is dropped, not converted, so all files
     /// must have the same.
     pub fn unit(&self, name: &str) -> Result<&str> {
-        if let Some(given) = self.options.units.get(name) {
+        if let Some(given) = self.given_unit(name) {
             return Ok(given);
         }
         let mut first = "";
@@ -214,7 +205,7 @@ impl Table {
 
     fn converter<'a>(
         &'a self,
-        file: &File,
+        file: &'a File,
         columns: &'a [(String, Kind)],
         categories: &'a [RwLock<Categories>],
     ) -> Result<Converter<'a>> {
@@ -231,13 +222,26 @@ impl Table {
             let parser =
                 parser.map_err(|(line, cause)| file.rows.fault(line, format!("column `{name}`: {cause}")))?;
             let refuses_codes = self.perhaps_codes.contains(name);
-            Ok(Column { name, position, parser, refuses_codes, categories, options })
+            let (markers, first_words) = (&file.markers[position], &file.profiles[position].distinct_words);
+            Ok(Column { name, position, parser, refuses_codes, categories, markers, first_words })
         });
         Ok(Converter { columns: columns.collect::<Result<_>>()? })
     }
 }
 
 impl File {
+    fn open(path: &Path, options: &Options) -> Result<Self> {
+        let rows = rows::open(path, options)?;
+        let index = NameIndex::new(rows.names());
+        let mut markers = vec![Markers::new(options.missing.as_ref()); rows.names().len()];
+        for (name, given) in &options.missing_by_column {
+            index.find(name).into_iter().for_each(|position| markers[position] = Markers::new(Some(given)));
+        }
+        let units = options.units.iter().filter_map(|(name, unit)| Some((index.find(name)?, unit.clone())));
+        let (units, profiles) = (units.collect(), Profile::of_columns(&*rows, &markers)?);
+        Ok(Self { path: path.into(), rows, index, profiles, markers, units })
+    }
+
     fn position(&self, name: &str) -> Result<usize> {
         let names = self.rows.names();
         self.index.find(name).ok_or_else(|| {

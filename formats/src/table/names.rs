@@ -3,7 +3,8 @@
 use crate::compose_accents;
 use std::collections::HashMap;
 
-fn letters(name: &str) -> String {
+/// What is left of a name without its letter case, spaces, dashes and underscores.
+pub(super) fn letters(name: &str) -> String {
     compose_accents(name).replace([' ', '_', '-'], "").to_lowercase()
 }
 

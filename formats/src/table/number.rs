@@ -49,9 +49,26 @@ impl NumberFormat {
             let written = Written::split(cell)?;
             written.value(self.decimal).filter(|_| written.unit.is_empty() || written.unit == self.unit)
         });
-        // Beside `50%`, a bare `0.4` may be 0.4% or 40%.
-        value.filter(|value| self.unit != "%" || *value == 0.0 || cell.contains('%'))
+        value.filter(|value| !is_scale(&self.unit) || *value == 0.0 || cell.contains(&self.unit))
     }
+}
+
+/// Whether a unit is a factor, which a bare number cannot be taken to have: beside `50%`, `0.4` may be
+/// 0.4% or 40%.
+#[inline]
+pub fn is_scale(unit: &str) -> bool {
+    matches!(unit, "%" | "‰" | "k" | "K" | "M" | "mn" | "bn" | "thousand" | "million" | "billion")
+}
+
+/// Whether a cell is a quantity, if not one that its column can take: `300 g`, `<0.5`, `$2M`.
+pub(super) fn resembles_quantity(cell: &str) -> bool {
+    let start = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let after = start.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
+    let digits = start[..start.len() - after.len()].trim_end_matches(['.', ',']);
+    let is_clear = digits.matches('.').count() == 1
+        || cell.starts_with(is_symbol)
+        || Written::of_number(cell).is_some_and(|cell| !cell.unit.is_empty());
+    !digits.is_empty() && is_word(after.trim_start()) && is_clear
 }
 
 /// A finite number as a program writes it.
@@ -65,37 +82,78 @@ pub(super) struct Written<'a> {
     negative: bool,
     digits: &'a str,
     pub unit: &'a str,
+    /// Whether the unit is letters that touch the digits.
+    is_attached: bool,
 }
 
-const MINUS: [char; 2] = ['-', '\u{2212}'];
+const MINUS: [char; 3] = ['-', '\u{2212}', '\u{2013}'];
 const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
+/// Codes that stand before an amount. Other capitals there make a name, as in `ISO 9001`.
+const CURRENCIES: [&str; 12] =
+    ["AUD", "BRL", "CAD", "CHF", "CNY", "DKK", "EUR", "GBP", "INR", "JPY", "SEK", "USD"];
+/// Units that may touch their number. Other letters there make a name, as in `3A` and `3rd`.
+const ATTACHED_UNITS: [&str; 44] = [
+    "mg", "g", "kg", "lb", "lbs", "oz", "µm", "mm", "cm", "m", "km", "ft", "in", "px", "m²", "ml", "mL", "L",
+    "cc", "ms", "s", "sec", "min", "h", "mph", "km/h", "rpm", "Hz", "kHz", "MHz", "GHz", "kW", "kWh", "mAh",
+    "hp", "dB", "kcal", "kB", "KB", "MB", "GB", "TB", "°C", "°F",
+];
 
 fn is_symbol(c: char) -> bool {
-    matches!(c, '%' | '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
+    matches!(c, '%' | '‰' | '°' | '℃' | '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
+}
+
+/// Whether it is short enough for a unit, and in one piece.
+fn is_word(text: &str) -> bool {
+    text.chars().enumerate().all(|(index, c)| index < 8 && !c.is_ascii_digit() && !SPACES.contains(&c))
+}
+
+/// What follows a minus, or stands in an accountant's brackets.
+fn negated(text: &str) -> Option<&str> {
+    match text.as_bytes() {
+        [b'(', .., b')'] => Some(&text[1..text.len() - 1]),
+        _ => text.strip_prefix(MINUS),
+    }
+}
+
+/// What follows any currency at the start: `$`, `R$` or `USD`.
+fn after_currency(text: &str) -> &str {
+    let (letters, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_uppercase).count());
+    match rest.trim_start_matches(is_symbol) {
+        bare if bare.len() < rest.len() && letters.len() <= 2 => bare,
+        _ if rest.starts_with(SPACES) && CURRENCIES.contains(&letters) => rest,
+        _ => text,
+    }
 }
 
 impl<'a> Written<'a> {
+    /// [`split`](Self::split), for a column whose unit is not known: it declines what may be a name.
+    pub fn of_number(cell: &'a str) -> Option<Self> {
+        Self::split(cell)
+            .filter(|cell| !cell.is_attached || is_scale(cell.unit) || ATTACHED_UNITS.contains(&cell.unit))
+    }
+
     pub fn split(cell: &'a str) -> Option<Self> {
-        let bracketed = cell.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-        let signed = bracketed.or_else(|| cell.strip_prefix(MINUS));
+        if let [b'0'..=b'9', .., b'0'..=b'9'] | [b'0'..=b'9'] = cell.as_bytes() {
+            return Some(Self { negative: false, digits: cell, unit: "", is_attached: false });
+        }
+        let signed = negated(cell);
         let rest = signed.or_else(|| cell.strip_prefix('+')).unwrap_or(cell);
-        let bare = rest.trim_start_matches(is_symbol);
+        let bare = if rest.starts_with(|c: char| c.is_ascii_digit()) { rest } else { after_currency(rest) };
         let prefix = &rest[..rest.len() - bare.len()];
         let bare = bare.trim_start_matches(SPACES);
-        let inner_sign = bare.strip_prefix(MINUS).filter(|_| signed.is_none());
+        let inner_sign = negated(bare).filter(|_| signed.is_none());
         let bare = inner_sign.unwrap_or(bare);
 
         let last_digit = bare.rfind(|c: char| c.is_ascii_digit())?;
         let (digits, suffix) = bare.split_at(last_digit + 1);
         let unit = suffix.trim_start_matches(SPACES);
-        // `3 kg` is a measure, but `3A` and `3rd` are names.
-        let is_word = unit.len() < suffix.len() && unit.chars().count() <= 8 && !unit.contains(SPACES);
+        let is_attached = unit.len() == suffix.len() && !unit.chars().all(is_symbol);
         let unit = match (prefix, unit) {
             (prefix, "") => prefix,
-            ("", unit) if is_word || unit.chars().all(is_symbol) => unit,
+            ("", unit) if is_word(unit) => unit,
             _ => return None,
         };
-        Some(Self { negative: signed.or(inner_sign).is_some(), digits, unit })
+        Some(Self { negative: signed.or(inner_sign).is_some(), digits, unit, is_attached })
     }
 
     /// Whether the digits start with a zero that a number would lose, as in `007`.
@@ -161,6 +219,10 @@ mod tests {
             ("12,5 €", Decimal::Comma, "€", 12.5),
             ("40%", Decimal::Point, "%", 40.0),
             ("3.5 kg", Decimal::Point, "kg", 3.5),
+            ("3.5kg", Decimal::Point, "kg", 3.5),
+            ("$(5.00)", Decimal::Point, "$", -5.0),
+            ("R$ 1.200,5", Decimal::Comma, "R$", 1200.5),
+            ("USD 12", Decimal::Point, "USD", 12.0),
         ] {
             assert_eq!(parse(cell, decimal, unit), Some(value), "{cell}");
         }

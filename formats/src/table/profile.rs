@@ -1,7 +1,8 @@
 //! What the first rows of a column say about its type and spelling.
 
-use super::convert::{Parser, is_missing};
-use super::number::{Decimal, NumberFormat, Written, parse_plain};
+use super::convert::Parser;
+use super::missing::Markers;
+use super::number::{Decimal, NumberFormat, Written, parse_plain, resembles_quantity};
 use super::rows::{Cell, Rows};
 use super::{Kind, Options, date};
 use crate::Result;
@@ -49,26 +50,31 @@ pub(super) struct Profile {
     numbers: usize,
     dates: usize,
     words: usize,
+    /// The words that are quantities in some other spelling.
+    measures: usize,
+    /// The cells without a value, other than `NA`.
+    gaps: usize,
     zero_padded: usize,
     fractions: usize,
     distinct_numbers: BTreeSet<u64>,
-    distinct_words: BTreeSet<String>,
+    pub distinct_words: BTreeSet<String>,
     /// The first unit seen. Numbers in any other count as words.
     unit: String,
     with_unit: usize,
     point_or_comma: Votes,
     month_or_day: Votes,
+    short_years: date::ShortYears,
 }
 
 impl Profile {
     /// Profiles the first rows, and goes on for any column that has shown no value yet.
-    pub fn of_columns(rows: &dyn Rows, options: &Options) -> Result<Vec<Self>> {
+    pub fn of_columns(rows: &dyn Rows, markers: &[Markers]) -> Result<Vec<Self>> {
         let mut profiles = vec![Self::default(); rows.names().len()];
         let sample = SAMPLE_ROWS.min(SAMPLE_CELLS / profiles.len().max(1)).max(100);
         let mut open: Vec<usize> = (0..profiles.len()).collect();
         let mut seen = 0;
         rows.scan(&mut |line, cells| {
-            open.iter().for_each(|&column| profiles[column].add(&cells[column], line, options));
+            open.iter().for_each(|&column| profiles[column].add(&cells[column], line, &markers[column]));
             seen += 1;
             if seen % sample == 0 {
                 open.retain(|&column| profiles[column].values() == 0);
@@ -88,24 +94,39 @@ impl Profile {
         self.fractions > 0
     }
 
+    pub fn has_gaps(&self) -> bool {
+        self.gaps > 0
+    }
+
+    /// Whether most words are codes such as `EU` or `APAC`, so that `NA` may be one too.
+    pub fn has_codes_like_na(&self) -> bool {
+        let is_code = |word: &&String| {
+            (2..=5).contains(&word.len())
+                && word.bytes().all(|byte| byte.is_ascii_uppercase())
+                && !["YES", "TRUE", "FALSE"].contains(&word.as_str())
+        };
+        self.distinct_words.iter().filter(is_code).count() * 2 > self.distinct_words.len()
+    }
+
     fn values(&self) -> usize {
         self.numbers + self.dates + self.words
     }
 
-    fn add(&mut self, cell: &Cell, line: u64, options: &Options) {
+    fn add(&mut self, cell: &Cell, line: u64, markers: &Markers) {
         match cell {
-            Cell::Raw(text) => self.add_text(text.trim(), line, options),
+            Cell::Raw(text) => self.add_text(text.trim(), line, markers),
             Cell::Number(value) => self.add_number(*value),
             Cell::Date(_) => self.dates += 1,
             Cell::List(_) | Cell::Unsupported(_) => self.add_word(&cell.text()),
         }
     }
 
-    fn add_text(&mut self, text: &str, line: u64, options: &Options) {
-        if is_missing(text, Kind::Number, options) {
+    fn add_text(&mut self, text: &str, line: u64, markers: &Markers) {
+        if markers.contain(text, Kind::Number) {
+            self.gaps += usize::from(text != "NA" && markers.contain(text, Kind::Category));
             return;
         }
-        if let Some(written) = Written::split(text)
+        if let Some(written) = Written::of_number(text)
             .filter(|cell| cell.unit.is_empty() || self.unit.is_empty() || cell.unit == self.unit)
         {
             let readings = [Decimal::Point, Decimal::Comma].map(|decimal| written.value(decimal));
@@ -123,14 +144,19 @@ impl Profile {
         } else if self.words < MANY && self.add_date(text, line) {
             self.dates += 1;
         } else {
+            self.measures += usize::from(resembles_quantity(text));
             self.add_word(text);
         }
     }
 
+    /// A date in an unknown form counts too, so that reading names it and it does not become a category.
     fn add_date(&mut self, text: &str, line: u64) -> bool {
-        self.month_or_day
-            .add([false, true].map(|day_first| date::parse(text, day_first)), line, text)
-            .is_some()
+        let readings = [false, true].map(|day_first| date::parse(text, day_first));
+        if self.month_or_day.add(readings, line, text).is_none() {
+            return date::resembles(text);
+        }
+        self.short_years.add(text, line);
+        true
     }
 
     fn add_number(&mut self, value: f64) {
@@ -152,6 +178,8 @@ impl Profile {
         self.numbers += other.numbers;
         self.dates += other.dates;
         self.words += other.words;
+        self.measures += other.measures;
+        self.gaps += other.gaps;
         self.zero_padded += other.zero_padded;
         self.fractions += other.fractions;
         if self.distinct_numbers.len() < MANY {
@@ -172,10 +200,15 @@ impl Profile {
         let strays = !levels
             && (others * 9 <= self.numbers
                 || few_words && (others < self.numbers || self.distinct_numbers.len() > 10));
+        // Such as `2.5 kg` beside `300 g`, or fractions among many kinds of remark.
+        let quantities = (self.numbers + self.measures) * 2 > self.values()
+            && !(levels && self.distinct_words.len() <= 20)
+            && (self.fractions + self.measures > 0
+                || self.distinct_words.len() <= 10 && self.distinct_numbers.len() > 10);
         let codes = self.zero_padded > self.fractions;
         if self.dates > self.numbers + self.words {
             Kind::Date
-        } else if !codes && (others == 0 || strays) {
+        } else if !codes && (others == 0 || strays || quantities) {
             Kind::Number
         } else {
             Kind::Category
@@ -193,6 +226,8 @@ impl Profile {
         Ok(match kind {
             Kind::Number => Parser::Number(self.number_format(unit, table, delimiter, options)),
             Kind::Date => {
+                let is_given = options.day_first.or(options.day_first_if_unsure).is_some();
+                self.short_years.doubt().filter(|_| !is_given).map_or(Ok(()), Err)?;
                 let day_first = options.day_first.or(self.month_or_day.second_wins());
                 match (day_first.or(options.day_first_if_unsure), &self.month_or_day.doubt) {
                     (None, Some((line, cell))) => return Err((*line, date::either_order(cell))),

@@ -38,7 +38,8 @@ impl Totals {
         for (column, (&cell, sum)) in last.iter().zip(&self.sums).enumerate() {
             match merger.last_string(block, column).map(|label| label.to_lowercase()) {
                 Some(label) => {
-                    says_so |= label.len() < 16 && (label.contains("total") || label.starts_with("sum"))
+                    let is_sum = label.split([' ', ':']).any(|word| ["sum", "summe"].contains(&word));
+                    says_so |= label.len() < 16 && (label.contains("total") || is_sum)
                 }
                 None if (sum - 2.0 * cell).abs() < 1e-4 * cell.abs() => totals += 1,
                 None => others += usize::from(!cell.is_nan() && *sum != 0.0),

@@ -2,15 +2,17 @@
 
 mod cells;
 mod grid;
+mod header;
 mod layout;
 mod records;
 mod separators;
 
 use super::Options;
 use super::block::Block;
+use super::chunks::{Chunk, Chunks, MAX_ROW_BYTES};
 use super::convert::Converter;
 use super::rows::{Cell, Emit, Rows, Visit};
-use crate::source::{Chunk, Chunks, MAX_ROW_BYTES, count_lines};
+use crate::source::count_lines;
 use crate::{Error, Result, map_in_order};
 use cells::{Spans, unescaped};
 use grid::Grid;
@@ -93,7 +95,9 @@ impl Delimited {
         let only_words = width > 1 && !converter.has_numbers();
         let is_header = |span_at: &dyn Fn(usize) -> Range<usize>| {
             let mut names = self.layout.names.iter().enumerate();
-            only_words && names.all(|(position, name)| unescaped(text, span_at(position)).trim() == name)
+            // Files that were joined have a byte-order mark before each header.
+            let bare = |position| unescaped(text, span_at(position));
+            only_words && names.all(|(at, name)| bare(at).trim_start_matches('\u{feff}').trim() == name)
         };
         let (mut block, batch_rows) = (converter.block(), Converter::batch_rows(width));
 
@@ -137,7 +141,7 @@ impl Delimited {
     /// Whether each line of a record would be a good row if its quotes were ordinary characters.
     fn are_rows(&self, lines: &str, converter: &Converter) -> bool {
         let literal = Dialect { quotes: false, ..self.layout.dialect.clone() };
-        let (mut record, mut rows) = (Records::new(lines, 0, &literal), 0);
+        let (mut record, mut rows, mut familiar) = (Records::new(lines, 0, &literal), 0, true);
         while record.advance() == Found::Record {
             let cells = &record.cells;
             let column = |position: usize| Spans { text: lines, span_of: move |_| cells[position].clone() };
@@ -145,9 +149,11 @@ impl Delimited {
                 return false;
             }
             rows += 1;
+            familiar &= converter.recognises(column);
         }
         // Prose has a comma on each line often enough that commas alone prove nothing.
-        rows > 1 && (converter.has_numbers() || literal.delimiter != b',' || self.layout.names.len() > 3)
+        let is_evident = converter.has_numbers() || literal.delimiter != b',' || self.layout.names.len() > 3;
+        rows > 1 && (is_evident || familiar)
     }
 
     fn check_closed(&self, open: Option<Chunk>) -> Result<()> {
@@ -169,8 +175,12 @@ impl Rows for Delimited {
     }
 
     fn describe(&self) -> String {
-        let Layout { dialect, has_header, title_lines, .. } = &self.layout;
-        let header = if *has_header { "a header" } else { "no header" };
+        let Layout { dialect, has_header, title_lines, has_units, .. } = &self.layout;
+        let header = match (has_header, has_units) {
+            (true, true) => "a header with a row of units",
+            (true, false) => "a header",
+            (false, _) => "no header",
+        };
         let titles = if *title_lines > 0 {
             format!(", {title_lines} line(s) above the table skipped")
         } else {

@@ -4,11 +4,12 @@ mod object;
 
 use super::Options;
 use super::block::Block;
+use super::chunks::{Chunk, Chunks};
 use super::convert::Converter;
+use super::names::letters;
 use super::rows::{Cell, Emit, Rows, Visit};
-use crate::source::{Chunk, Chunks};
 use crate::{Error, Result, map_in_order};
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use object::{Object, Text, blank_out_nans, cell};
 use std::mem::replace;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,8 @@ pub(super) struct JsonLines {
     options: Options,
     chunk_bytes: usize,
     names: Vec<String>,
-    keys: IndexSet<String>,
+    /// Each key's column.
+    keys: IndexMap<String, usize>,
 }
 
 impl JsonLines {
@@ -53,14 +55,14 @@ impl JsonLines {
             |chunk| file.census(&chunk?),
             |found| {
                 let Census { keys, rows, values, bytes } = found?;
-                all.keys.extend(keys);
+                keys.into_iter().for_each(|(key, count)| *all.keys.entry(key).or_default() += count);
                 (all.rows, all.values, all.bytes) = (all.rows + rows, all.values + values, all.bytes + bytes);
                 all.check().map_err(Error::in_file(path))
             },
         )?;
         let rows_in_chunk = (CHUNK_CELLS / all.keys.len().max(1)).max(1);
         file.chunk_bytes = (all.bytes / all.rows.max(1) * rows_in_chunk).clamp(64, CHUNK_BYTES);
-        (file.names, file.keys) = (all.keys.iter().cloned().collect(), all.keys);
+        (file.names, file.keys) = all.columns();
         Ok(file)
     }
 
@@ -70,8 +72,9 @@ impl JsonLines {
             let (_, Object(entries)) = object?;
             (census.rows, census.values) = (census.rows + 1, census.values + entries.len());
             for (index, (Text(key), _)) in entries.into_iter().enumerate() {
-                if column_of(&census.keys, &key, index).is_none() {
-                    census.keys.insert(key.into());
+                match position_of(&census.keys, &key, index) {
+                    Some(position) => census.keys[position] += 1,
+                    None => _ = census.keys.insert(key.into(), 1),
                 }
             }
         }
@@ -102,9 +105,9 @@ impl JsonLines {
         mut put: impl FnMut(usize, Cell<'a>) -> Cell<'a>,
     ) -> Result<()> {
         for (index, (Text(key), value)) in entries.into_iter().enumerate() {
-            let column = column_of(&self.keys, &key, index)
+            let position = position_of(&self.keys, &key, index)
                 .ok_or_else(|| self.fault(line, "the file changed while it was read".into()))?;
-            if put(column, cell(value.get())) != Cell::MISSING {
+            if put(self.keys[position], cell(value.get())) != Cell::MISSING {
                 return Err(self.fault(line, format!("the key `{key}` is there twice")));
             }
         }
@@ -131,13 +134,29 @@ impl JsonLines {
 /// What some lines hold.
 #[derive(Default)]
 struct Census {
-    keys: IndexSet<String>,
+    /// How often each key is there.
+    keys: IndexMap<String, usize>,
     rows: usize,
     values: usize,
     bytes: usize,
 }
 
 impl Census {
+    /// The columns' names, and each key's column. Spellings of a name that divide the lines among them are one.
+    fn columns(self) -> (Vec<String>, IndexMap<String, usize>) {
+        let mut spellings = IndexMap::<String, (usize, Option<usize>)>::new();
+        self.keys.iter().for_each(|(key, count)| spellings.entry(letters(key)).or_default().0 += count);
+        let (mut names, mut keys) = (Vec::new(), self.keys);
+        for (key, column) in &mut keys {
+            let (lines, shared) = &mut spellings[&letters(key)];
+            *column = if *lines == self.rows { *shared.get_or_insert(names.len()) } else { names.len() };
+            if *column == names.len() {
+                names.push(key.clone());
+            }
+        }
+        (names, keys)
+    }
+
     fn check(&self) -> std::result::Result<(), String> {
         let (keys, rows) = (self.keys.len(), self.rows);
         if keys > MAX_KEYS {
@@ -153,8 +172,9 @@ impl Census {
 }
 
 /// Most lines have their keys in the same order, so the place of a key in its line is tried first.
-fn column_of(keys: &IndexSet<String>, key: &str, place: usize) -> Option<usize> {
-    if keys.get_index(place).is_some_and(|known| known == key) { Some(place) } else { keys.get_index_of(key) }
+fn position_of(keys: &IndexMap<String, usize>, key: &str, place: usize) -> Option<usize> {
+    let is_in_place = keys.get_index(place).is_some_and(|(known, _)| known == key);
+    if is_in_place { Some(place) } else { keys.get_index_of(key) }
 }
 
 /// The lines that are neither blank nor skipped, with their numbers.

@@ -1,7 +1,7 @@
 //! One line's object, and its values as cells.
 
-use crate::source::Chunk;
 use crate::table::LIST_SEPARATOR;
+use crate::table::chunks::Chunk;
 use crate::table::rows::Cell;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -16,6 +16,8 @@ pub(super) fn blank_out_nans(mut chunk: Chunk) -> Chunk {
         match bytes[at..] {
             [b'\\', ..] => at += 1,
             [b'"', ..] => in_string = !in_string,
+            // A comment may leave a quote open.
+            [b'\n' | b'\r', ..] => in_string = false,
             [b'N', b'a', b'N', ..] if !in_string => {
                 bytes[at..at + 3].copy_from_slice(b" \"\"");
                 at += 2;
@@ -75,6 +77,7 @@ impl<'a> Visitor<'a> for Object<'a> {
     }
 
     fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        self.0.reserve(32);
         while let Some(entry) = map.next_entry()? {
             self.0.push(entry);
         }
