@@ -1,6 +1,6 @@
 use super::{fit, open, run};
 use crate::sandbox::{Call, Sandbox};
-use engine_data::{Dataloader, Dataset, DefaultDataloader, IGNORED, InputKind, Purpose, TargetKind};
+use engine_data::{Dataloader, Dataset, DefaultDataloader, IGNORED, InputKind, Purpose, Reading, TargetKind};
 use serde_json::json;
 
 /// An array of `f32` or `i64`.
@@ -34,7 +34,8 @@ fn floats_are_regression_and_nothing_is_scaled() {
     loader.fill_floats(0, 0..2, 0, &mut x);
     loader.fill_values(0, 0..2, &mut y);
     assert_eq!((x, y), ([1., 2., 30., 40.], [500., 600.]));
-    let input = Dataset::from_input(&sandbox.path("a.safetensors"), &preprocessing).unwrap();
+    let input =
+        Dataset::from_input(&sandbox.path("a.safetensors"), &preprocessing, &Reading::default()).unwrap();
     assert_eq!(input.arrays("x").unwrap(), split.arrays("x").unwrap());
 }
 

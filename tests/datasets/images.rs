@@ -1,6 +1,6 @@
 use super::{fit, open, run, strings, write_image};
 use crate::sandbox::Sandbox;
-use engine_data::Dataset;
+use engine_data::{Dataset, Reading};
 use serde_json::{Value, json};
 
 #[test]
@@ -28,7 +28,7 @@ fn class_folders_are_read_with_or_without_split_folders_and_stray_files_are_igno
         [1, 2, 3, 1, 2, 3, 50, 50, 50, 50, 50, 50]
     );
 
-    let input = Dataset::from_input(&sandbox.path("vehicles"), &fit(&dataset)).unwrap();
+    let input = Dataset::from_input(&sandbox.path("vehicles"), &fit(&dataset), &Reading::default()).unwrap();
     assert_eq!(input.pixels("image").unwrap(), split.pixels("image").unwrap());
     assert_eq!(input.numbers("height").unwrap().to_vec(), [9.0, 4.0]);
 }

@@ -66,3 +66,36 @@ fn other_units_than_in_training_are_refused_everywhere() {
         sandbox.pipeline(steps.clone()).run(&[]).fails(1, &["`x` is in `%` here, and in bare numbers"]);
     }
 }
+
+#[test]
+fn a_target_in_another_unit_is_refused_unless_it_gets_a_new_head() {
+    let sandbox = Sandbox::new();
+    let mut steps = json!({});
+    for (name, unit) in [("bare", ""), ("dollars", "$"), ("euros", "€")] {
+        sandbox.write(&format!("{name}.csv"), format!("x,y\n1,{unit}1.5\n2,{unit}2\n3,{unit}4\n"));
+        steps[name] = json!({"type": "data::table", "path": format!("{name}.csv"), "target": "y"});
+    }
+    let train = |data| json!({"type": "train", "dataset": {"ref": data}, "model": {"type": "mlp", "hidden": [4]}, "optimizer": "adamw"});
+    let eval = |model, data| json!({"type": "eval", "model": {"ref": model}, "dataset": {"ref": data}, "split": "train"});
+    (steps["model"], steps["tuned"], steps["last"]) =
+        (train("dollars"), train("euros"), eval("tuned", "euros"));
+    steps["tuned"]["init"] = json!({"ref": "model"});
+    sandbox.pipeline(steps.clone()).run(&[]).succeeds();
+    let all = json!([{"ref": "bare"}, {"ref": "dollars"}, {"ref": "euros"}]);
+    for step in [eval("model", "euros"), json!({"type": "dataset_combine", "inputs": all})] {
+        steps["last"] = step;
+        sandbox.pipeline(steps.clone()).run(&[]).fails(1, &["`y` is in `€` here, and in `$`"]);
+    }
+}
+
+#[test]
+fn new_input_does_not_inherit_the_training_tables_encoding() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", b"1,B\xe2le,a\n2,Aix,b\n");
+    let data = json!({"type": "data::table", "path": "train.csv", "columns": ["x", "town", "y"], "target": "y", "encoding": "latin1"});
+    let model = json!({"type": "train", "dataset": {"ref": "data"}, "model": {"type": "mlp", "hidden": [4]}, "optimizer": "adamw"});
+    sandbox.pipeline(json!({"data": data, "model": model})).run(&[]).succeeds();
+    sandbox.engine(&["predict", "model", "train.csv"]).fails(2, &["line 1", "`encoding`", "--read"]);
+    let named = sandbox.engine(&["predict", "model", "train.csv", "--read", "encoding=latin1"]).succeeds();
+    assert_eq!(predict(&sandbox, "1,Bâle,a\n2,Aix,b\n", &[]).succeeds().stdout, named.stdout);
+}

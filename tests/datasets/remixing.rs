@@ -63,3 +63,18 @@ fn combined_datasets_are_joined_by_column_name() {
     assert_eq!(numbers(&dataset, "test", "x"), [5.]);
     sandbox.run(&["-o", "steps.b.drop=[]"]).fails(1, &["only one of the datasets has the column `z`"]);
 }
+
+#[test]
+fn folds_of_a_remix_keep_groups_whatever_their_type() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.csv",
+        "x,g,y\n".to_owned() + &String::from_iter((0..40).map(|x| format!("{x},{},{}\n", x / 20, x % 2))),
+    );
+    sandbox.pipeline(json!({
+        "a": {"type": "data::table", "path": "a.csv", "target": "y", "group": "g", "types": {"g": "number"}},
+        "data": {"type": "dataset_remix", "input": {"ref": "a"}, "folds": 2, "fold": 0},
+    }));
+    let held_out = numbers(&open(sandbox.run(&[])), "validation", "x");
+    assert!(held_out.len() == 20 && held_out[19] - held_out[0] == 19.0, "{held_out:?}");
+}

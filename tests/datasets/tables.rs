@@ -1,6 +1,6 @@
 use super::{fit, numbers, open, run, strings, write_image};
 use crate::sandbox::{Call, Sandbox};
-use engine_data::{Dataset, InputKind, TargetKind, Task};
+use engine_data::{Dataset, InputKind, Reading, TargetKind, Task};
 use serde_json::{Value, json};
 
 fn table(text: &str, mut fields: Value) -> (Sandbox, Call) {
@@ -141,7 +141,7 @@ fn text_numbers_and_image_paths_are_inputs_side_by_side() {
         Vec::from_iter(preprocessing.signature().inputs.into_iter().map(|input| input.name)),
         ["features", "photo", "note"]
     );
-    let input = Dataset::from_input(&sandbox.path("shop"), &preprocessing).unwrap();
+    let input = Dataset::from_input(&sandbox.path("shop"), &preprocessing, &Reading::default()).unwrap();
     assert_eq!(input.pixels("photo").unwrap().as_slice().unwrap(), [[10; 12], [20; 12]].as_flattened());
 
     sandbox.write("shop/items.csv", "photo,note,price,sold\n../a.png,very nice,1,yes\n");
@@ -154,13 +154,20 @@ fn new_input_has_a_header_or_the_form_of_the_training_file() {
     let (sandbox, call) = table("10,a,1\n20,b,2\n", fields);
     let preprocessing = fit(&open(call));
     for text in ["Size;Extra;ZIP\n-999;x;20\n", "20,b,-999\n", "20,-999\n"] {
-        let input =
-            Dataset::from_input(&sandbox.write("new.csv", text).path("new.csv"), &preprocessing).unwrap();
+        let input = Dataset::from_input(
+            &sandbox.write("new.csv", text).path("new.csv"),
+            &preprocessing,
+            &Reading::default(),
+        )
+        .unwrap();
         assert!(strings(&input, "zip") == "20" && input.numbers("size").unwrap()[0].is_nan(), "{text}");
     }
-    let error =
-        Dataset::from_input(&sandbox.write("new.csv", "zip,weight\n20,1\n").path("new.csv"), &preprocessing)
-            .unwrap_err();
+    let error = Dataset::from_input(
+        &sandbox.write("new.csv", "zip,weight\n20,1\n").path("new.csv"),
+        &preprocessing,
+        &Reading::default(),
+    )
+    .unwrap_err();
     assert!(error.to_string().contains("no column `size`"), "{error}");
 }
 
@@ -245,4 +252,41 @@ fn what_would_be_misread_stops_the_step() {
     ] {
         table(&format!("x,y\n{rows}"), json!({"target": "y"})).1.fails(1, &words);
     }
+}
+
+#[test]
+fn na_among_codes_is_asked_about_where_it_would_be_lost() {
+    let text = "x,region,y\n1,EU,a\nNA,NA,b\n3,APAC,a\n";
+    for fields in [json!({"target": "region"}), json!({"target": "y", "group": "region"})] {
+        table(text, fields).1.fails(1, &["line 3", r#"set `missing` to {"region": []}"#]);
+    }
+    table(&format!("{text}4,,b\n"), json!({"target": "y"})).1.fails(1, &["line 3", "`NA` may be a code"]);
+    table(text, json!({"target": "y"})).1.succeeds();
+    for (markers, labels) in [(json!([]), "EU NA APAC"), (json!(["NA"]), "EU APAC")] {
+        let (_sandbox, call) = table(text, json!({"target": "region", "missing": {"Region": markers}}));
+        assert_eq!(strings(&open(call).split("train").unwrap(), "region"), labels);
+    }
+}
+
+#[test]
+fn a_header_that_was_not_found_names_the_field_that_finds_it() {
+    table("x  y\nu  a\nv  b\n", json!({"target": "label"})).1.fails(1, &["set `delimiter`"]);
+    table("Sales, 2024\nx,label\nu,a\n", json!({"target": "label"})).1.fails(1, &["set `skip_rows`"]);
+}
+
+#[test]
+fn prose_may_be_named_features() {
+    let row = |at: usize| format!("{at}.5,this one has part number {at} and {} more,{}\n", at * 3, at % 2);
+    let sandbox = Sandbox::new();
+    sandbox.write("cars.csv", "price,features,label\n".to_owned() + &String::from_iter((0..40).map(row)));
+    sandbox.engine(&["init", "cars.csv"]).succeeds();
+    let inputs = fit(&open(sandbox.run(&[]))).signature().inputs;
+    assert_eq!(Vec::from_iter(inputs.iter().map(|input| &input.name)), ["other_features", "features"]);
+}
+
+#[test]
+fn categories_that_look_alike_are_named() {
+    table("x,y\nmW,a\nMW,b\n", json!({"target": "y"}))
+        .1
+        .fails(0, &["`mW` and `MW` are different categories"]);
 }

@@ -78,3 +78,14 @@ fn bad_text_is_named() {
     run(&sandbox, "data::text", json!({"path": "b.txt", "tokenizer": "tokenizer.json"}))
         .fails(1, &["tokenizer.json", "not a usable tokenizer"]);
 }
+
+#[test]
+fn a_folder_gives_its_gzipped_texts_and_not_those_of_a_workspace() {
+    let sandbox = Sandbox::new();
+    let gzipped =
+        b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\x2b\x29\xcf\x07\x00\x66\x8a\xca\x11\x03\x00\x00\x00";
+    sandbox.write("texts/a.txt", "one").write("texts/b.TXT.gz", gzipped);
+    sandbox.write("texts/ws/format", "1").write("texts/ws/results/output.txt", "three");
+    let dataset = open(run(&sandbox, "data::text", json!({"path": "texts"})));
+    assert_eq!(strings(&dataset.split("train").unwrap(), "text"), "one\ntwo\n");
+}

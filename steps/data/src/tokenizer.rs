@@ -1,6 +1,6 @@
 //! Text to token IDs and back.
 
-use engine_core::{Error, Result, ResultExt};
+use engine_core::{Digest, Error, Result, ResultExt};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -58,7 +58,7 @@ impl Tokenizer {
     fn from_json(json: String) -> Result<Self> {
         let tokenizer = tokenizers::from_str(&json).map_err(Error::new).context("not a usable tokenizer")?;
         let vocabulary = tokenizer.get_vocab(true).map(|(_, id)| id as usize + 1).max().unwrap_or(0);
-        let rule = Rule::HuggingFace { blake3: blake3::hash(json.as_bytes()).to_string(), vocabulary };
+        let rule = Rule::HuggingFace { blake3: Digest::of(json.as_bytes()).to_string(), vocabulary };
         Ok(Self { rule, file: Some(Arc::new(HuggingFace { json, tokenizer })) })
     }
 

@@ -41,8 +41,10 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
         (false, _) => table::propose(request),
     };
     // The readers' errors name fields of a pipeline that does not exist yet.
-    let names_field =
-        |error: &Error| ["set `", "`drop`", "`types`"].iter().any(|it| error.message().contains(it));
+    let names_field = |error: &Error| {
+        engine_data::Reading::is_named_in(error)
+            || ["`drop`", "`types`"].iter().any(|it| error.message().contains(it))
+    };
     proposal.map_err(|error| {
         if names_field(&error) { error.hint("give that field here, as --read FIELD=VALUE") } else { error }
     })

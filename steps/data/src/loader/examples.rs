@@ -49,9 +49,7 @@ impl Examples {
             split: split.clone(),
             order,
             inputs,
-            targets: (purpose != Purpose::Predict)
-                .then(|| Targets::new(split, &preprocessing.target))
-                .transpose()?,
+            targets: (purpose != Purpose::Predict).then(|| Targets::new(split, preprocessing)).transpose()?,
             augmentations,
             image_size: [height, width],
             notes,

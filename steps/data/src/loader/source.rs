@@ -26,7 +26,7 @@ impl Source {
     ) -> Result<Self> {
         Ok(match rule {
             InputRule::Features { columns } => {
-                preprocessing.check_units(split, columns)?;
+                preprocessing.check_units(split, columns.iter().map(|feature| &feature.column))?;
                 Self::Features(Features::new(split, columns, notes)?)
             }
             InputRule::Array { column, width } => match &split.dataset().column(column)?.storage {

@@ -2,10 +2,10 @@
 
 use super::IGNORED;
 use super::features::{describe_unseen, find_labels, positions};
-use crate::Split;
 use crate::dataset::schema::{Span, Storage};
 use crate::preprocessing::moments::Scaling;
 use crate::preprocessing::target::Target;
+use crate::{Preprocessing, Split};
 use engine_core::{Error, Result};
 
 pub(super) enum Targets {
@@ -27,14 +27,14 @@ pub(super) enum Targets {
 }
 
 impl Targets {
-    pub fn new(split: &Split, target: &Target) -> Result<Self> {
+    pub fn new(split: &Split, preprocessing: &Preprocessing) -> Result<Self> {
         let column = |name| {
             split
                 .dataset()
                 .column(name)
                 .map_err(|error| error.context("the dataset lacks the model's target"))
         };
-        match target {
+        match &preprocessing.target {
             Target::Classes { column: name, labels } => {
                 let column = column(name)?;
                 let Storage::Category { cells, names, .. } = &column.storage else {
@@ -51,7 +51,10 @@ impl Targets {
                     |cell: f64| classes.get(cell as usize).copied().flatten().filter(|_| !cell.is_nan());
                 Ok(Self::Classes(split.cells(*cells).map(|cell| class(cell).unwrap_or(IGNORED)).collect()))
             }
-            Target::Numbers { columns, scaling } => Self::numbers(split, columns, scaling),
+            Target::Numbers { columns, scaling } => {
+                preprocessing.check_units(split, columns.iter())?;
+                Self::numbers(split, columns, scaling)
+            }
             Target::Array { column: name, width } => {
                 let values = split.arrays(&column(name)?.name)?;
                 if values.len() != split.len() * width {

@@ -123,9 +123,13 @@ impl Preprocessing {
         })
     }
 
-    /// Refuses a table that has the model's features in other units.
-    pub(crate) fn check_units(&self, split: &Split, features: &[Feature]) -> Result<()> {
-        let is_used = |name: &str| features.iter().any(|feature| same_name(&feature.column, name));
+    /// Refuses a table that has one of these columns in another unit than training had.
+    pub(crate) fn check_units<'a>(
+        &self,
+        split: &Split,
+        columns: impl Iterator<Item = &'a String> + Clone,
+    ) -> Result<()> {
+        let is_used = |name: &str| columns.clone().any(|column| same_name(column, name));
         Reading::check_units(
             split.dataset().reading(),
             self.reading.as_ref(),
@@ -142,6 +146,9 @@ impl Preprocessing {
     /// Keeps how inputs are treated, and fits the target anew, for a model that gets a new head.
     pub fn refit_target(&mut self, split: &Split) -> Result<()> {
         self.target = Target::fit(split)?;
+        if let (Some(own), Some(new)) = (&mut self.reading, split.dataset().reading()) {
+            self.target.columns().iter().for_each(|column| own.adopt_unit(column, new));
+        }
         Ok(())
     }
 
@@ -171,49 +178,6 @@ impl Preprocessing {
     /// The statistics that the first image input is standardised with, if there is one.
     pub fn image_statistics(&self) -> Option<&ImageStatistics> {
         self.images().find_map(|image| image.statistics.as_ref())
-    }
-
-    /// The types and sizes of the model's inputs and target.
-    pub fn signature(&self) -> Signature {
-        let vocabulary = self.tokenizer.as_ref().map_or(0, Tokenizer::vocabulary);
-        let inputs = self.inputs.iter().map(|rule| {
-            let (name, kind) = match rule {
-                InputRule::Features { columns } => {
-                    ("features", InputKind::Features { width: columns.iter().map(Feature::width).sum() })
-                }
-                InputRule::Array { column, width } => {
-                    (column.as_str(), InputKind::Features { width: *width })
-                }
-                InputRule::Image(image) => {
-                    let [height, width, channels] = image.shape();
-                    (image.column.as_str(), InputKind::Image { height, width, channels })
-                }
-                InputRule::Text { column, max_length }
-                | InputRule::Document { column, context: max_length } => {
-                    (column.as_str(), InputKind::Tokens { vocabulary, max_length: *max_length })
-                }
-                InputRule::Tokens { column, vocabulary, length } => {
-                    (column.as_str(), InputKind::Tokens { vocabulary: *vocabulary, max_length: *length })
-                }
-            };
-            Input { name: name.into(), kind }
-        });
-        let target = match self.target.clone() {
-            Target::Classes { labels, .. } => TargetKind::Classes { labels },
-            Target::MultiLabel { labels, .. } => TargetKind::MultiLabel { labels },
-            Target::Numbers { columns, .. } => TargetKind::Values { names: columns },
-            Target::Array { column, width: 1 } => TargetKind::Values { names: vec![column] },
-            Target::Array { column, width } => {
-                TargetKind::Values { names: (0..width).map(|index| format!("{column}_{index}")).collect() }
-            }
-            Target::Pixels { labels, .. } => {
-                let [height, width, _] = self.images().next().map_or([0; 3], ImageInput::shape);
-                TargetKind::Pixels { labels, height, width }
-            }
-            Target::Tokens { vocabulary, .. } => TargetKind::NextToken { vocabulary },
-            Target::NextToken => TargetKind::NextToken { vocabulary },
-        };
-        Signature { inputs: inputs.collect(), target }
     }
 
     /// Brings whole examples of a regression's outputs or targets back to the data's own units.
@@ -249,6 +213,18 @@ impl Preprocessing {
 }
 
 impl InputRule {
+    /// None for the features, which are several columns.
+    fn column(&self) -> Option<&str> {
+        match self {
+            Self::Features { .. } => None,
+            Self::Array { column, .. }
+            | Self::Image(ImageInput { column, .. })
+            | Self::Text { column, .. }
+            | Self::Tokens { column, .. }
+            | Self::Document { column, .. } => Some(column),
+        }
+    }
+
     /// None for the columns that are features.
     fn fit(split: &Split, column: &Column, pretrained: &Pretrained) -> Option<Self> {
         let (storage, column) = (&column.storage, column.name.clone());

@@ -1,3 +1,10 @@
+//! What a model must know of its data to size itself.
+
+use super::features::Feature;
+use super::image::ImageInput;
+use super::target::Target;
+use super::{InputRule, Preprocessing};
+use crate::Tokenizer;
 use serde::{Deserialize, Serialize};
 
 /// What goes into a model and what it must predict. Models size themselves from it.
@@ -12,10 +19,17 @@ pub struct Signature {
 /// One input of a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
-    /// The column's name, or `features` for all of a table's numbers, dates and categories together.
+    /// The column's name, or [one name](Self::name_of_features) for all of a table's numbers, dates and categories.
     pub name: String,
     /// Its type and size.
     pub kind: InputKind,
+}
+
+impl Input {
+    /// `features`, or `other_features` if one of the `columns` of text or images has that name.
+    pub fn name_of_features<'a>(columns: impl IntoIterator<Item = &'a str>) -> &'static str {
+        if columns.into_iter().any(|column| column == "features") { "other_features" } else { "features" }
+    }
 }
 
 /// The type and size of one example of an input.
@@ -64,5 +78,51 @@ impl TargetKind {
             Self::Values { names } => names,
             Self::NextToken { .. } => &[],
         }
+    }
+}
+
+impl Preprocessing {
+    /// The types and sizes of the model's inputs and target.
+    pub fn signature(&self) -> Signature {
+        let vocabulary = self.tokenizer.as_ref().map_or(0, Tokenizer::vocabulary);
+        let features = Input::name_of_features(self.inputs.iter().filter_map(InputRule::column));
+        let inputs = self.inputs.iter().map(|rule| {
+            let (name, kind) = match rule {
+                InputRule::Features { columns } => {
+                    (features, InputKind::Features { width: columns.iter().map(Feature::width).sum() })
+                }
+                InputRule::Array { column, width } => {
+                    (column.as_str(), InputKind::Features { width: *width })
+                }
+                InputRule::Image(image) => {
+                    let [height, width, channels] = image.shape();
+                    (image.column.as_str(), InputKind::Image { height, width, channels })
+                }
+                InputRule::Text { column, max_length }
+                | InputRule::Document { column, context: max_length } => {
+                    (column.as_str(), InputKind::Tokens { vocabulary, max_length: *max_length })
+                }
+                InputRule::Tokens { column, vocabulary, length } => {
+                    (column.as_str(), InputKind::Tokens { vocabulary: *vocabulary, max_length: *length })
+                }
+            };
+            Input { name: name.into(), kind }
+        });
+        let target = match self.target.clone() {
+            Target::Classes { labels, .. } => TargetKind::Classes { labels },
+            Target::MultiLabel { labels, .. } => TargetKind::MultiLabel { labels },
+            Target::Numbers { columns, .. } => TargetKind::Values { names: columns },
+            Target::Array { column, width: 1 } => TargetKind::Values { names: vec![column] },
+            Target::Array { column, width } => {
+                TargetKind::Values { names: (0..width).map(|index| format!("{column}_{index}")).collect() }
+            }
+            Target::Pixels { labels, .. } => {
+                let [height, width, _] = self.images().next().map_or([0; 3], ImageInput::shape);
+                TargetKind::Pixels { labels, height, width }
+            }
+            Target::Tokens { vocabulary, .. } => TargetKind::NextToken { vocabulary },
+            Target::NextToken => TargetKind::NextToken { vocabulary },
+        };
+        Signature { inputs: inputs.collect(), target }
     }
 }

@@ -60,8 +60,10 @@ impl Combine {
             self.inputs.iter().map(|input| Dataset::open(input.path()?)).collect::<Result<Vec<_>>>()?;
         let first = &datasets[0];
         let (mut splits, mut start) = (BTreeMap::<&str, Vec<u32>>::new(), 0u32);
-        for (dataset, input) in datasets.iter().zip(&self.inputs) {
-            check_alike(first, dataset).map_err(|error| input.blame(error))?;
+        for (index, (dataset, input)) in datasets.iter().zip(&self.inputs).enumerate() {
+            check_alike(first, dataset)
+                .and_then(|()| check_units(&datasets[..index], dataset))
+                .map_err(|error| input.blame(error))?;
             for name in dataset.split_names() {
                 splits
                     .entry(name)
@@ -112,12 +114,18 @@ fn form(column: &Column) -> String {
     format!("{}{details} as {:?}", column.storage.noun(), column.role).replace(" as Input", "")
 }
 
+/// Bare numbers go with most units, so the first dataset alone would let two others differ.
+fn check_units(earlier: &[Dataset], dataset: &Dataset) -> Result<()> {
+    earlier.iter().try_for_each(|other| {
+        let is_shared = |name: &str| dataset.column(name).is_ok() && other.column(name).is_ok();
+        super::Reading::check_units(dataset.reading(), other.reading(), is_shared, "an earlier dataset")
+    })
+}
+
 fn check_alike(first: &Dataset, other: &Dataset) -> Result<()> {
     if first.task() != other.task() {
         return Err(Error::new("this dataset has another task than the first"));
     }
-    let is_shared = |name: &str| first.column(name).is_ok() && other.column(name).is_ok();
-    super::Reading::check_units(other.reading(), first.reading(), is_shared, "the first dataset")?;
     for (one, two) in [(first, other), (other, first)] {
         for column in one.columns().iter().filter(|column| column.role != Role::Note) {
             let missing = |_| {
@@ -127,7 +135,8 @@ fn check_alike(first: &Dataset, other: &Dataset) -> Result<()> {
                     list(two.columns())
                 ))
             };
-            let (ours, theirs) = (form(column), form(two.column(&column.name).map_err(missing)?));
+            two.column(&column.name).map_err(missing)?;
+            let (ours, theirs) = (form(first.column(&column.name)?), form(other.column(&column.name)?));
             if ours != theirs {
                 return Err(Error::new(format!(
                     "`{}` holds {theirs} here, and {ours} in the first dataset",

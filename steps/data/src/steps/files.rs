@@ -1,7 +1,8 @@
 //! Which files a step reads, and the split that each belongs to.
 
 use super::splitting::TRAIN;
-use engine_core::{Error, Input, OneOrMap, Result, ResultExt};
+use engine_core::{Error, Input, OneOrMap, Result, ResultExt, extension};
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 /// Each split's name and path. A single path is `train`.
@@ -25,15 +26,19 @@ pub(super) fn files_by_split(path: &OneOrMap<Input>, extensions: &[&str]) -> Res
     }
 }
 
+/// Whether a file has one of `extensions`, in any letter case and with or without `.gz` after it.
+pub(super) fn has_extension(file: &Path, extensions: &[&str]) -> bool {
+    let extension = extension(file);
+    extensions.contains(&extension.strip_suffix(".gz").unwrap_or(&extension))
+}
+
 /// The files of a folder that have one of `extensions`, each named after its stem. A lone one is `train`.
 pub(super) fn named_by_stem(folder: &Path, extensions: &[&str]) -> Result<Vec<(String, PathBuf)>> {
     let mut named: Vec<(String, PathBuf)> = Vec::new();
     for path in entries(folder)? {
-        let name = file_name(&path);
-        let Some((stem, extension)) = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.') else {
-            continue;
-        };
-        if path.is_file() && extensions.contains(&extension.to_lowercase().as_str()) {
+        if path.is_file() && has_extension(&path, extensions) {
+            let name = file_name(&path);
+            let stem = name.rsplitn(extension(&path).split('.').count() + 1, '.').last().unwrap_or_default();
             if named.iter().any(|(other, _)| other == stem) {
                 return Err(Error::new(format!("{} has two files for the split `{stem}`", folder.display())));
             }
@@ -50,17 +55,24 @@ pub(super) fn named_by_stem(folder: &Path, extensions: &[&str]) -> Result<Vec<(S
     Ok(named)
 }
 
-/// A folder's files and folders by name, without those that systems and editors leave behind.
+/// A folder's files and folders by name, without workspaces and what systems and editors leave behind.
 pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listed =
-        std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = listed.context(format!("cannot list the folder {}", folder.display()))?;
-    paths.retain(|path| {
-        let name = file_name(path);
-        !name.starts_with('.') && !["__MACOSX", "__pycache__", "@eaDir"].contains(&name.as_str())
-    });
+    let is_wanted = |entry: &DirEntry| {
+        let name = file_name(&entry.path());
+        let is_litter =
+            name.starts_with('.') || ["__MACOSX", "__pycache__", "@eaDir"].contains(&name.as_str());
+        !is_litter && (entry.file_type().is_ok_and(|kind| kind.is_file()) || !is_workspace(&entry.path()))
+    };
+    let listed = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let listed = listed.context(format!("cannot list the folder {}", folder.display()))?;
+    let mut paths: Vec<PathBuf> = listed.into_iter().filter(is_wanted).map(|entry| entry.path()).collect();
     paths.sort_by_cached_key(|path| file_name(path));
     Ok(paths)
+}
+
+/// A workspace inside an input does not count in the step's ID, so it must not be read.
+fn is_workspace(path: &Path) -> bool {
+    path.join("format").is_file() && path.join("results").is_dir()
 }
 
 /// The files in a folder and below it that `wanted` accepts, by name.

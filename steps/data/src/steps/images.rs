@@ -30,7 +30,7 @@ pub(super) struct Images {
 
 impl Config for Images {
     const NAME: &str = "data::images";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.splitting.validate()

@@ -1,7 +1,7 @@
 //! New, unlabelled input, read as a model's preprocessing needs it.
 
 use super::arrays::{ArrayFile, write_floats, write_ids};
-use super::files::{named_by_stem, relative_name, walk};
+use super::files::{has_extension, named_by_stem, relative_name, walk};
 use super::pixels::{shapes, write_images};
 use super::table::{self, Reading, read_new_rows};
 use super::text::{read_all, write_documents};
@@ -17,7 +17,8 @@ use ndarray::Array1;
 use std::path::Path;
 
 impl Dataset {
-    /// Reads new input for a model, in input order. What is large waits in the temporary folder.
+    /// Reads new input for a model, in input order. `reading` says how a table or a text is written. What
+    /// is large waits in the temporary folder.
     ///
     /// | The model takes | `path` is |
     /// | --- | --- |
@@ -26,12 +27,7 @@ impl Dataset {
     /// | images | an image or a folder; `file`, `height` and `width` then describe each original |
     /// | arrays | a `.npy` file, or a `.npz` or safetensors file with `x` |
     /// | running text | a text file or a folder |
-    pub fn from_input(path: &Path, preprocessing: &Preprocessing) -> Result<Split> {
-        Self::from_input_as(path, preprocessing, &Reading::default())
-    }
-
-    /// [`from_input`](Self::from_input), for a file that is written as `reading` says.
-    pub fn from_input_as(path: &Path, preprocessing: &Preprocessing, reading: &Reading) -> Result<Split> {
+    pub fn from_input(path: &Path, preprocessing: &Preprocessing, reading: &Reading) -> Result<Split> {
         reading.validate()?;
         let (mut writer, encoding) = (DatasetWriter::in_memory(), reading.encoding.as_deref());
         let is_table =
@@ -59,7 +55,7 @@ impl Dataset {
                 };
                 write_files(&mut writer, path, image, fit)?;
             }
-            ([InputRule::Text { column, .. }], _) if extension(path) == "txt" => {
+            ([InputRule::Text { column, .. }], _) if has_extension(path, &["txt"]) => {
                 writer.texts(
                     column,
                     read_text(path, encoding)?.trim_end().lines().map(|line| Some(line.trim())),

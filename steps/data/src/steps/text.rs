@@ -1,11 +1,11 @@
 //! `data::text`.
 
-use super::files::{by_split, walk};
+use super::files::{by_split, has_extension, walk};
 use super::splitting::{Fractions, TRAIN, boundaries};
 use crate::dataset::schema::{Lists, Storage, TEXT};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task, Tokenizer};
 use engine_core::config::{by_shape, parse};
-use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step, extension};
+use engine_core::{Config, Context, Error, Input, OneOrMap, Result, ResultExt, Step};
 use engine_formats::{Spool, Spooled, read_text_in_pieces};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -16,9 +16,11 @@ use std::path::Path;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Text {
-    /// A text file or a folder of `.txt` and `.md` files, or an object from split name to either.
+    /// A text file or a folder of `.txt` and `.md` files, or an object from split name to either. Files may be
+    /// gzipped.
     path: OneOrMap<Input>,
-    /// `chars`, `bytes`, or a Hugging Face `tokenizer.json` as a file, a folder or `hf://ORG/NAME`.
+    /// `chars`, `bytes`, or a Hugging Face `tokenizer.json` as a file, in a folder, or as
+    /// `hf://ORG/NAME/tokenizer.json`.
     #[serde(default)]
     tokenizer: TokenizerChoice,
     /// The tokens in one example.
@@ -67,7 +69,7 @@ impl<'de> Deserialize<'de> for TokenizerChoice {
 
 impl Config for Text {
     const NAME: &str = "data::text";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         if self.context.get() > 1 << 24 {
@@ -127,7 +129,7 @@ impl Text {
 
 /// A file's text, or that of all text files in a folder with a line end after each.
 pub(super) fn read_all(path: &Path, encoding: Option<&str>, mut all: Spool) -> Result<Spooled> {
-    let is_text = |file: &Path| ["txt", "md"].contains(&extension(file).as_str());
+    let is_text = |file: &Path| has_extension(file, &["txt", "md"]);
     let files = if path.is_dir() { walk(path, is_text)? } else { vec![path.into()] };
     if files.is_empty() {
         return Err(Error::new(format!("{} has no .txt or .md file", path.display())));

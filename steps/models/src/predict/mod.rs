@@ -49,7 +49,7 @@ impl<'a> Prediction<'a> {
     /// Reads a table, a text file, an image, a folder of images or arrays, as the model needs.
     pub fn of_path(model: &'a ReadyModel, path: &Path, reading: &Reading) -> Result<Self> {
         answers::columns(&model.head().signature.target, None)?;
-        let input = Dataset::from_input_as(path, &model.head().preprocessing, reading)?;
+        let input = Dataset::from_input(path, &model.head().preprocessing, reading)?;
         let prediction = Self::of_split(model, input)?;
         // A lone file's name does not count in a step's ID, so it must not reach the result.
         Ok(Self { has_files: prediction.has_files && path.is_dir(), ..prediction })

@@ -161,7 +161,8 @@ fn train_on_features(proposal: &mut Proposal, rows: usize) {
 
 /// The mean of each text's word vectors, beside any other columns.
 fn train_on_words(proposal: &mut Proposal, rows: usize, prose: &[&str], has_features: bool) {
-    let (mut layers, mut joined) = (Vec::new(), Vec::from_iter(has_features.then(|| "features".to_owned())));
+    let features = engine_data::Input::name_of_features(prose.iter().copied());
+    let (mut layers, mut joined) = (Vec::new(), Vec::from_iter(has_features.then(|| features.to_owned())));
     for (number, column) in (1..).zip(prose) {
         layers.push(format!(r#"{{"type": "embedding", "from": {}, "width": 64}}"#, quoted(column)));
         layers.push(format!(r#"{{"type": "mean", "name": "words_{number}"}}"#));

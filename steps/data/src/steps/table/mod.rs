@@ -3,6 +3,7 @@
 mod cells;
 mod new_rows;
 mod reading;
+mod spellings;
 mod target;
 
 use cells::Written;
@@ -12,8 +13,9 @@ pub use reading::Reading;
 use super::files::files_by_split;
 use super::pixels::{Size, common_shape, shapes, write_images};
 use super::splitting::{Keep, Splitting, consecutive};
+use crate::wording::list;
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
-use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step};
+use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step, near_miss};
 use engine_formats::image::Fit;
 use engine_formats::table::{Kind, NameIndex, Table};
 use schemars::JsonSchema;
@@ -69,7 +71,7 @@ enum ColumnType {
 
 impl Config for TableStep {
     const NAME: &str = "data::table";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         self.targeting.validate()?;
@@ -112,7 +114,7 @@ impl TableStep {
     fn resolve(&self, names: &[String]) -> Result<Named<'_>> {
         let index = NameIndex::new(names);
         let find = |name: &str| {
-            index.find(name).map(|at| names[at].clone()).ok_or_else(|| Error::unknown("column", name, names))
+            index.find(name).map(|at| names[at].clone()).ok_or_else(|| self.unknown_column(name, names))
         };
         let all = |wanted: &[String], field: &str| {
             wanted.iter().map(|name| find(name).map_err(|error| error.at(field))).collect::<Result<Vec<_>>>()
@@ -138,9 +140,7 @@ impl TableStep {
             };
             named.kinds.insert(key(name, "types")?, kind);
         }
-        if let Some(name) = self.reading.units.keys().find(|name| !names.contains(name)) {
-            return Err(Error::unknown("column", name, names).at_key(name).at("units"));
-        }
+        self.reading.named_columns().try_for_each(|(name, field)| key(name, field).map(drop))?;
         named.kinds.extend(named.images.keys().map(|name| (name.clone(), Kind::Text)));
         let is_input =
             |name: &String| named.dropped.contains(name) || named.kinds.get(name) == Some(&Kind::Text);
@@ -153,27 +153,39 @@ impl TableStep {
         }
     }
 
+    /// A name that is like none of the table's may be a sign that its header was not found.
+    fn unknown_column(&self, name: &str, names: &[String]) -> Error {
+        let error = Error::unknown("column", name, names);
+        if self.reading.columns.is_some() || near_miss(name, names).is_some() {
+            return error;
+        }
+        let cure = if names.len() == 1 { "`delimiter`" } else { "`skip_rows` or `columns`" };
+        error.hint(format!("the table has {}; if that is not its header, set {cure}", list(names)))
+    }
+
     /// The columns to read, and as what.
     fn plan(&self, table: &mut Table, named: &Named) -> Result<Vec<(String, Kind)>> {
-        let wanted = table
-            .names()
-            .iter()
-            .filter(|name| !named.dropped.contains(name) || named.divider.as_ref() == Some(name));
-        let columns = wanted.map(|name| {
-            let kind = match named.kinds.get(name) {
+        let is_divider = |name: &String| named.divider.as_ref() == Some(name);
+        let wanted = table.names().iter().filter(|name| !named.dropped.contains(name) || is_divider(name));
+        let mut columns = Vec::new();
+        for name in Vec::from_iter(wanted.cloned()) {
+            let (is_group, is_target) =
+                (self.group.is_some() && is_divider(&name), named.targets.contains(&name));
+            let kind = match named.kinds.get(&name) {
+                // A remix finds the groups by this type.
+                _ if is_group => Kind::Category,
                 Some(kind) => *kind,
-                None if self.group.is_some() && named.divider.as_ref() == Some(name) => Kind::Category,
-                None => table.infer(name)?,
+                None => table.infer(&name)?,
             };
-            Ok((name.clone(), if named.targets.contains(name) { self.targeting.kind(kind) } else { kind }))
-        });
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        for (name, _) in columns.iter().filter(|(_, kind)| *kind == Kind::Number) {
-            let is_stated =
-                named.kinds.contains_key(name) || named.targets.contains(name) && self.targeting.has_task();
-            if !is_stated {
-                table.refuse_late_codes(name)?;
+            let kind = if is_target { self.targeting.kind(kind) } else { kind };
+            let is_stated = named.kinds.contains_key(&name) || is_target && self.targeting.has_task();
+            match kind {
+                Kind::Number if !is_stated => table.refuse_late_codes(&name)?,
+                // An input's gaps get an input of their own, as a category does.
+                Kind::Category => table.refuse_doubtful_na(&name, !is_target && !is_group)?,
+                _ => {}
             }
+            columns.push((name, kind));
         }
         Ok(columns)
     }
@@ -202,6 +214,10 @@ impl TableStep {
                 continue;
             }
             written.add(writer, name)?;
+            let first_categories = written.labels(name).iter().take(1000);
+            if let Some([one, other]) = spellings::lookalikes(first_categories).next() {
+                context.notice(format!("column `{name}`: `{one}` and `{other}` are different categories"));
+            }
             if is_divider(name)
                 && (self.group.is_some() || named.dropped.iter().any(|dropped| dropped == name))
             {
@@ -210,9 +226,9 @@ impl TableStep {
         }
         let outcome = self.targeting.write(writer, &written, &named.targets)?;
         writer.set_time(self.time.as_ref().and(named.divider.as_deref()));
-        // New input to a model must be in the same units.
+        // A model's new input, and the tables that score it, must be in the same units.
         let mut reading = self.reading.clone();
-        for name in written.names().filter(|name| written.kind(name) == Kind::Number && !is_target(name)) {
+        for name in written.names().filter(|name| written.kind(name) == Kind::Number) {
             let unit = Some(table.unit(name)?).filter(|unit| !unit.is_empty());
             reading.units.extend(unit.map(|unit| (name.into(), unit.into())));
         }

@@ -38,8 +38,7 @@ pub(crate) fn read_new_rows(
         }
     }
     let error = unread.or(unopened.map(Error::from)).expect("the first way is no guess");
-    let names_field = error.message().contains("set `") || error.message().contains("see `");
-    Err(if names_field {
+    Err(if Reading::is_named_in(&error) {
         error.hint("`engine predict` takes it as --read FIELD=VALUE, and the step in `reading`")
     } else {
         error
@@ -55,6 +54,7 @@ fn ways(preprocessing: &Preprocessing, columns: &[(String, Kind)], given: &Readi
     let as_trained = given.or(&trained).options();
     let plain = Options {
         missing: as_trained.missing.clone(),
+        missing_by_column: as_trained.missing_by_column.clone(),
         units: as_trained.units.clone(),
         decimal_comma_if_unsure: as_trained.decimal_comma,
         day_first_if_unsure: as_trained.day_first,

@@ -1,5 +1,5 @@
-use engine_core::{Error, Result};
-use engine_formats::table::{Options, same_name};
+use engine_core::{Error, OneOrMap, Result};
+use engine_formats::table::{Options, is_scale, same_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -24,9 +24,10 @@ pub struct Reading {
     decimal: Option<char>,
     /// Whether `01/02/2024` is the first of February.
     day_first: Option<bool>,
-    /// The cells that mean "no value", in place of `NA`, `?`, `null` and their like. An empty one always does.
-    missing: Option<Vec<String>>,
-    /// The file's encoding, if it is not UTF-8 and has no byte-order mark.
+    /// The cells that mean "no value", in place of `NA`, `?`, `null` and their like, for all columns or by
+    /// column. An empty one always does.
+    missing: Option<OneOrMap<Vec<String>>>,
+    /// The file's encoding, such as `windows-1252`, if it is not UTF-8 and has no byte-order mark.
     pub(crate) encoding: Option<String>,
     /// By column, the currency or unit that its numbers may carry, or `""` for none. By default it is the
     /// first one that the column has.
@@ -49,8 +50,25 @@ impl Reading {
         }
     }
 
+    /// Whether an error names one of these fields, which then settles it.
+    pub fn is_named_in(error: &Error) -> bool {
+        let schema = schemars::schema_for!(Self);
+        let fields = schema.get("properties").and_then(|fields| fields.as_object());
+        fields.into_iter().flatten().any(|(field, _)| error.message().contains(&format!("`{field}`")))
+    }
+
+    /// Each column that a field speaks of, with that field.
+    pub(super) fn named_columns(&self) -> impl Iterator<Item = (&String, &'static str)> {
+        let missing = self.missing_by_column().into_iter().flat_map(BTreeMap::keys);
+        self.units.keys().map(|name| (name, "units")).chain(missing.map(|name| (name, "missing")))
+    }
+
+    fn missing_by_column(&self) -> Option<&BTreeMap<String, Vec<String>>> {
+        if let Some(OneOrMap::Map(by_column)) = &self.missing { Some(by_column) } else { None }
+    }
+
     /// Refuses a table whose numbers are on another scale than those of `other`, which is called `whose`.
-    /// As within a file, a bare number may stand for any unit but a percentage.
+    /// As within a file, a bare number may stand for any unit but a factor such as `%`.
     pub(crate) fn check_units(
         own: Option<&Self>,
         other: Option<&Self>,
@@ -60,7 +78,7 @@ impl Reading {
         let (Some(own), Some(other)) = (own, other) else { return Ok(()) };
         for name in own.units.keys().chain(other.units.keys()).filter(|name| is_shared(name)) {
             let units = [own.unit(name), other.unit(name)];
-            if units[0] != units[1] && (units.contains(&"%") || !units.contains(&"")) {
+            if units[0] != units[1] && (units.into_iter().any(is_scale) || !units.contains(&"")) {
                 let [here, there] = units
                     .map(|unit| if unit.is_empty() { "bare numbers".into() } else { format!("`{unit}`") });
                 return Err(Error::new(format!(
@@ -75,9 +93,19 @@ impl Reading {
         self.units.iter().find(|(name, _)| same_name(name, column)).map_or("", |(_, unit)| unit)
     }
 
-    /// These fields, and those of `other` where they are left out.
+    /// Gives a column the unit that it has in `other`.
+    pub(crate) fn adopt_unit(&mut self, column: &str, other: &Self) {
+        if self.unit(column) != other.unit(column) {
+            self.units.retain(|name, _| !same_name(name, column));
+            self.units.insert(column.into(), other.unit(column).into());
+        }
+    }
+
+    /// These fields, and those of `other` where they are left out. The encoding is each file's own, as a
+    /// wrong one reads without an error.
     pub(super) fn or(&self, other: &Self) -> Self {
-        let (own, other) = (self.clone(), other.clone());
+        let (own, mut other) = (self.clone(), other.clone());
+        other.units.retain(|name, _| !own.units.keys().any(|given| same_name(given, name)));
         Self {
             columns: own.columns.or(other.columns),
             header: own.header.or(other.header),
@@ -88,7 +116,7 @@ impl Reading {
             decimal: own.decimal.or(other.decimal),
             day_first: own.day_first.or(other.day_first),
             missing: own.missing.or(other.missing),
-            encoding: own.encoding.or(other.encoding),
+            encoding: own.encoding,
             units: other.units.into_iter().chain(own.units).collect(),
         }
     }
@@ -103,7 +131,12 @@ impl Reading {
             quotes: self.quotes,
             decimal_comma: self.decimal.map(|c| c == ','),
             day_first: self.day_first,
-            missing: self.missing.clone(),
+            missing: if let Some(OneOrMap::One(markers)) = &self.missing {
+                Some(markers.clone())
+            } else {
+                None
+            },
+            missing_by_column: self.missing_by_column().cloned().unwrap_or_default(),
             encoding: self.encoding.clone(),
             units: self.units.clone(),
             ..Options::default()

@@ -1,13 +1,16 @@
 //! A table's target: which task it is, and its labels.
 
+mod label_sets;
+
 use super::cells::Written;
+use super::spellings::lookalikes;
 use crate::dataset::schema::{Cells, Storage};
 use crate::preprocessing::target::sort_labels;
 use crate::wording::list;
 use crate::{DatasetWriter, Task};
 use engine_core::{Auto, Error, OneOrMany, Result};
-use engine_formats::table::{Kind, LIST_SEPARATOR};
-use ndarray::Array2;
+use engine_formats::table::Kind;
+use label_sets::write_label_columns;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,8 +19,6 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_INFERRED_CLASSES: usize = 100;
 /// From here on, different whole numbers are the same `f64`.
 const EXACT_BELOW: f64 = (1u64 << 53) as f64;
-/// The column that several label columns become.
-const LABELS: &str = "labels";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -186,13 +187,8 @@ impl Targeting {
             .map_or(Ok(()), |from| Err(Error::unknown("label", from, untouched()).at("relabel")))
     }
 
-    /// Labels such as `Yes` and `yes.` are one class or two, and only the user knows which.
     fn check_spellings(&self, name: &str, labels: &[String]) -> Result<()> {
-        let mut seen = BTreeMap::new();
-        for label in labels.iter().filter(|label| label.chars().count() > 1) {
-            let Some(other) = seen.insert(label.trim_end_matches('.').to_lowercase(), label) else {
-                continue;
-            };
+        for [other, label] in lookalikes(labels.iter().map(String::as_str)) {
             if !self.relabel.contains_key(label) && !self.relabel.contains_key(other) {
                 return Err(Error::new(format!(
                     "`{name}` has the labels `{other}` and `{label}`, which look like one class"
@@ -204,39 +200,6 @@ impl Targeting {
             }
         }
         Ok(())
-    }
-
-    fn write_label_lists(&self, writer: &mut DatasetWriter, table: &Written, name: &str) -> Result<()> {
-        let separator = self.label_separator.as_deref().unwrap_or(LIST_SEPARATOR);
-        let labels_of = |&cell: &f64| {
-            let items = table.labels(name).get(cell).unwrap_or_default().split(separator);
-            items.map(str::trim).filter(|label| !label.is_empty()).map(|label| self.renamed(label)).collect()
-        };
-        let rows: Vec<Vec<&str>> = table.cells(name).iter().map(labels_of).collect();
-        if rows.iter().all(|labels| labels.len() < 2) && self.label_separator.is_none() {
-            return Err(Error::new(format!("no row of `{name}` has several labels"))
-                .hint("set `label_separator`")
-                .at("task"));
-        }
-        let mut labels: Vec<String> =
-            BTreeSet::from_iter(rows.iter().flatten()).into_iter().map(|label| label.to_string()).collect();
-        sort_labels(&mut labels);
-        self.check_spellings(name, &labels)?;
-        if labels.len().saturating_mul(rows.len()) > 1 << 30 {
-            return Err(Error::new(format!(
-                "{} labels in {} rows are over the limit of 2^30 in all",
-                labels.len(),
-                rows.len()
-            ))
-            .at("target"));
-        }
-        let index: BTreeMap<&str, usize> = labels.iter().map(String::as_str).zip(0..).collect();
-        let mut sets = Array2::zeros((rows.len(), labels.len()));
-        rows.iter()
-            .enumerate()
-            .for_each(|(row, labels)| labels.iter().for_each(|label| sets[[row, index[label]]] = 1.0));
-        writer.label_sets(name, &labels, sets.view())?;
-        writer.target(Task::MultiLabel, &[name])
     }
 }
 
@@ -284,29 +247,4 @@ fn infer(table: &Written, names: &[String]) -> Result<TableTask> {
         .hint("set `task` to \"classification\" or \"regression\"")
         .at("target"))
     }
-}
-
-/// One label for each column, whose cells say whether it applies.
-fn write_label_columns(writer: &mut DatasetWriter, table: &Written, names: &[String]) -> Result<()> {
-    let mut sets = Array2::zeros((table.cells(&names[0]).len(), names.len()));
-    for (name, mut column) in names.iter().zip(sets.columns_mut()) {
-        for (&cell, out) in table.cells(name).iter().zip(&mut column).filter(|(cell, _)| !cell.is_nan()) {
-            let text = if table.kind(name) == Kind::Number {
-                cell.to_string()
-            } else {
-                table.labels(name).get(cell).unwrap_or_default().to_lowercase()
-            };
-            *out =
-                match text.as_str() {
-                    "1" | "true" | "yes" | "y" => 1.0,
-                    "0" | "false" | "no" | "n" => 0.0,
-                    _ => return Err(Error::new(format!(
-                        "`{name}` has `{text}`, and a label's column holds 1 or 0, true or false, yes or no"
-                    ))
-                    .at("target")),
-                };
-        }
-    }
-    writer.label_sets(LABELS, names, sets.view())?;
-    writer.target(Task::MultiLabel, &[LABELS])
 }
