@@ -36,6 +36,7 @@ fn the_task_follows_from_the_target_or_is_asked_for() {
         task("1 2 10", json!({"target": "y", "task": "classification"})),
         r#"Classes { labels: ["1", "2", "10"] }"#
     );
+    assert!(auto("yes no ｙｅｓ").contains("look like one class"));
     assert!(auto("Yes no yes.").contains("\"relabel\""));
     assert_eq!(
         task("Yes no yes.", json!({"target": "y", "relabel": {"yes.": "Yes"}})),

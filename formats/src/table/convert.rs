@@ -175,7 +175,10 @@ impl Column<'_> {
             Parser::Date { day_first: None } if date::needs_order(text) => {
                 return Err(date::either_order(text));
             }
-            Parser::Date { day_first } => date::parse(text, day_first.unwrap_or(false)),
+            Parser::Date { day_first } => {
+                let moment = date::parse(text, day_first.unwrap_or(false));
+                moment.and_then(|moment| date::either_century(text, moment)).map_or(Ok(moment), Err)?
+            }
             Parser::Category if self.refuses_codes && text == "NA" => return Err(self.either_na()),
             Parser::Category if missing(Kind::Category) => Some(f64::NAN),
             Parser::Category => known.and_then(|known| known.find(text)).or_else(|| {

@@ -2,9 +2,17 @@
 
 use std::collections::BTreeMap;
 
-/// Each name that differs from an earlier one only in letter case or a final full stop, after that one.
+/// Each name that differs from an earlier one only in letter case, width or a final full stop, after that one.
 pub(super) fn lookalikes<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = [&'a str; 2]> {
     let mut seen = BTreeMap::new();
     let words = names.filter(|name| name.chars().count() > 1);
-    words.filter_map(move |name| Some([seen.insert(name.trim_end_matches('.').to_lowercase(), name)?, name]))
+    words.filter_map(move |name| Some([seen.insert(plain(name), name)?, name]))
+}
+
+fn plain(name: &str) -> String {
+    // East Asian keyboards type a full-width twin of each ASCII character.
+    let narrow = |c: char| {
+        if ('\u{ff01}'..='\u{ff5e}').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c }
+    };
+    String::from_iter(name.chars().map(narrow)).trim_end_matches('.').to_lowercase()
 }
