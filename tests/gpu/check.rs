@@ -82,6 +82,11 @@ impl Prepared {
     }
 
     pub fn on_gpu(&self, limits: Limits, precision: Precision) -> Results {
+        self.try_on_gpu(limits, precision).unwrap()
+    }
+
+    /// It fails if the gradient cannot be had.
+    pub fn try_on_gpu(&self, limits: Limits, precision: Precision) -> engine_core::Result<Results> {
         let (mut gpu, len) = (crate::open(limits), self.weights.len());
         let [weights, gradient] = [(); 2].map(|()| gpu.allocate(len).unwrap());
         let loaded = gpu.load(&self.plan, precision).unwrap();
@@ -94,12 +99,12 @@ impl Prepared {
             gpu.run(loaded, run).unwrap();
         }
         let mut flat = vec![0.0; len];
-        gpu.read(gradient, 0, &mut flat).unwrap();
+        gpu.read(gradient, 0, &mut flat)?;
         let output = |output| {
             let receipt = gpu.fetch(&[gpu.output(loaded, output)]).unwrap();
             gpu.collect(receipt).unwrap()
         };
-        self.results(output, &flat)
+        Ok(self.results(output, &flat))
     }
 
     fn results(&self, mut output: impl FnMut(Value) -> Vec<f32>, gradient: &[f32]) -> Results {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use engine_core::{Config, Console, Engine, Result, RunOptions, Source};
 use engine_gpu::Limits;
-use engine_nn::{Call, Graph, Linear, Operation};
+use engine_nn::{Call, Graph, Linear, Operation, Precision};
 use engine_train::callback::{Callback, Hooks, Occasion, Outline, Run, Sight};
 use engine_train::gpu::{self, Adapter, Driver, Gpu};
 use engine_train::model::{Model, Ports};
@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::check::{assert_close, prepare};
 use crate::sandbox::Sandbox;
 use crate::{DRIVER, adapter_position, engine, mlp, open, run};
 
@@ -34,13 +35,20 @@ fn nothing_stands_in_for_a_missing_gpu() {
 }
 
 #[test]
-fn a_software_adapters_result_is_not_served_as_a_real_ones() {
-    let sandbox = Sandbox::new();
-    let computed = run(&sandbox, &mlp(&sandbox, json!({})), &[]).succeeds();
-    let planned =
-        engine(&sandbox, &["run", "pipeline.json", "--json", "--dry-run"], &[("ENGINE_GPU", "")]).succeeds();
-    let is_software = DRIVER.adapters()[adapter_position()].is_software;
-    assert_eq!(computed.step("model")["id"] != planned.step("model")["id"], is_software);
+fn a_loop_that_software_cuts_short_gives_an_error_and_no_wrong_gradient() {
+    let prepared = prepare(|case| {
+        let (table, ids) = (case.operand(&[2, 1]), case.integers(&[80_000], |_| 0));
+        let rows = case.graph.rows_of(table, ids)?;
+        case.keep(rows);
+        Ok(())
+    });
+    match prepared.try_on_gpu(Limits::NONE, Precision::F32) {
+        Ok(results) => assert_close(&results, &prepared.on_cpu(), 1e-3),
+        Err(error) => {
+            assert!(error.message().contains("cut a long loop short"), "{error}");
+            assert!(DRIVER.adapters()[adapter_position()].is_software);
+        }
+    }
 }
 
 #[test]

@@ -45,6 +45,28 @@ fn formulas() {
     });
 }
 
+/// Else a run that has diverged might go on unnoticed.
+#[test]
+fn no_comparison_loses_a_nan() {
+    use Activation::*;
+    let prepared = prepare(|case| {
+        let x = case.floats(&[1, 4, 4, 3], |index| if index == 7 { f32::NAN } else { index as f32 - 20.0 });
+        let (bias, labels) = (case.operand(&[3]), case.integers(&[1, 4, 4], |_| 0));
+        let x = case.graph.add(x, bias)?;
+        for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
+            keep!(case: case.graph.activate(x, activation));
+        }
+        keep!(case:
+            case.graph.max_pool(x, Pooling::tiles(2))?,
+            case.graph.cross_entropy(x, labels, CrossEntropy::default())?,
+        );
+        Ok(())
+    });
+    for (name, numbers) in prepared.on_gpu(Limits::NONE, Precision::F32) {
+        assert!(numbers.iter().any(|number| number.is_nan()), "{name}");
+    }
+}
+
 #[test]
 fn rearrangements() {
     check(|case| {

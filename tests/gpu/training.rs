@@ -114,11 +114,6 @@ fn an_mlp_with_each_optimizer() {
     }
 }
 
-/// The folder around a result is named by the digest of all its files.
-fn digest(call: &Call, step: &str) -> String {
-    call.result(step).parent().unwrap().file_name().unwrap().to_string_lossy().into()
-}
-
 #[test]
 fn the_bytes_depend_on_neither_the_run_nor_the_replicas() {
     for shards in [2, 5] {
@@ -132,7 +127,7 @@ fn the_bytes_depend_on_neither_the_run_nor_the_replicas() {
             ("device_count=3", "using 2 GPU"),
         ] {
             let again = run(&sandbox, &steps, &["--force", "model", "-o", &format!("steps.model.{setting}")]);
-            assert_eq!(digest(&again.fails(0, &[words]), "model"), digest(&first, "model"), "{setting}");
+            assert_eq!(again.fails(0, &[words]).digest("model"), first.digest("model"), "{setting}");
         }
     }
 }
@@ -145,7 +140,7 @@ fn a_longer_run_continues_a_shorter_one() {
     let continued = run(&sandbox, &steps, &[]).succeeds();
     let whole = run(&sandbox, &steps, &["--force", "model"]).succeeds();
     assert_eq!([&continued, &whole].map(|call| call.step("model")["updates_run"].clone()), [6, 10]);
-    assert_eq!(digest(&continued, "model"), digest(&whole, "model"));
+    assert_eq!(continued.digest("model"), whole.digest("model"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use wgpu::{Backend, CooperativeScalarType, DeviceType, Features};
 
 use crate::Device;
 use crate::kernel::MOST_WORDS;
+use crate::queue::Queue;
 
 /// The adapters that Vulkan, Metal and DirectX 12 offer. They are looked for when they are first needed.
 #[derive(Default)]
@@ -46,6 +47,7 @@ pub(crate) struct Abilities {
     /// The most buffers in one kernel.
     pub bindings: usize,
     pub workgroups: u32,
+    pub is_software: bool,
     pub has_f16: bool,
     pub matrices: Option<Matrices>,
 }
@@ -78,6 +80,7 @@ impl Abilities {
             page: (1 << (bytes / 4).ilog2()).min(1 << 29),
             bindings: limits.max_storage_buffers_per_shader_stage as usize,
             workgroups: limits.max_compute_workgroups_per_dimension.min(bounds.workgroups),
+            is_software: adapter.get_info().device_type == DeviceType::Cpu,
             has_f16: features.contains(Features::SHADER_F16),
             matrices: side.map(|side| Matrices { side, lanes: lanes as usize }),
         }
@@ -107,10 +110,10 @@ impl Wgpu {
             if found.iter().map(wgpu::Adapter::get_info).any(is_vulkan_card) {
                 found.retain(|adapter| adapter.get_info().backend != Backend::Dx12);
             }
-            found.sort_by_key(|adapter| match adapter.get_info().device_type {
-                DeviceType::DiscreteGpu => 0,
-                DeviceType::Cpu => 2,
-                _ => 1,
+            // Like cards come in the order of the bus, in which CUDA and Slurm count them too.
+            found.sort_by_key(|adapter| {
+                let wgpu::AdapterInfo { device_type, device_pci_bus_id, .. } = adapter.get_info();
+                (device_type != DeviceType::DiscreteGpu, device_type == DeviceType::Cpu, device_pci_bus_id)
             });
             found
         })
@@ -135,7 +138,7 @@ impl Wgpu {
         }
         let (device, queue) = pollster::block_on(adapter.request_device(&settings))
             .context(format!("cannot open the GPU `{name}`"))?;
-        Device::new(crate::queue::Queue::new(device, queue, name, abilities, limits.memory))
+        Device::new(Queue::new(device, queue, name, abilities, limits.memory)?)
     }
 }
 
@@ -146,7 +149,7 @@ impl Driver for Wgpu {
             Adapter {
                 name: info.name,
                 driver: format!("{:?} {} {}", info.backend, info.driver, info.driver_info).trim().to_owned(),
-                is_software: info.device_type == DeviceType::Cpu,
+                is_software: abilities.is_software,
                 has_f16: abilities.has_f16,
                 has_matrices: abilities.matrices.is_some(),
                 buffer_bytes: abilities.page as u64 * 4,

@@ -22,7 +22,7 @@ pub fn statements(
             Term::Magnitude(a) => format!("abs(t{a})"),
             Term::Exponential(a) => format!("exponential(t{a})"),
             Term::IfBelow([a, bound, then, otherwise]) => {
-                format!("select(t{otherwise}, t{then}, t{a} < t{bound})")
+                format!("select(t{otherwise}, t{then}, is_below(t{a}, t{bound}))")
             }
             Term::LowBitsAsExponent(a) => format!("float(bitcast<u32>(t{a}) << 23u)"),
         };

@@ -11,6 +11,9 @@ use crate::formula::literal;
 /// The words that a dispatch can carry on every adapter.
 pub const MOST_WORDS: usize = 32;
 
+/// The region of the number that a guarded kernel sets if its loops were cut short.
+pub const ALARM: usize = usize::MAX;
+
 /// An array as a kernel sees it.
 #[derive(Clone, Copy)]
 pub struct Operand {
@@ -162,7 +165,15 @@ impl Kernel {
     }
 
     /// The source, the buffers and the words, for this many workgroups of `THREADS` threads.
-    pub fn finish(mut self, workgroups: usize) -> (String, Vec<(usize, usize)>, [u32; MOST_WORDS]) {
+    pub fn finish(
+        mut self,
+        workgroups: usize,
+        is_guarded: bool,
+    ) -> (String, Vec<(usize, usize)>, [u32; MOST_WORDS]) {
+        if is_guarded {
+            self.write("raise_alarm", Operand::at(ALARM, 0..1)).code(include_str!("guard.wgsl"));
+        }
+        let guard = if is_guarded { "guard(counts.z);" } else { "" };
         let (parameter, statement) = match self.has_subgroups {
             true => ("@builtin(subgroup_id) own_subgroup: u32", "subgroup = own_subgroup;"),
             false => ("", ""),
@@ -178,6 +189,7 @@ impl Kernel {
                 {statement}
                 let group = id.y * counts.x + id.x;
                 if group < workgroups() {{ work(group, thread); }}
+                {guard}
             }}"
         ));
         let fields = String::from_iter((0..MOST_WORDS).map(|word| format!("word{word}: u32,")));

@@ -7,6 +7,15 @@ fn float(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
 
+// Metal compiles with fast maths, under which comparisons may lose a NaN. So these look at the bits.
+fn is_nan(value: f32) -> bool {
+    return (bitcast<u32>(value) & 0x7fffffffu) > 0x7f800000u;
+}
+
+fn is_below(value: f32, bound: f32) -> bool {
+    return (value < bound) & !is_nan(value) & !is_nan(bound);
+}
+
 fn is_finite(value: f32) -> bool {
     return (bitcast<u32>(value) & 0x7f800000u) != 0x7f800000u;
 }
@@ -17,7 +26,7 @@ fn divide_up(count: u32, size: u32) -> u32 {
 
 // As `Number::exponential`, it is zero below -80 and stops growing at 88.
 fn exponential(x: f32) -> f32 {
-    return select(exp(select(x, 88f, x > 88f)), 0f, x < -80f);
+    return select(select(exp(min(x, 88f)), 0f, x < -80f), x, is_nan(x));
 }
 
 // Where an element lies in a matrix of `depth` rows that is stored as strips of 16 columns.

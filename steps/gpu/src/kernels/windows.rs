@@ -45,7 +45,7 @@ impl Site<'_> {
         kernel.write("put_winner", self.outputs[1]);
         let parts = [
             "var largest = LOWEST; var winner = 0u;",
-            "let value = input(other); if value > largest || !is_finite(value) && !(value < largest) {
+            "let value = input(other); if is_below(largest, value) || is_nan(value) {
                 largest = value;
                 winner = tap;
             }",

@@ -33,18 +33,33 @@ pub fn adapters() -> Result<Vec<Adapter>> {
 }
 
 /// The positions of the adapters that steps use: those that `ENGINE_GPU` names, or else all of the first
-/// real model. With other models beside them, timing would decide a step's bytes.
+/// real model that `CUDA_VISIBLE_DEVICES` allows. With other models beside them, timing would decide a step's bytes.
 pub fn chosen(adapters: &[Adapter]) -> Result<Vec<usize>> {
-    choose(adapters, &std::env::var("ENGINE_GPU").unwrap_or_default())
+    let names = std::env::var("ENGINE_GPU").unwrap_or_default();
+    let chosen = choose(adapters, &names)?;
+    match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(visible) if names.is_empty() => keep_visible(adapters, chosen, &visible),
+        _ => Ok(chosen),
+    }
 }
 
-/// Whether `ENGINE_GPU` names software that acts as a GPU. Without that variable it looks for no adapter.
-pub(super) fn is_software_named() -> bool {
-    let names = std::env::var("ENGINE_GPU").unwrap_or_default();
-    let is_named = |all: Vec<Adapter>| {
-        choose(&all, &names).is_ok_and(|chosen| chosen.iter().any(|&at| all[at].is_software))
-    };
-    !names.is_empty() && adapters().is_ok_and(is_named)
+/// Slurm and users of a shared machine hand out NVIDIA's cards by this list, which Vulkan does not read.
+fn keep_visible(adapters: &[Adapter], chosen: Vec<usize>, visible: &str) -> Result<Vec<usize>> {
+    let is_nvidia = |adapter: &Adapter| adapter.driver.contains("NVIDIA") || adapter.name.contains("NVIDIA");
+    let cards = adapters.iter().filter(|adapter| is_nvidia(adapter)).count();
+    let numbers: Vec<_> = visible.split(',').map(|entry| entry.trim().parse::<usize>()).collect();
+    let hides_all = visible.trim().is_empty() || visible.starts_with('-');
+    // Where a control group hides the other cards, the list has all that are left.
+    if !is_nvidia(&adapters[chosen[0]]) || numbers.len() >= cards && !hides_all {
+        return Ok(chosen);
+    }
+    // CUDA's order among different models, and its UUIDs, cannot be known here.
+    let position =
+        |number: Result<usize, _>| chosen.get(number.ok()?).copied().filter(|_| chosen.len() == cards);
+    numbers.into_iter().map(position).collect::<Option<_>>().ok_or_else(|| {
+        Error::new(format!("CUDA_VISIBLE_DEVICES is `{visible}`, by which no GPU can be chosen"))
+            .hint("name one in ENGINE_GPU; `engine devices` lists them")
+    })
 }
 
 fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
@@ -173,6 +188,22 @@ mod tests {
             (&[], "", "no GPU"),
         ] {
             assert!(choose(adapters, names).unwrap_err().message().contains(words));
+        }
+    }
+
+    #[test]
+    fn cards_that_cuda_may_not_use_are_left_alone() {
+        let [card, other, ..] =
+            machine().map(|adapter| Adapter { driver: "Vulkan NVIDIA".into(), ..adapter });
+        let visible = |all: &[Adapter], list| keep_visible(all, choose(all, "").unwrap(), list).ok();
+        let (like, mixed) = (vec![card.clone(); 3], [card, other]);
+        assert_eq!(visible(&like, "2, 1"), Some(vec![2, 1]));
+        assert_eq!(visible(&like[..1], "GPU-8932f937"), Some(vec![0]));
+        assert_eq!(visible(&machine(), "1"), Some(vec![0, 2]));
+        for (all, list) in
+            [(&like[..], "3"), (&like, "GPU-8932f937"), (&like[..1], ""), (&like[..1], "-1"), (&mixed, "1")]
+        {
+            assert_eq!(visible(all, list), None, "{list}");
         }
     }
 

@@ -6,34 +6,21 @@ mod replica;
 mod store;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 pub use self::card::{Card, adapters, chosen, install};
 pub use self::interface::*;
 pub(crate) use self::replica::{Gpus, Replica};
 
 /// Where a model runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Device {
     /// On the processor's cores.
     #[default]
     Cpu,
     /// On a GPU, whose results differ from the CPU's in their last digits.
-    #[serde(alias = "software_gpu")]
     Gpu,
-}
-
-/// Software adapters cut very long loops short without an error, so their results get IDs of their own and
-/// are never served as a real card's.
-impl Serialize for Device {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(match self {
-            Self::Cpu => "cpu",
-            Self::Gpu if card::is_software_named() => "software_gpu",
-            Self::Gpu => "gpu",
-        })
-    }
 }
 
 impl Device {
