@@ -7,6 +7,7 @@ use ::safetensors::{Dtype, SafeTensors};
 use memmap2::Mmap;
 use ndarray::ArrayD;
 use std::collections::HashMap;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 /// An open safetensors file. Tensors are read when they are asked for.
@@ -67,11 +68,10 @@ impl Reader {
             .bytes_in(&info.shape)
             .ok_or_else(|| fault(format!("has the impossible shape {:?}", info.shape)))?;
         let (start, end) = info.data_offsets;
-        Ok(Array {
-            element,
-            shape: info.shape.clone(),
-            bytes: Bytes::Borrowed(&self.file[self.data_start..][start..end]),
-        })
+        // The library's sum of all sizes can wrap around.
+        let bytes =
+            self.file[self.data_start..].get(start..end).ok_or_else(|| fault("is cut short".into()))?;
+        Ok(Array { element, shape: info.shape.clone(), bytes: Bytes::Borrowed(bytes) })
     }
 }
 
@@ -89,7 +89,11 @@ pub fn write<'a>(
     });
     // One key only, as the library writes several in random order. Transformers asks for this one.
     let metadata = HashMap::from([("format".to_owned(), "pt".to_owned())]);
-    // `serialize_to_file` would leave a file that only its owner can read.
-    let bytes = ::safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata));
-    std::fs::write(path, bytes.map_err(Error::in_file(path))?).map_err(Error::in_file(path))
+    let views = views.collect::<Result<Vec<_>>>()?;
+    // The library renames a file into place that only its owner can read. This one shows the usual mode.
+    let usual = File::create(path).and_then(|file| file.metadata()).map_err(Error::in_file(path))?;
+    ::safetensors::serialize_to_file(views, Some(metadata), path).map_err(Error::in_file(path))?;
+    // File systems without modes, such as FAT, refuse this and need none of it.
+    _ = fs::set_permissions(path, usual.permissions());
+    Ok(())
 }
