@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use engine_data::{BatchShape, InputKind};
+use engine_formats::image::{self, Fit};
 use engine_formats::safetensors::Reader;
 use engine_models::ReadyModel;
 use engine_nn::kernels::{InstructionSet, Team};
 use engine_nn::{Arena, Key, Mode, Plan, Shard};
 use serde_json::{Value, json};
 
-use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with};
+use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with, write_image};
 use super::formula::{integers, noise};
 use crate::sandbox::{Call, Sandbox};
 
@@ -140,8 +141,30 @@ fn exported_models_give_the_same_outputs_in_timm_and_transformers() {
         sandbox.engine(&["export", "model", name]).succeeds();
         (name, folder)
     });
+    write_image(&sandbox, "photo.png", [96, 192, 3], |[row, column, channel]| {
+        [row, column, row / 2 + column][channel] as u8
+    });
     let theirs = in_python(&sandbox, trained.each_ref().map(|(name, _)| json!({"path": name})));
     for ((name, folder), theirs) in trained.into_iter().zip(theirs) {
+        if let Some(side) = [("resnet", 64), ("vit", 8)].iter().find_map(|it| (it.0 == name).then_some(it.1))
+        {
+            let ours = image::read(&sandbox.path("photo.png"), [side, side, 3], Fit::Crop).unwrap();
+            let pixels: Vec<f32> = serde_json::from_value(theirs.1["photo"].clone()).unwrap();
+            assert_close(name, &Vec::from_iter(ours.into_iter().map(f32::from)), &pixels, 1.01);
+        }
         assert_agrees(&sandbox, name, &folder, theirs);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn what_timm_and_transformers_save_today_gives_their_outputs() {
+    const SAVED: [&str; 3] = ["llama", "vit", "resnet"];
+    let sandbox = Sandbox::new();
+    prose(&sandbox);
+    sandbox.python("tests/reference/saved.py", &[]);
+    for (name, theirs) in SAVED.into_iter().zip(in_python(&sandbox, SAVED.map(|name| json!({"path": name}))))
+    {
+        assert_agrees(&sandbox, name, &sandbox.path(name), theirs);
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::checkpoints::logits_of;
-use super::fixtures::{assert_close, images, lines, prose, small, steps, tensors, train};
+use super::fixtures::{assert_close, images, lines, prose, small, steps, tensors, train, with};
 use super::pretrained::{checkpoint, pretrained};
 use crate::sandbox::Sandbox;
 
@@ -87,4 +87,27 @@ fn a_regression_leaves_in_the_units_of_its_data() {
     assert_close("the raw output", &logits_of(&sandbox.path("bert"), &[2]), &[price("model")], 1e-3);
     // Its head has no bias to take the mean.
     assert_eq!(export("gpt"), Value::Null);
+}
+
+#[test]
+fn only_a_special_token_is_named_as_the_end_or_the_padding() {
+    let sandbox = Sandbox::new();
+    let data = prose(&sandbox);
+    let read = |name: &str| serde_json::from_slice::<Value>(&fs::read(sandbox.path(name)).unwrap()).unwrap();
+    let special = json!({
+        "id": 0, "content": "[PAD]", "special": true,
+        "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+    });
+    sandbox.write(
+        "tokenizer.json",
+        with(read("tokenizer.json"), json!({"added_tokens": [special]})).to_string(),
+    );
+    for (folder, end, named) in [("special", 0, json!(["[PAD]", 0])), ("plain", 7, json!([null, null]))] {
+        train(&sandbox, &data, small("gpt", json!({"end_tokens": [end]})), json!({})).succeeds();
+        sandbox.engine(&["export", "model", folder]).succeeds();
+        let [tokenizer, config] =
+            ["tokenizer_config", "config"].map(|it| read(&format!("{folder}/{it}.json")));
+        assert_eq!(json!([tokenizer["pad_token"], config["pad_token_id"]]), named);
+        assert_eq!(config["eos_token_id"], end);
+    }
 }

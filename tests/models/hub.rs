@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::fixtures::{prose, small, steps, with};
-use super::pretrained::{checkpoint, pretrained};
+use super::pretrained::{checkpoint, pretrained, shard};
 use crate::sandbox::{Call, Sandbox};
 use crate::web::{response, serve};
 
@@ -77,16 +77,23 @@ impl Hub {
 
     fn run(&self, steps: Value) -> Call {
         self.sandbox.pipeline(steps);
-        self.engine(&["run", "pipeline.json", "--json"])
+        self.engine(&["run", "pipeline.json", "--json"], &[])
     }
 
-    fn engine(&self, arguments: &[&str]) -> Call {
+    /// Fetches `address` with these variables as well, and runs nothing.
+    fn fetch(&self, address: &str, variables: &[(&str, &str)]) -> Call {
+        self.sandbox.pipeline(steps(&self.data, pretrained(json!({"path": address})), json!({})));
+        self.engine(&["status", "pipeline.json"], variables)
+    }
+
+    fn engine(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
         let mut command = self.sandbox.command(arguments);
         Call::of(
             command
                 .env("HF_ENDPOINT", &self.endpoint)
                 .env("HF_TOKEN", "sesame")
-                .env("HF_HOME", self.sandbox.path("home")),
+                .env("HF_HOME", "~/home")
+                .envs(variables.iter().copied()),
         )
     }
 
@@ -123,9 +130,9 @@ fn a_checkpoint_is_fetched_once_pinned_and_counts_by_content() {
 fn predict_asks_the_hub_once() {
     let hub = Hub::start();
     hub.sandbox.write("lines.txt", "a\n");
-    let first = hub.engine(&["predict", "hf://org/net", "lines.txt"]);
+    let first = hub.engine(&["predict", "hf://org/net", "lines.txt"], &[]);
     assert!(hub.requests().contains("revision/main"));
-    let second = hub.engine(&["predict", "hf://org/net", "lines.txt"]);
+    let second = hub.engine(&["predict", "hf://org/net", "lines.txt"], &[]);
     assert_eq!(hub.requests(), "");
     assert!(second.code == first.code && first.stderr.ends_with(&second.stderr), "{first:?} {second:?}");
 }
@@ -157,6 +164,8 @@ fn a_failed_download_names_the_file_and_the_cause_and_pins_nothing() {
     hub.tune("hf://org/net").fails(2, &["model.safetensors", "404"]);
     serve("/api/models/org/net/revision/main", "<html>Sign in to the network</html>");
     hub.tune("hf://org/net").fails(2, &["makes no sense"]);
+    serve("/api/models/org/net/revision/main", r#"{"sha": "../.."}"#);
+    hub.tune("hf://org/net").fails(2, &["is no commit"]);
     assert!(!hub.sandbox.path("pipeline.lock").exists());
 
     hub.publish("c0ffee");
@@ -164,11 +173,54 @@ fn a_failed_download_names_the_file_and_the_cause_and_pins_nothing() {
 }
 
 #[test]
-fn the_token_of_a_login_is_used() {
+fn the_token_is_the_one_that_hugging_faces_client_would_send() {
     let hub = Hub::start();
-    let steps = steps(&hub.data, pretrained(json!({"path": "hf://org/net"})), json!({}));
-    let mut run =
-        hub.sandbox.write("hf/token", "saved\n").pipeline(steps).command(&["status", "pipeline.json"]);
-    Call::of(run.env("HF_ENDPOINT", &hub.endpoint).env("HF_HOME", "~/hf")).succeeds();
-    assert!(hub.requests().contains("Bearer saved"));
+    hub.sandbox.write("home/token", "saved\n");
+    hub.sandbox
+        .write("home/stored_tokens", "[oauth-none]\n\n[oauth-work]\nhf_token = worker\nexpires_at = 1\n");
+    for (variables, token) in [
+        (&[("HUGGING_FACE_HUB_TOKEN", "older")][..], Some("sesame")),
+        (&[("HF_TOKEN", ""), ("HUGGING_FACE_HUB_TOKEN", "older")], Some("older")),
+        (&[("HF_TOKEN", "")], Some("saved")),
+        (&[("HF_PROFILE", "work")], Some("worker")),
+        (&[("HF_PROFILE", "none")], None),
+        (&[("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")], None),
+    ] {
+        hub.fetch("hf://org/other", variables).fails(2, &["404"]);
+        let requests = hub.requests();
+        assert_eq!(requests.lines().find_map(|line| line.split("Bearer ").nth(1)), token, "{variables:?}");
+    }
+}
+
+#[test]
+fn offline_it_asks_nobody_and_takes_what_is_in_the_usual_cache() {
+    const OFFLINE: &[(&str, &str)] = &[("HF_HUB_OFFLINE", "1")];
+    let (hub, cache) = (Hub::start(), "home/hub/models--org--net");
+    hub.fetch("hf://org/net", OFFLINE).fails(2, &["Hugging Face's cache", "HF_HUB_OFFLINE"]);
+    hub.sandbox.write(&format!("{cache}/refs/main"), "c0ffee").write(&format!("{cache}/snapshots/note"), "");
+    fs::rename(hub.sandbox.path("checkpoint"), hub.sandbox.path(&format!("{cache}/snapshots/c0ffee")))
+        .unwrap();
+    for address in ["hf://org/net", "hf://org/net@c0ffee", "hf://org/net/tokenizer.json"] {
+        hub.fetch(address, OFFLINE).succeeds();
+    }
+    let pins = || fs::read_to_string(hub.sandbox.path("pipeline.lock")).unwrap();
+    let offline: Value = serde_json::from_str(&pins()).unwrap();
+    fs::remove_dir_all(hub.sandbox.path("home")).unwrap();
+    hub.fetch("hf://org/net", OFFLINE).succeeds();
+    fs::remove_dir_all(hub.sandbox.path(".engine")).unwrap();
+    hub.fetch("hf://org/net", OFFLINE).fails(2, &["`config.json` is neither"]);
+    assert_eq!(hub.requests(), "");
+
+    hub.fetch("hf://org/net@main", &[]).succeeds();
+    assert_eq!(serde_json::from_str::<Value>(&pins()).unwrap()["hf://org/net@main"], offline["hf://org/net"]);
+}
+
+#[test]
+fn only_the_shards_that_the_index_lists_are_fetched() {
+    let hub = Hub::start();
+    shard(&hub.sandbox, ["first.safetensors", "second.safetensors"]);
+    hub.sandbox.write("checkpoint/model-00001-of-00003.safetensors", "of an earlier save");
+    hub.publish("decade");
+    hub.tune("hf://org/net").succeeds();
+    assert!(!hub.requests().contains("00003"));
 }

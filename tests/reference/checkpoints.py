@@ -1,7 +1,8 @@
 """Runs checkpoints in timm or transformers for tests/models/checkpoints.rs: `checkpoints.py TEXT JOBS`.
 
 A job is `{"path": FOLDER_OR_NAME}`, perhaps with `head`, a folder whose classifier it takes. The logits of
-each go in the safetensors file `logits`, and a line of JSON with its answer to TEXT is printed.
+each go in the safetensors file `logits`, and a line of JSON with its answer to TEXT is printed. For images,
+that has the pixels which the model's own preprocessing makes of `photo.png`, if there is one.
 """
 
 import json
@@ -12,6 +13,7 @@ import timm
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from models import integers, noise
@@ -21,6 +23,11 @@ FILES = ["*config.json", "tokenizer.json", "model.safetensors"]
 
 def image(channels, height, width):
     return noise("x", height * width * channels).float().reshape(1, height, width, channels).permute(0, 3, 1, 2)
+
+
+def photo(prepare):
+    path = Path("photo.png")
+    return prepare(Image.open(path)).permute(1, 2, 0).flatten().tolist() if path.exists() else None
 
 
 def load(folder, config, head):
@@ -43,10 +50,14 @@ def run(text, path, head=None):
     config, answer = json.loads(Path(folder, "config.json").read_text()), {"folder": folder}
     if "architecture" in config:
         model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        settings = timm.data.resolve_model_data_config(model)
+        answer["photo"] = photo(timm.data.create_transform(**settings, normalize=False))
         return model(image(*model.pretrained_cfg["input_size"])), answer
     model = load(folder, config, head)
     if "image_size" in config:
         processor = transformers.AutoImageProcessor.from_pretrained(folder)
+        raw = {"do_rescale": False, "do_normalize": False, "return_tensors": "pt"}
+        answer["photo"] = photo(lambda it: processor(it, **raw).pixel_values[0])
         size = processor.crop_size or processor.size
         return model(image(3, size["height"], size["width"])).logits, answer
 

@@ -17,7 +17,6 @@ mod pretrained;
 mod ready;
 
 pub use declared::{Layer, Site};
-pub use hub::Hub;
 pub use ready::ReadyModel;
 
 /// Adds the models, their layers, the `hf://` addresses and the steps `predict` and `generate`.
@@ -25,7 +24,7 @@ pub fn register(registry: &mut engine_core::Registry) {
     parts::register(registry);
     declared::register(registry);
     registry.part::<dyn engine_train::model::Model, pretrained::Pretrained>(|part| part);
-    registry.resolver("hf", Hub::from_environment());
+    registry.resolver("hf", hub::Hub);
     registry.step::<predict::Predict>();
     registry.step::<generate::Generate>();
 }

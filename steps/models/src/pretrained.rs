@@ -26,7 +26,7 @@ impl Config for Pretrained {
     const NAME: &str = "pretrained";
     /// A pipeline does not name the part that a checkpoint becomes, so the versions of all count here.
     const VERSION: Option<u32> = Some(
-        1 + raises::<ResNetModel>()
+        2 + raises::<ResNetModel>()
             + raises::<GptModel>()
             + raises::<LlamaModel>()
             + raises::<BertModel>()

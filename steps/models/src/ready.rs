@@ -4,6 +4,7 @@ use std::path::Path;
 
 use engine_core::{Error, Registry, Result, ResultExt};
 use engine_data::{Preprocessing, Pretrained};
+use engine_formats::image::MAX_PIXELS;
 use engine_nn::kernels::Buffer;
 use engine_train::{Head, Network, TrainedModel, weights};
 
@@ -51,8 +52,17 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
     if !(has_choices && description.chooses_one) {
         return Err(headless());
     }
+    if let Some([height, width]) = description.image_size
+        && height.saturating_mul(width) > MAX_PIXELS
+    {
+        return Err(Error::new(format!("its images of {height} by {width} have over {MAX_PIXELS} pixels")));
+    }
     let dictated = Pretrained { image_size: description.image_size, ..description.preprocessing.clone() };
-    let network = Network::new(model, vec![(None, Preprocessing::of_checkpoint(&dictated, labels)?)])?;
+    let preprocessing =
+        Preprocessing::of_checkpoint(&dictated, labels)?.stretching_images(description.stretches);
+    let network = Network::new(model, vec![(None, preprocessing)])?;
+    // The files bound the sizes that the config claims.
+    network.parameters.iter().try_for_each(|parameter| checkpoint.require(parameter))?;
     let mut weights = Buffer::zeros(network.parameters.flat_len());
     weights::fill(&network.parameters, &mut weights, |parameter, place| {
         let values = checkpoint.values(&network.heads[0].signature, parameter)?;

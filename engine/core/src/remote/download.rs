@@ -44,11 +44,10 @@ impl Downloader {
         self.obtain(request.url, sha256, |path| self.receive(request, path))
     }
 
-    /// As [`fetch`](Self::fetch), but before the network it tries a `local` file, such as another tool's copy.
-    pub fn fetch_or_adopt(&self, request: &Request, sha256: &str, local: &Path) -> Result<Downloaded> {
+    /// As [`fetch`](Self::fetch), but in place of the network it reads a `local` file, such as another tool's copy.
+    pub fn adopt(&self, url: &str, sha256: Option<&str>, local: &Path) -> Result<Downloaded> {
         let copy = |path: &Path| save(File::open(local)?, path, &Console::default().progress("", 0, "bytes"));
-        let adopted = local.is_file().then(|| self.obtain(request.url, Some(sha256), copy).ok()).flatten();
-        adopted.map_or_else(|| self.fetch(request, Some(sha256)), Ok)
+        self.obtain(url, sha256, copy)
     }
 
     /// The file for `url`, from the workspace or else from `write`, which returns the SHA-256 of what it wrote.

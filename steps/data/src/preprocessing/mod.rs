@@ -49,6 +49,9 @@ pub struct Preprocessing {
     ignored: Vec<String>,
     /// How the training table was read.
     pub(crate) reading: Option<Reading>,
+    /// Whether new photos are stretched and not cropped. Only a checkpoint that is used as it is asks for that.
+    #[serde(skip)]
+    pub(crate) stretches: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +93,7 @@ impl Preprocessing {
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored,
             reading: split.dataset().reading().cloned(),
+            stretches: false,
         })
     }
 
@@ -120,7 +124,13 @@ impl Preprocessing {
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored: Vec::new(),
             reading: None,
+            stretches: false,
         })
+    }
+
+    /// The same, but new photos of another shape are stretched to the model's size if `stretches`, and not cropped.
+    pub fn stretching_images(self, stretches: bool) -> Self {
+        Self { stretches, ..self }
     }
 
     /// Refuses a table that has one of these columns in another unit than training had.

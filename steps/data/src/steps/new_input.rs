@@ -48,7 +48,8 @@ impl Dataset {
                 write_arrays(&mut writer, path, rule)?;
             }
             ([InputRule::Image(image)], _) if preprocessing.reading.is_none() || !is_table() => {
-                let fit = if matches!(preprocessing.target, Target::Pixels { .. }) {
+                let fit = if preprocessing.stretches || matches!(preprocessing.target, Target::Pixels { .. })
+                {
                     Fit::Stretch
                 } else {
                     Fit::Crop

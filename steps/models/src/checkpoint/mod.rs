@@ -1,15 +1,16 @@
 //! Checkpoints as timm and transformers save them: `config.json`, safetensors and preprocessing.
 
-mod families;
 mod tensors;
 pub mod timm;
 pub mod transformers;
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::{Pretrained, Signature, TargetKind};
+use engine_data::{ImageStatistics, Pretrained, Signature, TargetKind};
 use engine_nn::Parameter;
+use engine_train::Head;
 use engine_train::model::Model;
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ use crate::parts::Adapters;
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const IMAGE_PROCESSOR: &str = "preprocessor_config.json";
+const GENERATION: &str = "generation_config.json";
 
 /// The layers that give a number for each label.
 pub const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
@@ -39,16 +41,19 @@ pub struct Description {
     pub preprocessing: Pretrained,
     /// The height and width of the images that it was trained on, even if it takes others.
     pub image_size: Option<[usize; 2]>,
-    /// The names of the head's outputs, if it gives any.
-    pub labels: Vec<String>,
+    /// Whether a photo of another shape is stretched to that size, and not cropped.
+    pub stretches: bool,
+    /// The names that it gives to the head's outputs, by their positions.
+    pub labels: BTreeMap<usize, String>,
     /// Whether the outputs are logits of which one is right, and not values or several labels.
     pub chooses_one: bool,
 }
 
-/// Which of the files of a repository a checkpoint consists of.
-pub fn files_among<'a>(names: &[&'a str]) -> impl Iterator<Item = &'a str> {
-    let weights = tensors::files_among(names);
-    names.iter().copied().filter(|name| [CONFIG, TOKENIZER, IMAGE_PROCESSOR].contains(name)).chain(weights)
+/// Which of the files of a repository a checkpoint consists of. `obtain` gives a file's local path.
+pub fn files_among(names: &[&str], obtain: impl FnOnce(&str) -> Result<PathBuf>) -> Result<Vec<String>> {
+    let settings =
+        [CONFIG, TOKENIZER, IMAGE_PROCESSOR, GENERATION].into_iter().filter(|name| names.contains(name));
+    Ok(settings.map(Into::into).chain(tensors::files_among(names, obtain)?).collect())
 }
 
 impl Checkpoint {
@@ -59,11 +64,26 @@ impl Checkpoint {
                 error.hint("to start from a model that `train` made, or from bare weights, use `init`")
             );
         }
-        let config = read_json(folder, CONFIG)?;
+        let config = read_json(&folder.join(CONFIG))?;
         let is_timm = config.get("architecture").is_some();
         let description =
             if is_timm { timm::read(&config).context(CONFIG)? } else { transformers::read(&config, folder)? };
-        Ok(Self { description, tensors: Tensors::open(folder)? })
+        let mut checkpoint = Self { description, tensors: Tensors::open(folder)? };
+        checkpoint.untie()?;
+        Ok(checkpoint)
+    }
+
+    /// Whatever the config says, transformers uses an output matrix that differs from the embeddings.
+    fn untie(&mut self) -> Result<()> {
+        const OUTPUT: &str = "lm_head.weight";
+        if self.tensors.differ([OUTPUT, "model.embed_tokens.weight"]) {
+            self.description.architecture["tie_embeddings"] = false.into();
+        } else if self.tensors.differ([OUTPUT, "transformer.wte.weight"]) {
+            return Err(Error::new(format!(
+                "a GPT-2 whose `{OUTPUT}` is not its embeddings is not supported"
+            )));
+        }
+        Ok(())
     }
 
     pub fn model(&self, registry: &Registry) -> Result<Part<dyn Model>> {
@@ -73,14 +93,22 @@ impl Checkpoint {
 
     /// The names of the outputs of its head, which are their positions if it gives none. `None` without a head.
     pub fn labels(&self) -> Option<Vec<String>> {
-        let count = *HEADS.iter().find_map(|head| self.tensors.shape(&format!("{head}weight")))?.first()?;
-        let given = &self.description.labels;
-        let label = |index: usize| match given.get(index).filter(|_| given.len() == count) {
-            Some(name) if given[..index].contains(name) => format!("{name} ({index})"),
+        let shape = HEADS.iter().find_map(|head| self.tensors.shape(&format!("{head}weight")))?;
+        // A tensor without columns takes no room in its file, however many rows it claims.
+        let &[count, (1..)] = shape else { return None };
+        let (given, mut seen) = (&self.description.labels, BTreeSet::new());
+        let is_for_this_head = given.keys().last().copied() == count.checked_sub(1);
+        let label = |index: usize| match given.get(&index).filter(|_| is_for_this_head) {
+            Some(name) if !seen.insert(name) => format!("{name} ({index})"),
             Some(name) if *name != format!("LABEL_{index}") => name.clone(),
             _ => index.to_string(),
         };
         Some((0..count).map(label).collect())
+    }
+
+    /// Checks that it has a tensor of this name and shape, without reading it.
+    pub fn require(&self, parameter: &Parameter) -> Result<()> {
+        self.tensors.array(parameter).map(drop)
     }
 
     /// A parameter's values, or `None` for those that start anew: adapters, and a head for other labels.
@@ -110,8 +138,9 @@ impl Checkpoint {
     }
 }
 
-fn read_json(folder: &Path, name: &str) -> Result<Value> {
-    serde_json::from_str(&engine_formats::read_text(&folder.join(name), None)?).context(name)
+fn read_json(path: &Path) -> Result<Value> {
+    let name = path.file_name().unwrap_or_default().display();
+    serde_json::from_str(&engine_formats::read_text(path, None)?).context(name)
 }
 
 /// A field of a config that may be missing or null.
@@ -120,11 +149,17 @@ fn field<T: serde::de::DeserializeOwned>(config: &Value, name: &str) -> Result<O
 }
 
 /// The statistics of an image model, which takes grey or RGB.
-fn statistics(mean: Vec<f32>, std: Vec<f32>) -> Result<engine_data::ImageStatistics> {
+fn statistics(mean: Vec<f32>, std: Vec<f32>) -> Result<ImageStatistics> {
     if matches!(mean.len(), 1 | 3) && std.len() == mean.len() && std.iter().all(|&it| it > 0.0) {
-        return Ok(engine_data::ImageStatistics { mean, std });
+        return Ok(ImageStatistics { mean, std });
     }
     Err(Error::new(format!(
         "a mean of {mean:?} and a deviation of {std:?} are not those of grey or RGB images"
     )))
+}
+
+/// What a head's images are standardised with. Arrays are taken as they are.
+fn statistics_of(head: &Head, channels: usize) -> ImageStatistics {
+    let unchanged = ImageStatistics { mean: vec![0.0; channels], std: vec![1.0; channels] };
+    head.preprocessing.image_statistics().cloned().unwrap_or(unchanged)
 }

@@ -1,13 +1,17 @@
 //! The weights of a checkpoint, in one file or several, under the names that releases have used.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
-use engine_core::{Error, Result};
+use engine_core::{Error, Result, ResultExt};
+use engine_formats::Array;
 use engine_formats::safetensors::Reader;
 use engine_nn::Parameter;
 
+use super::{field, read_json};
+
 const WHOLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
 
 pub struct Tensors {
     files: Vec<(String, Reader)>,
@@ -15,11 +19,24 @@ pub struct Tensors {
     places: BTreeMap<String, usize>,
 }
 
-/// The whole file, or else the shards, which are named like `model-00001-of-00002.safetensors`.
-pub fn files_among<'a>(names: &[&'a str]) -> Vec<&'a str> {
-    let is_shard =
-        |name: &&str| name.starts_with("model-") && name.contains("-of-") && name.ends_with(".safetensors");
-    if names.contains(&WHOLE) { vec![WHOLE] } else { names.iter().copied().filter(is_shard).collect() }
+/// The whole file, or else the index and the shards that it lists. `obtain` gives a file's local path.
+pub fn files_among(names: &[&str], obtain: impl FnOnce(&str) -> Result<PathBuf>) -> Result<Vec<String>> {
+    if names.contains(&WHOLE) {
+        return Ok(vec![WHOLE.into()]);
+    }
+    if !names.contains(&INDEX) {
+        let is_shard = |name: &str| {
+            name.starts_with("model-") && name.contains("-of-") && name.ends_with(".safetensors")
+        };
+        return Ok(names.iter().copied().filter(|name| is_shard(name)).map(Into::into).collect());
+    }
+    let places: Option<BTreeMap<String, String>> =
+        field(&read_json(&obtain(INDEX)?)?, "weight_map").context(INDEX)?;
+    let shards = BTreeSet::from_iter(places.unwrap_or_default().into_values());
+    if let Some(missing) = shards.iter().find(|shard| !names.contains(&shard.as_str())) {
+        return Err(Error::new(format!("{INDEX} lists `{missing}`, which is not there")));
+    }
+    Ok(shards.into_iter().chain([INDEX.into()]).collect())
 }
 
 impl Tensors {
@@ -29,11 +46,19 @@ impl Tensors {
             names.extend(entry?.file_name().into_string());
         }
         names.sort();
+        let names =
+            files_among(&Vec::from_iter(names.iter().map(String::as_str)), |name| Ok(folder.join(name)))?;
         let mut tensors = Self { files: Vec::new(), places: BTreeMap::new() };
-        for name in files_among(&names.iter().map(String::as_str).collect::<Vec<_>>()) {
-            let file = Reader::open(&folder.join(name))?;
-            tensors.places.extend(file.names().into_iter().map(|tensor| (tensor, tensors.files.len())));
-            tensors.files.push((name.to_owned(), file));
+        for name in names.into_iter().filter(|name| name != INDEX) {
+            let file = Reader::open(&folder.join(&name))?;
+            for tensor in file.names() {
+                if let Some(other) = tensors.places.insert(tensor.clone(), tensors.files.len()) {
+                    let error =
+                        Error::new(format!("`{tensor}` is in both {} and {name}", tensors.files[other].0));
+                    return Err(error.hint("remove the shards of any earlier save"));
+                }
+            }
+            tensors.files.push((name, file));
         }
         if tensors.files.is_empty() {
             let error = Error::new(format!("it has no {WHOLE}"));
@@ -47,8 +72,21 @@ impl Tensors {
         self.find(name).and_then(|(stored, (_, file))| file.shape(&stored))
     }
 
-    /// The values of `parameter`, which must be there in its shape.
-    pub fn values(&self, Parameter { name, shape, .. }: &Parameter) -> Result<Vec<f32>> {
+    /// Whether both tensors are there, with different values.
+    pub fn differ(&self, names: [&str; 2]) -> bool {
+        let array = |name| self.find(name).and_then(|(stored, (_, file))| file.array(&stored).ok());
+        let [Some(a), Some(b)] = names.map(array) else { return false };
+        let [ours, theirs] = [&a, &b].map(|array| array.chunks().flat_map(|chunk| chunk.floats()));
+        !ours.eq(theirs)
+    }
+
+    /// The values of `parameter`.
+    pub fn values(&self, parameter: &Parameter) -> Result<Vec<f32>> {
+        Ok(self.array(parameter)?.floats().into_raw_vec_and_offset().0)
+    }
+
+    /// The tensor of `parameter`, which must be there in its shape.
+    pub fn array(&self, Parameter { name, shape, .. }: &Parameter) -> Result<Array<'_>> {
         let Some((stored, (file_name, file))) = self.find(name) else {
             let files: Vec<_> = self.files.iter().map(|(name, _)| name.as_str()).collect();
             return Err(Error::new(format!("`{name}` is not in {}", files.join(" or "))));
@@ -65,7 +103,7 @@ impl Tensors {
                 "`{stored}` has the shape {found:?} in {file_name} and {shape:?} in the model"
             )));
         }
-        Ok(array.floats().into_raw_vec_and_offset().0)
+        Ok(array)
     }
 
     /// A model saved without a head lacks the first part of each name, and the first BERTs have TensorFlow's ends.

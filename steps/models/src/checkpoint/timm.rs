@@ -1,12 +1,14 @@
 //! timm's `config.json`, for its ResNets.
 
+use std::collections::BTreeMap;
+
 use engine_core::{Error, Result};
 use engine_data::Pretrained;
 use engine_nn::models::ResNet;
 use engine_train::Head;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Description, field, statistics};
+use super::{Description, field, statistics, statistics_of};
 
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
@@ -18,28 +20,42 @@ pub(super) fn read(config: &Value) -> Result<Description> {
         let error = Error::new(format!("timm's `{name}` is not supported"));
         return Err(error.hint("its resnet18, resnet34, resnet50, resnet101 and resnet152 are"));
     };
-    if let Some(pooling) = field::<String>(config, "global_pool")?.filter(|pooling| pooling != "avg") {
-        return Err(Error::new(format!("a `global_pool` of `{pooling}` is not supported, only `avg`")));
-    }
-    let is_harmless = |name: &str| ["in_chans", "num_classes"].contains(&name) || name.starts_with("drop_");
-    if let Some(name) =
-        config["model_args"].as_object().and_then(|given| given.keys().find(|name| !is_harmless(name)))
+    let arguments: Map<String, Value> = field(config, "model_args")?.unwrap_or_default();
+    for (name, value) in
+        arguments.iter().chain(config.as_object().and_then(|it| it.get_key_value("global_pool")))
     {
-        return Err(Error::new(format!("`{name}` in `model_args` is not supported")));
+        let is_supported = match name.as_str() {
+            "global_pool" => value == "avg" || value.is_null(),
+            name => ["in_chans", "num_classes"].contains(&name) || name.starts_with("drop_"),
+        };
+        if !is_supported {
+            return Err(Error::new(format!("`{name}` is {value}, which is not supported")));
+        }
     }
+    let dropout: f64 = field(&config["model_args"], "drop_rate")?.unwrap_or_default();
     // Older releases kept these at the top.
     let data = config.get("pretrained_cfg").unwrap_or(config);
     let mean = field(data, "mean")?.unwrap_or(IMAGENET_MEAN.into());
     let image_statistics = Some(statistics(mean, field(data, "std")?.unwrap_or(IMAGENET_DEVIATION.into()))?);
     Ok(Description {
-        architecture: json!({"type": "resnet", "depth": depth, "stem": "large"}),
+        architecture: json!({"type": "resnet", "depth": depth, "stem": "large", "dropout": dropout}),
         preprocessing: Pretrained { image_statistics, ..Pretrained::default() },
         image_size: Some(
             field::<[usize; 3]>(data, "input_size")?.map_or([224; 2], |[_, height, width]| [height, width]),
         ),
-        labels: field(config, "label_names")?.unwrap_or_default(),
+        stretches: data["crop_mode"] == "squash",
+        labels: labels(config)?,
         chooses_one: true,
     })
+}
+
+/// They are a list, or an object if some outputs have none. Older releases called them `labels`.
+fn labels(config: &Value) -> Result<BTreeMap<usize, String>> {
+    let name = if config["label_names"].is_null() { "labels" } else { "label_names" };
+    if config[name].is_object() {
+        return Ok(field(config, name)?.unwrap_or_default());
+    }
+    Ok(field::<Vec<String>>(config, name)?.into_iter().flatten().enumerate().collect())
 }
 
 /// The config under which timm builds this network, if it can.
@@ -47,8 +63,7 @@ pub fn write(resnet: &ResNet, head: &Head, [height, width, channels]: [usize; 3]
     if resnet.width != ResNet::default().width || resnet.stem.is_small_for([height, width]) {
         return None;
     }
-    let (labels, statistics) =
-        (head.signature.target.labels(), super::transformers::statistics_of(head, channels));
+    let (labels, statistics) = (head.signature.target.labels(), statistics_of(head, channels));
     Some(json!({
         "architecture": format!("resnet{}", resnet.depth),
         "num_classes": labels.len(),

@@ -66,8 +66,14 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
     if architecture.downcast::<GptModel>().is_some_and(|gpt| !gpt.0.bias) {
         tensors.add_gpt_biases();
     }
+    let mut tokenizer = None;
+    if source.join(TOKENIZER).exists() {
+        let bytes = fs::read(source.join(TOKENIZER))?;
+        fs::write(folder.join(TOKENIZER), &bytes)?;
+        tokenizer = Some(serde_json::from_slice(&bytes)?);
+    }
     let foreign = match &model.network.heads[..] {
-        [head] => configs(architecture, head)?,
+        [head] => configs(architecture, head, tokenizer.as_ref())?,
         _ => None,
     };
     // Other libraries know nothing of a regression's scaling, so they get a head that undoes it.
@@ -77,14 +83,8 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
     let (library, configs) = foreign.filter(|_| has_units).unzip();
     tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
 
-    let has_tokenizer = source.join(TOKENIZER).exists();
-    if has_tokenizer {
-        fs::write(folder.join(TOKENIZER), fs::read(source.join(TOKENIZER))?)?;
-    }
     for (name, json) in configs.into_iter().flatten().chain([(TrainedModel::DESCRIPTION, description)]) {
-        if has_tokenizer || name != transformers::TOKENIZER_CONFIG {
-            fs::write(folder.join(name), serde_json::to_string_pretty(&json)? + "\n")?;
-        }
+        fs::write(folder.join(name), serde_json::to_string_pretty(&json)? + "\n")?;
     }
     Ok(library)
 }
@@ -92,7 +92,11 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
 type Configs = Vec<(&'static str, Value)>;
 
 /// The library that has this architecture, if one does, and the files that tell it the sizes.
-fn configs(model: &Part<dyn Model>, head: &Head) -> Result<Option<(Library, Configs)>> {
+fn configs(
+    model: &Part<dyn Model>,
+    head: &Head,
+    tokenizer: Option<&Value>,
+) -> Result<Option<(Library, Configs)>> {
     let input = head.signature.inputs[0].kind;
     if let (Some(resnet), InputKind::Image { height, width, channels }) =
         (model.downcast::<ResNetModel>(), input)
@@ -124,5 +128,5 @@ fn configs(model: &Part<dyn Model>, head: &Head) -> Result<Option<(Library, Conf
     }
     spell_out("feed_forward", json!(sizes.inner_width()));
     spell_out("attention_dropout", json!(sizes.attention_dropout()));
-    Ok(transformers::write(&architecture, head).map(|configs| (Library::Transformers, configs)))
+    Ok(transformers::write(&architecture, head, tokenizer).map(|configs| (Library::Transformers, configs)))
 }

@@ -25,7 +25,7 @@ pub struct Generate {
     model: Input<ModelKind>,
     /// The head to use, if the model has several.
     head: Option<String>,
-    /// The text to continue.
+    /// The text to continue. It may be empty if the model has a start or an end token.
     #[serde(default)]
     prompt: String,
     /// The most tokens to add. A model that has an end token may stop sooner.
@@ -69,7 +69,7 @@ impl Generate {
 
 impl Config for Generate {
     const NAME: &str = "generate";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         self.sampling.validate()

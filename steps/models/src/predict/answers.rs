@@ -2,6 +2,7 @@
 
 use engine_core::{Error, Result};
 use engine_data::TargetKind;
+use engine_train::metric::predicted_class;
 
 use super::rows::Rows;
 
@@ -21,8 +22,7 @@ pub fn columns(target: &TargetKind, top: Option<usize>) -> Result<Vec<String>> {
         (TargetKind::Values { names }, _) => names.clone(),
         (TargetKind::Pixels { .. }, _) => ["mask".into()].into_iter().chain(each("share")).collect(),
         (TargetKind::NextToken { .. }, _) => {
-            return Err(Error::new("this is a language model")
-                .hint("use the `generate` step, or `eval` for its perplexity"));
+            return Err(Error::new("this is a language model").hint("use the `generate` step"));
         }
     })
 }
@@ -32,7 +32,7 @@ pub fn write(rows: &mut Rows, outputs: &mut [f32], target: &TargetKind, top: Opt
     let labels = target.labels();
     match target {
         TargetKind::Classes { .. } => {
-            let mut ranks = vec![likeliest(outputs)];
+            let mut ranks = vec![predicted_class(outputs)];
             if let Some(top) = top {
                 ranks = (0..outputs.len()).collect();
                 ranks.sort_by(|&a, &b| outputs[b].total_cmp(&outputs[a]));
@@ -54,11 +54,6 @@ pub fn write(rows: &mut Rows, outputs: &mut [f32], target: &TargetKind, top: Opt
     if top.is_none() {
         outputs.iter().for_each(|&output| rows.number(output));
     }
-}
-
-/// The position of the first of the highest logits.
-pub fn likeliest(logits: &[f32]) -> usize {
-    (1..logits.len()).fold(0, |best, class| if logits[class] > logits[best] { class } else { best })
 }
 
 fn softmax(logits: &mut [f32], highest: f32) {

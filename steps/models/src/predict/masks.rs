@@ -5,9 +5,9 @@ use std::path::Path;
 
 use engine_core::{Error, Result, ResultExt};
 use engine_data::Split;
+use engine_train::metric::predicted_class;
 use ndarray::Array3;
 
-use super::answers::likeliest;
 use super::rows::Rows;
 
 /// Writes each example's mask, in the size of its original image where that is known.
@@ -49,7 +49,7 @@ impl<'a> Masks<'a> {
     /// Writes the file, and as cells its name and the share of its pixels that each class has.
     pub fn write(&self, rows: &mut Rows, example: usize, logits: &[f32]) -> Result<()> {
         let ([height, width, classes], [full_height, full_width]) = (self.shape, self.sizes[example]);
-        let chosen: Vec<usize> = logits.chunks_exact(classes).map(likeliest).collect();
+        let chosen: Vec<usize> = logits.chunks_exact(classes).map(predicted_class).collect();
         // With two classes the mask is black and white, so that it can be looked at.
         let (mut counts, brightness) = (vec![0usize; classes], if classes == 2 { 255 } else { 1 });
         let nearest = |position: usize, from: usize, to: usize| (2 * position + 1) * to / (2 * from);

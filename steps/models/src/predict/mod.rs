@@ -84,17 +84,8 @@ impl<'a> Prediction<'a> {
         answers::columns(target, to.top.map(NonZeroUsize::get)).map(drop)
     }
 
-    /// Writes a row for each example to `sink`, and tells `advance` how many each batch had.
-    pub fn write(
-        &self,
-        to: &Destination,
-        sink: &mut dyn Write,
-        advance: impl FnMut(usize) -> Result<()>,
-    ) -> Result<()> {
-        self.write_on(None, to, sink, advance)
-    }
-
-    /// The same on a GPU, if one is given.
+    /// Writes a row for each example to `sink`, and tells `advance` how many each batch had. Without a `card`,
+    /// the model runs on the CPU.
     pub fn write_on(
         &self,
         card: Option<Card>,

@@ -64,7 +64,7 @@ impl Predict {
 
 impl Config for Predict {
     const NAME: &str = "predict";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         match (&self.input, &self.dataset) {

@@ -39,6 +39,7 @@ pub const FAMILIES: [Family; 4] = [
             ["scale_attn_weights", "true"],
             ["scale_attn_by_inverse_layer_idx", "false"],
             ["tie_word_embeddings", "true"],
+            ["is_causal", "true"],
         ],
     },
     Family {
@@ -62,7 +63,12 @@ pub const FAMILIES: [Family; 4] = [
             ["context", "max_position_embeddings", "2048"],
             ["end_tokens", "eos_token_id", "null"],
         ],
-        fixed: &[["hidden_act", r#""silu""#], ["attention_bias", "false"], ["mlp_bias", "false"]],
+        fixed: &[
+            ["hidden_act", r#""silu""#],
+            ["attention_bias", "false"],
+            ["mlp_bias", "false"],
+            ["is_causal", "true"],
+        ],
     },
     Family {
         model_type: "bert",
@@ -85,6 +91,7 @@ pub const FAMILIES: [Family; 4] = [
             ["position_embedding_type", r#""absolute""#],
             ["type_vocab_size", "2"],
             ["is_decoder", "false"],
+            ["is_causal", "false"],
         ],
     },
     Family {
@@ -106,6 +113,14 @@ pub const FAMILIES: [Family; 4] = [
     },
 ];
 
+/// GPT-2's fields, and the names of the other families, which overrule them.
+pub const ALIASES: [[&str; 2]; 4] = [
+    ["n_embd", "hidden_size"],
+    ["n_layer", "num_hidden_layers"],
+    ["n_head", "num_attention_heads"],
+    ["n_positions", "max_position_embeddings"],
+];
+
 /// Our names of activations and theirs, where they differ. The first is the one that is written.
 pub const ACTIVATIONS: [[&str; 2]; 4] = [
     ["gelu_tanh", "gelu_new"],
@@ -113,3 +128,7 @@ pub const ACTIVATIONS: [[&str; 2]; 4] = [
     ["gelu_tanh", "gelu_fast"],
     ["silu", "swish"],
 ];
+
+pub fn literal(json: &str) -> serde_json::Value {
+    serde_json::from_str(json).expect("the table of families holds JSON")
+}

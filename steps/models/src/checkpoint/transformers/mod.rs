@@ -1,0 +1,8 @@
+//! The JSON files of transformers.
+
+mod families;
+mod read;
+mod write;
+
+pub(super) use self::read::read;
+pub use self::write::write;

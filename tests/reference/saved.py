@@ -1,0 +1,35 @@
+"""Saves small random models with timm and transformers, for tests/models/checkpoints.rs."""
+
+import timm
+import torch
+import transformers
+from timm.models._hub import save_for_hf
+
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "initializer_range": 0.3,
+}
+ROTATIONS = {
+    "rope_type": "llama3",
+    "rope_theta": 50.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+
+torch.manual_seed(0)
+
+config = transformers.LlamaConfig(**SIZES, vocab_size=8, num_key_value_heads=2, rope_parameters=ROTATIONS)
+transformers.LlamaForCausalLM(config).save_pretrained("llama", max_shard_size="20KB")
+transformers.PreTrainedTokenizerFast(tokenizer_file="tokenizer.json").save_pretrained("llama")
+
+config = transformers.ViTConfig(**SIZES, image_size=16, patch_size=4, num_labels=3)
+transformers.ViTForImageClassification(config).save_pretrained("vit")
+transformers.ViTImageProcessor(size=16).save_pretrained("vit")
+
+labels = {"label_names": {0: "first", 2: "last"}}
+save_for_hf(timm.create_model("resnet18", num_classes=3), "resnet", labels, safe_serialization=True)
