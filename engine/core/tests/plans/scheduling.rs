@@ -148,6 +148,19 @@ fn what_a_step_saved_from_an_input_that_changed_is_withdrawn() {
 }
 
 #[test]
+fn a_result_from_elsewhere_counts_only_if_it_was_made_from_the_same_results() {
+    let attempts = AtomicUsize::new(0);
+    let lab =
+        Lab::with_tasks(move |_, context| context.write("out", attempts.fetch_add(1, SeqCst).to_string()));
+    let pipeline = json!({"a": {}, "b": {"after": [{"ref": "a"}]}});
+    let first = lab.run(pipeline.clone(), &jobs(1));
+    for (options, expected) in [(jobs(1), "cached ran"), (forcing("a"), "ran failed")] {
+        let options = RunOptions { settled: [("b".to_owned(), (&first[1]).into())].into(), ..options };
+        assert_eq!(statuses(&lab.run(pipeline.clone(), &options)), expected);
+    }
+}
+
+#[test]
 fn a_long_ladder_written_backwards_needs_no_deep_stack() {
     let rung = |level: usize| match level {
         0 => json!({"type": "task"}),

@@ -35,9 +35,10 @@ impl Scheduler<'_> {
         }
         // If the other process's result has turned out damaged, it is computed here after all.
         let elsewhere = self.options.settled.get(&node.name).filter(|_| !self.reopened.contains(&index));
-        if let Some(ending) = elsewhere.and_then(|settled| settled.ending(node, self.run)) {
-            return State::Ended(ending);
-        }
+        let elsewhere = match elsewhere.and_then(|settled| settled.ending(node, self.run)) {
+            Some(ending) if ending.stored.is_none() => return State::Ended(ending),
+            other => other,
+        };
         let resolved = match resolve(self.plan, node, &self.endings) {
             Ok(resolved) => resolved,
             // A value that it takes may come from a bad result.
@@ -46,6 +47,14 @@ impl Scheduler<'_> {
             }
             Err(error) => return State::Ended(Ending::failed(None, error)),
         };
+        if let Some(ending) = elsewhere {
+            if ending.key == Some(resolved.key) {
+                return State::Ended(ending);
+            }
+            let error = Error::new("its job read a result that has been replaced since")
+                .hint("run the pipeline again");
+            return State::Ended(Ending::failed(Some(resolved.key), error));
+        }
         let declared = self.run.use_entry(Area::Keys, resolved.key).map_err(Error::from);
         match declared.and_then(|_| self.look_up(index, &resolved)) {
             Ok(Lookup::Hit(ending)) => self.ended_here(index, *ending),
