@@ -59,6 +59,7 @@ fn a_wrong_call_is_refused() {
         (["--force", "frist"], ["unknown step `frist`", "did you mean `first`?"]),
         (["-n", "../outside"], ["`../outside`", "cannot be a name"]),
         (["-D", "a=1"], ["has no effect", ".jsonnet"]),
+        (["-w", "gs://bucket"], ["is an address", "--remote"]),
         (["-j", "0"], ["invalid value", "--jobs"]),
     ] {
         refused(PIPELINE, &arguments, &words);

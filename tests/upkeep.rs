@@ -109,6 +109,16 @@ fn removing_a_forced_run_leaves_no_key_without_its_result() {
     assert_eq!(sandbox.run(&[]).statuses(), "dice:cached");
 }
 
+#[test]
+fn removing_a_replaced_result_leaves_the_one_that_replaced_it() {
+    let sandbox = Sandbox::new();
+    let old = sandbox.pipeline(json!({"dice": random(json!({}))})).run(&[]).succeeds();
+    let new = sandbox.run(&["--force", "dice"]).succeeds();
+    sandbox.engine(&["rm", &format!("{}/dice", old.json()["run"].as_str().unwrap())]).succeeds();
+    assert!(!old.result("dice").exists());
+    assert_eq!(sandbox.run(&[]).result("dice"), new.result("dice"));
+}
+
 fn trainer() -> Sandbox {
     let sandbox = with_table();
     sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({"train_steps": 10}))}));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::deletion::measure;
+use crate::deletion::{Doomed, measure};
 use crate::layout::Item;
 use crate::{Area, Cleaned, Digest, Error, Result, Workspace, durable};
 
@@ -41,21 +41,22 @@ impl Workspace {
         if !self.exists() {
             return Ok(Cleaned::default());
         }
-        self.exclusively(policy.dry_run, |doomed| {
+        self.delete(policy.dry_run, || {
             let runs = self.run_ids()?;
             let live: BTreeSet<&str> =
                 runs.iter().map(String::as_str).filter(|id| self.is_live(id)).collect();
             let (kept, dropped) = self.choose(&runs, &live, policy)?;
+            let mut paths = Vec::new();
             for area in Area::ALL {
                 let is_new = |name| {
                     matches!(area, Area::Downloads | Area::Digests) && age(&self.path(area, name)) < GRACE
                 };
                 let unused =
                     self.entries(area)?.into_iter().filter(|&name| !kept.contains(&(area.used_as(), name)));
-                doomed.extend(unused.filter(|&name| !is_new(name)).map(|name| self.path(area, name)));
+                paths.extend(unused.filter(|&name| !is_new(name)).map(|name| self.path(area, name)));
             }
-            doomed.extend(self.leftovers(&live)?);
-            Ok(self.account(Cleaned { runs: dropped, ..Cleaned::default() }, doomed))
+            paths.extend(self.leftovers(&live)?);
+            Ok(Doomed { runs: dropped, paths })
         })
     }
 
@@ -142,7 +143,7 @@ impl Workspace {
         Ok(added)
     }
 
-    /// The result that `key` led to, and then the states that its step saved. A run that only found the key
+    /// The result that `key` led to, and the states that its step saved. A run that only found the key
     /// keeps them as the one that computed it does.
     pub(crate) fn made_by(&self, key: Digest) -> impl Iterator<Item = Item> + use<> {
         self.outcome(key).ok().flatten().into_iter().flat_map(|outcome| {

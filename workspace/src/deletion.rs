@@ -31,54 +31,54 @@ impl std::ops::AddAssign for Cleaned {
     }
 }
 
+/// What is to go.
+pub(crate) struct Doomed {
+    /// Their IDs.
+    pub runs: Vec<String>,
+    /// All else, with each key before its result.
+    pub paths: Vec<PathBuf>,
+}
+
 impl Workspace {
-    /// Lets `choose` doom paths while no run can declare a use. They do not wait for the deleting.
-    pub(crate) fn exclusively(
-        &self,
-        dry_run: bool,
-        choose: impl FnOnce(&mut Vec<PathBuf>) -> Result<Cleaned>,
-    ) -> Result<Cleaned> {
+    /// Removes what `choose` names while no run can declare a use. They wait for neither deleting nor measuring.
+    pub(crate) fn delete(&self, dry_run: bool, choose: impl FnOnce() -> Result<Doomed>) -> Result<Cleaned> {
         team::admit_group(self.root());
         let lock = self.cleaning_lock()?;
         lock.lock().or_cannot("lock", self.root())?;
-        let mut doomed = Vec::new();
-        let cleaned = choose(&mut doomed)?;
+        let Doomed { runs, mut paths } = choose()?;
+        paths.splice(..0, runs.iter().map(|id| self.run_path(id)));
+        let (results, objects) = (self.root().join(Area::Results.name()), self.root().join("objects"));
+        let results = paths.iter().filter(|path| path.starts_with(&results) && path.exists()).count();
+        let mut cleaned = Cleaned { runs, results, ..Cleaned::default() };
+        // Named like the folder of a run that has ended, so that the next clean-up removes what is left.
+        let trash = (!dry_run).then(|| self.temporary_folder("trash.").ok()).flatten();
+        if !dry_run {
+            for (index, path) in paths.drain(..).enumerate() {
+                let place = trash.as_ref().map(|trash| trash.path().join(index.to_string()));
+                // A full disk may have no room for the trash, or for a name in it.
+                if place.is_none_or(|place| fs::rename(&path, place).is_err()) {
+                    cleaned.bytes_freed += measure(&path, &mut HashSet::new(), &|_| false);
+                    durable::remove(&path)?;
+                }
+            }
+            paths.extend(trash.as_ref().map(|trash| trash.path().to_owned()));
+        }
+        drop(lock);
+
+        let gone: HashSet<&Path> = paths.iter().chain([&objects]).map(PathBuf::as_path).collect();
+        let mut inodes = HashSet::new();
+        cleaned.bytes_kept = measure(self.root(), &mut inodes, &|path| gone.contains(path));
+        cleaned.bytes_freed += paths.iter().map(|path| measure(path, &mut inodes, &|_| false)).sum::<u64>();
         if dry_run {
             return Ok(cleaned);
         }
-        // Named like the folder of a run that has ended, so that the next clean-up removes what is left.
-        let trash = self.temporary_folder("trash.").ok();
-        for (index, path) in doomed.iter().enumerate() {
-            // A full disk may have no room for the trash, or for a name in it.
-            if trash
-                .as_ref()
-                .is_none_or(|trash| fs::rename(path, trash.path().join(index.to_string())).is_err())
-            {
-                durable::remove(path)?;
-            }
-        }
-        drop(lock);
         trash.iter().try_for_each(|trash| modes::discard(trash.path()))?;
-        let objects = self.root().join("objects");
         for path in durable::list(&objects)?.iter().map(|name| objects.join(name)) {
             if fs::metadata(&path).is_ok_and(|metadata| Inode::of(&metadata).links == Some(1)) {
                 durable::remove(&path)?;
             }
         }
         Ok(cleaned)
-    }
-
-    /// Dooms the runs of `cleaned`, and fills in its figures.
-    pub(crate) fn account(&self, mut cleaned: Cleaned, doomed: &mut Vec<PathBuf>) -> Cleaned {
-        doomed.splice(..0, cleaned.runs.iter().map(|id| self.run_path(id)));
-        let results = self.root().join(Area::Results.name());
-        cleaned.results = doomed.iter().filter(|path| path.starts_with(&results) && path.exists()).count();
-        let objects = self.root().join("objects");
-        let gone: HashSet<&Path> = doomed.iter().chain([&objects]).map(PathBuf::as_path).collect();
-        let mut inodes = HashSet::new();
-        cleaned.bytes_kept = measure(self.root(), &mut inodes, &|path| gone.contains(path));
-        cleaned.bytes_freed = doomed.iter().map(|path| measure(path, &mut inodes, &|_| false)).sum();
-        cleaned
     }
 }
 

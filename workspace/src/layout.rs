@@ -80,6 +80,10 @@ impl Workspace {
     ///
     /// A folder that holds anything else, or a workspace of a newer format, is refused untouched.
     pub fn open(root: &Path) -> Result<Self> {
+        if root.to_string_lossy().contains("://") {
+            let cure = "a workspace is a folder; give a bucket with --remote";
+            return Err(Error::Refused(format!("`{}` is an address, and {cure}", root.display())));
+        }
         let root = std::path::absolute(root).or_cannot("open", root)?;
         // Listed first: `format` is the first file of a workspace that another process is creating.
         let occupied = durable::list(&root)?.iter().any(|name| name != "lost+found");

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::deletion::Doomed;
 use crate::layout::Item;
 use crate::{Area, Cleaned, Digest, Error, Result, RunSummary, Workspace};
 
 impl Workspace {
     /// Removes a run, and whatever only it used.
     pub fn remove_run(&self, run: &RunSummary) -> Result<Cleaned> {
-        self.exclusively(false, |doomed| {
+        self.delete(false, || {
             if self.is_live(&run.id) {
                 return Err(Error::Refused(format!("the run `{}` is still going", run.label())));
             }
@@ -19,26 +20,31 @@ impl Workspace {
                 }
             }
             self.spare_what_other_keys_made(&mut own)?;
-            doomed.extend(run.name.as_ref().map(|name| self.name_path(name)));
-            doomed.extend(own.into_iter().flat_map(|item| self.places(item)));
-            Ok(self.account(Cleaned { runs: vec![run.id.clone()], ..Cleaned::default() }, doomed))
+            let name = run.name.as_ref().map(|name| self.name_path(name));
+            let paths = name.into_iter().chain(own.into_iter().flat_map(|item| self.places(item))).collect();
+            Ok(Doomed { runs: vec![run.id.clone()], paths })
         })
     }
 
-    /// Forgets keys, so that their steps run again. Their files go too, unless another key led to the same.
+    /// Removes results, each given after its key, unless another key led to the same.
     ///
-    /// It is refused if a live run uses one, or without `force` if a named run does.
-    pub fn remove_results(&self, keys: &BTreeSet<Digest>, force: bool) -> Result<Cleaned> {
-        self.exclusively(false, |doomed| {
-            let results = keys.iter().filter_map(|key| self.made_by(*key).next());
-            let mut items: BTreeSet<Item> =
-                keys.iter().map(|key| (Area::Keys, *key)).chain(results).collect();
+    /// The keys go too, so that their steps run again, except one that has led to another result since. It is
+    /// refused if a live run uses one, or without `force` if a named run does.
+    pub fn remove_results(&self, results: &[(Digest, Option<Digest>)], force: bool) -> Result<Cleaned> {
+        self.delete(false, || {
+            let mut items = BTreeSet::new();
+            for &(key, result) in results {
+                let is_replaced =
+                    self.outcome(key).ok().flatten().is_some_and(|now| Some(now.result) != result);
+                items.extend((!is_replaced).then_some((Area::Keys, key)));
+                items.extend(result.map(|result| (Area::Results, result)));
+            }
             let mut users = self.run_ids()?;
             users.retain(|id| self.is_live(id));
             users.extend(if force { Vec::new() } else { self.run_names()? });
             for user in users {
                 let uses = self.uses(&self.named(&user)?.unwrap_or_else(|| user.clone()))?;
-                if keys.iter().any(|key| uses.contains(&(Area::Keys, *key))) {
+                if results.iter().any(|(key, _)| uses.contains(&(Area::Keys, *key))) {
                     let cure =
                         if self.is_live(&user) { "wait until it ends" } else { "add --force to remove it" };
                     return Err(Error::Refused(format!("the run `{user}` uses this result; {cure}")));
@@ -46,8 +52,10 @@ impl Workspace {
                 items.retain(|item| !uses.contains(item));
             }
             self.spare_what_other_keys_made(&mut items)?;
-            doomed.extend(items.into_iter().flat_map(|item| self.places(item)));
-            Ok(self.account(Cleaned::default(), doomed))
+            Ok(Doomed {
+                runs: Vec::new(),
+                paths: items.into_iter().flat_map(|item| self.places(item)).collect(),
+            })
         })
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Rm {
 impl Rm {
     pub fn execute(self, Engine { workspace, console, .. }: &Engine, output: Output) -> Outcome {
         // All are found first: a misspelt one then removes nothing, and the latest run stays the same.
-        let (mut runs, mut keys) = (Vec::new(), Vec::new());
+        let (mut runs, mut results) = (Vec::new(), Vec::new());
         for target in &self.targets {
             match (Record::named(workspace, target)?, address::select(workspace, target)) {
                 (Some(Record { run, .. }), Ok(step)) => {
@@ -33,13 +33,14 @@ impl Rm {
                 (Some(record), Err(_)) => runs.push(record.run),
                 (None, selection) => {
                     let Selection { record, chosen } = selection?;
-                    keys.extend(chosen.iter().filter_map(|index| record.steps[*index].key));
+                    let steps = chosen.iter().map(|index| &record.steps[*index]);
+                    results.extend(steps.filter_map(|step| Some((step.key?, step.result))));
                 }
             }
         }
         let mut cleaned = Cleaned::default();
-        if !keys.is_empty() {
-            cleaned += workspace.remove_results(&keys.into_iter().collect(), self.force)?;
+        if !results.is_empty() {
+            cleaned += workspace.remove_results(&results, self.force)?;
             if workspace.shared().is_some() {
                 console.line(
                     "the shared cache keeps its copy; `engine run --force STEP` computes the step again",
