@@ -21,7 +21,9 @@ pub fn forward(team: &Team, window: Window, input: &[f32], output: &mut [f32], w
                     #[inline(always)]
                     |(largest, winner), tap, source| {
                         let value = at.plus(source * channels).get(input);
-                        (value.at_least(largest), largest.if_below(value, at.of(tap as u16 as f32), winner))
+                        // A NaN is not below infinity, so it stays, and a run that diverges shows it.
+                        let larger = largest.if_below(at.of(f32::INFINITY), value.at_least(largest), largest);
+                        (larger, largest.if_below(value, at.of(tap as u16 as f32), winner))
                     },
                 );
                 at.plus(pixel * channels).set(output, largest);

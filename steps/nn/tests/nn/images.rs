@@ -126,6 +126,18 @@ fn pooling_and_resizing() {
 }
 
 #[test]
+fn max_pooling_keeps_a_nan_at_any_tap() {
+    for tap in 0..4 {
+        let prepared = prepare(Mode::training(), |case| {
+            let x =
+                case.floats(&[1, 2, 2, 25], |index| if index / 25 == tap { f32::NAN } else { mix(index) });
+            case.graph.max_pool(x, Pooling::tiles(2))
+        });
+        assert!(prepared.run(&solo(), &[]).0.iter().all(|value| value.is_nan()), "tap {tap}");
+    }
+}
+
+#[test]
 fn slices_concatenation_and_permutation() {
     check(|case| {
         let (a, b, graph) = (case.operand("a", &[3, 4, 5]), case.operand("b", &[3, 2, 5]), &mut case.graph);
