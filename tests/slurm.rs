@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::models::fixtures::with;
 use crate::sandbox::{Call, Sandbox, wait_until};
-use crate::scripts::{copy_of, gated, sh};
+use crate::scripts::{copy_of, gated, random, sh};
 use crate::training::resuming::checkpoints;
 use crate::training::{table, train, with_table};
 
@@ -247,6 +247,25 @@ fn ctrl_c_spares_a_job_until_no_pipeline_needs_it() {
 
 #[test]
 #[ignore = "needs Slurm"]
+fn training_that_cannot_save_at_its_time_limit_fails_and_is_not_requeued() {
+    let sandbox = with_table();
+    let model = long_training(json!({"checkpoint_every": 100_000_000}));
+    sandbox.pipeline(json!({"data": table("kind"), "model": model}));
+    // A short run makes the folder in which the long one would save.
+    sandbox.run(&["-o", "steps.model.train_steps=1"]).succeeds();
+    let submitter = submit_until(&sandbox, "updates, ETA");
+    let states = fs::read_dir(sandbox.path(".engine/states")).unwrap().next().unwrap().unwrap().path();
+    fs::remove_dir_all(&states).and_then(|()| fs::write(&states, "in the way")).unwrap();
+    let model = job(&sandbox, "model");
+    slurm(&sandbox, "scancel", &["--batch", "--signal=TERM", &model]);
+    wait_until("the job has ended", || queue(&sandbox, &model, "State") == "FAILED");
+    assert_eq!(Call::wait(submitter).fails(1, &[]).statuses(), "data:cached model:failed");
+    let said = said(&sandbox);
+    assert!(said.contains("ran out of time, and") && !said.contains("going back"), "{said}");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
 fn a_cancelled_job_that_is_still_stopping_is_submitted_again() {
     let sandbox = Sandbox::new();
     let script =
@@ -290,6 +309,22 @@ fn a_job_that_is_refused_or_fails_takes_only_what_needs_it_and_text_stays_text()
     );
     assert!(!call.stderr.contains("show: submitted") && !sandbox.path("x").exists());
     assert_eq!(fs::read_to_string(sandbox.path("started")).unwrap().lines().count(), 3);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_run_does_not_take_a_result_that_was_made_from_one_since_replaced() {
+    let sandbox = Sandbox::new();
+    let inputs = json!({"inputs": {"from": {"ref": "dice"}}});
+    let copy = gated(&sandbox.path(""), r#"cat "$ENGINE_INPUT_FROM/out" >out"#, inputs);
+    sandbox.pipeline(json!({"dice": random(json!({})), "copy": copy})).run(&["-s", "dice"]).succeeds();
+    let submitter = submit_until(&sandbox, "Ctrl-C cancels");
+    wait_until("it has started", || sandbox.path("started").exists());
+    sandbox.run(&["-s", "dice", "--force", "dice"]).succeeds();
+    sandbox.write("go", "");
+    assert_eq!(Call::wait(submitter).fails(1, &[]).statuses(), "dice:cached copy:failed");
+    let again = Call::of(&mut submit(&sandbox, &[])).succeeds();
+    assert_eq!(again.text("copy", "out"), again.text("dice", "out"));
 }
 
 #[test]
