@@ -17,7 +17,7 @@ pub struct Eval {
 
 impl Config for Eval {
     const NAME: &str = "eval";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 }
 
 impl Step for Eval {

@@ -81,7 +81,7 @@ pub struct EvalSnapshots {
 
 impl Config for EvalSnapshots {
     const NAME: &str = "eval_snapshots";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 }
 
 impl Step for EvalSnapshots {
