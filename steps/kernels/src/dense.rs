@@ -116,8 +116,8 @@ impl Dense {
             return f32::INFINITY;
         }
         let nonzeros = sample(SAMPLES, left.len()).filter(|&place| left[place] != 0.0).count();
-        // A term that is kept costs double, and finding terms and storing rows cost some too.
-        2.0 * nonzeros as f32 / SAMPLES as f32 + 8.0 / columns as f32 + 8.0 / depth as f32
+        // A term that is kept costs half as much again. Each row pays for its stretches, for finding them and for storing.
+        1.5 * nonzeros as f32 / SAMPLES as f32 + 0.12 + 6.0 / columns as f32 + 6.0 / depth as f32
     }
 }
 

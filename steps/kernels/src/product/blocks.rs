@@ -73,9 +73,10 @@ impl Product<'_> {
             if in_place.is_some() { 0 } else { panel_block * longest * LANES },
             rounding.map_or(0, |_| ROW_BLOCK * Rounding::row_stride(rounded_len)),
             panel_block * rounded_len * LANES,
+            if self.method == Method::SkippingZeros { sparse::CARRIED_LEN } else { 0 },
         ];
         let mut scratch = Scratch::holding(lens);
-        let [packed_left, packed_right, rounded_left, rounded_right] = scratch.pieces(lens);
+        let [packed_left, packed_right, rounded_left, rounded_right, carried] = scratch.pieces(lens);
         let (mut left_rows, mut output_rows) = ([0; ROW_BLOCK], [0; ROW_BLOCK]);
         let mut nonzeros = (self.method == Method::SkippingZeros).then(Nonzeros::new);
 
@@ -145,7 +146,7 @@ impl Product<'_> {
                         // lie in the slices that they were written to, and the caller vouches for the rest.
                         unsafe {
                             match (&nonzeros, rounding) {
-                                (Some(nonzeros), _) => strip.skipping_zeros::<V>(nonzeros, width),
+                                (Some(nonzeros), _) => strip.skipping_zeros::<V>(nonzeros, width, carried),
                                 (_, Some(rounding)) if rounding.is_paired() => strip.in_pairs::<V>(width),
                                 _ => self.multiply::<V>(strip, width, columns),
                             }

@@ -9,7 +9,9 @@ use crate::lanes::Lanes;
 
 /// The vectors of one row that are summed at once. Fewer would wait for each other's results.
 pub(super) const WIDTH: usize = 4;
+pub(super) const CARRIED_LEN: usize = ROW_BLOCK * WIDTH * LANES;
 const BITS: usize = u32::BITS as usize;
+const STRETCH: usize = 2 * BITS;
 
 /// For each 32 terms of a block and each row, a bit for the terms that are not zero.
 pub(super) struct Nonzeros([[u32; ROW_BLOCK]; LONGEST_BLOCK / BITS]);
@@ -22,7 +24,7 @@ impl Nonzeros {
     #[inline(always)]
     pub fn find<V: Lanes>(&mut self, left: Rows, rows: &[usize]) {
         let &[(start, len)] = left.runs else { panic!("the left factor is a plain matrix") };
-        self.0[..len.div_ceil(2 * BITS) * 2].iter_mut().for_each(|words| words[..rows.len()].fill(0));
+        self.0[..len.div_ceil(STRETCH) * 2].iter_mut().for_each(|words| words[..rows.len()].fill(0));
         if left.stride == 1 {
             for (row, &offset) in rows.iter().enumerate() {
                 let (vectors, rest) = left.data[offset + start..][..len].as_chunks::<LANES>();
@@ -46,37 +48,48 @@ impl Nonzeros {
 }
 
 impl Strip<'_> {
+    /// `carried` has [`CARRIED_LEN`] numbers.
+    ///
     /// # Safety
     /// As for [`Strip::compute`], and `nonzeros` were found in this strip's rows.
     #[inline(always)]
-    pub unsafe fn skipping_zeros<V: Lanes>(&self, nonzeros: &Nonzeros, width: usize) {
+    pub unsafe fn skipping_zeros<V: Lanes>(&self, nonzeros: &Nonzeros, width: usize, carried: &mut [f32]) {
         // SAFETY: as the caller vouches.
         unsafe {
             match width {
-                WIDTH => self.row_by_row::<V, WIDTH>(nonzeros),
-                2 => self.row_by_row::<V, 2>(nonzeros),
-                _ => self.row_by_row::<V, 1>(nonzeros),
+                WIDTH => self.row_by_row::<V, WIDTH>(nonzeros, carried),
+                2 => self.row_by_row::<V, 2>(nonzeros, carried),
+                _ => self.row_by_row::<V, 1>(nonzeros, carried),
             }
         }
     }
 
+    /// Each term that is kept reads its own vectors of the right factor, so they must be in the first-level
+    /// cache. All rows therefore take one stretch of the terms, and carry their sums on to the next.
+    ///
     /// # Safety
     /// As for [`skipping_zeros`](Self::skipping_zeros), and the strip is `WIDTH` vectors wide.
     #[inline(never)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll")]
-    unsafe fn row_by_row<V: Lanes, const WIDTH: usize>(&self, nonzeros: &Nonzeros) {
+    unsafe fn row_by_row<V: Lanes, const WIDTH: usize>(&self, nonzeros: &Nonzeros, carried: &mut [f32]) {
         let ((start, len), left, right) = (self.left.runs[0], self.left, self.right);
+        let stretches = &nonzeros.0.as_chunks::<2>().0[..len.div_ceil(STRETCH)];
+        let carried =
+            &mut carried.as_chunks_mut::<LANES>().0.as_chunks_mut::<WIDTH>().0[..self.left_rows.len()];
         V::with_instructions(
             #[inline(always)]
             || {
-                for (row, &offset) in self.left_rows.iter().enumerate() {
-                    let mut sums = [V::of(0.0); WIDTH];
-                    for (index, words) in
-                        nonzeros.0.as_chunks::<2>().0[..len.div_ceil(2 * BITS)].iter().enumerate()
-                    {
+                for (stretch, words) in stretches.iter().enumerate() {
+                    for (row, (&offset, carried)) in self.left_rows.iter().zip(&mut *carried).enumerate() {
+                        let mut sums = [V::of(0.0); WIDTH];
+                        if stretch > 0 {
+                            for panel in 0..WIDTH {
+                                sums[panel] = V::load(&carried[panel]);
+                            }
+                        }
                         let mut terms = u64::from(words[0][row]) | u64::from(words[1][row]) << BITS;
                         while terms != 0 {
-                            let term = index * 2 * BITS + terms.trailing_zeros() as usize;
+                            let term = stretch * STRETCH + terms.trailing_zeros() as usize;
                             terms &= terms - 1;
                             // SAFETY: the term is one of the block's, whose numbers and vectors are in bounds.
                             unsafe {
@@ -90,9 +103,15 @@ impl Strip<'_> {
                                 }
                             }
                         }
+                        if stretch + 1 < stretches.len() {
+                            for panel in 0..WIDTH {
+                                sums[panel].store(&mut carried[panel]);
+                            }
+                        } else {
+                            // SAFETY: as the caller vouches.
+                            unsafe { self.store([sums], &self.output_rows[row..=row]) };
+                        }
                     }
-                    // SAFETY: as the caller vouches.
-                    unsafe { self.store([sums], &self.output_rows[row..=row]) };
                 }
             },
         );
