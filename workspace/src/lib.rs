@@ -46,7 +46,7 @@ pub use lazy_json::LazyJson;
 pub use listing::{Found, Listing};
 pub use manifest::{Entry, Manifest};
 pub use memo::Snapshot;
-pub use records::{Invocation, RunSummary, Status, StepRecord};
+pub use records::{Invocation, RunSummary, Status, StepRecord, file_name};
 pub use results::{Depth, Health, Outcome, Stored};
 pub use run::{Lock, Run, Staging};
 pub use shared::{Offer, SharedCache, Tally};

@@ -189,11 +189,11 @@ impl Run {
     }
 }
 
-/// A step's name without what some system forbids in a file's. If that changes it, a hash keeps it apart.
-fn file_name(step: &str) -> String {
-    let plain =
-        step[..step.floor_char_boundary(200)].replace(['/', '\\', ':', '*', '?', '"', '<', '>', '|'], "_");
-    if plain == step { plain } else { format!("{plain}-{:.8}", Digest::of(step.as_bytes())) }
+/// A step's or run's name without what some system forbids in a file's. If that changes it, a hash keeps it apart.
+pub fn file_name(name: &str) -> String {
+    let is_forbidden = |it: char| it.is_control() || r#"/\:*?"<>|"#.contains(it);
+    let plain = name[..name.floor_char_boundary(200)].trim_matches(['.', ' ']).replace(is_forbidden, "_");
+    if plain == name { plain } else { format!("{plain}-{:.8}", Digest::of(name.as_bytes())) }
 }
 
 fn link_results(folder: &Path, steps: &[StepRecord]) -> io::Result<()> {
@@ -267,5 +267,17 @@ impl Workspace {
 
     pub(crate) fn write_summary(&self, summary: &RunSummary, durability: Durability) -> Result<()> {
         durable::write_json(&self.run_path(&summary.id).join("run.json"), summary, durability)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::file_name;
+
+    #[test]
+    fn names_stay_in_their_folder_and_apart() {
+        assert_eq!(file_name("model[rate=0.1,seed=2]"), "model[rate=0.1,seed=2]");
+        assert!(file_name("../a").starts_with("_a-") && file_name("..").starts_with('-'));
+        assert_ne!(file_name("a/b"), file_name("a:b"));
     }
 }

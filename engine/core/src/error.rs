@@ -45,12 +45,11 @@ impl Error {
         if let Some(near) = near_miss(name, &known) {
             return error.hint(format!("did you mean `{}`?", near.as_ref()));
         }
-        let listed: Vec<_> = known.iter().take(LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+        let listed = crate::first_names(&known, LISTED);
         match known.len() {
             0 => error,
-            1 => error.hint(format!("expected {}", listed[0])),
-            2..=LISTED => error.hint(format!("expected one of {}", listed.join(", "))),
-            all => error.hint(format!("expected one of {} and {} more", listed.join(", "), all - LISTED)),
+            1 => error.hint(format!("expected {listed}")),
+            _ => error.hint(format!("expected one of {listed}")),
         }
     }
 

@@ -60,11 +60,12 @@ impl Usage {
 }
 
 pub(crate) fn memory_cap() -> Result<Option<u64>> {
-    let Some(text) = std::env::var("ENGINE_MEMORY").ok().filter(|text| !text.is_empty()) else {
-        return Ok(None);
-    };
-    let size = text
-        .parse::<ByteSize>()
-        .map_err(|_| Error::new(format!("ENGINE_MEMORY is `{text}`, not a size such as 8GB")))?;
-    Ok(Some(size.as_u64()))
+    size_in_variable("ENGINE_MEMORY")
+}
+
+/// The bytes that the environment variable `name` gives as a size such as `8GB`, unless it is unset or empty.
+pub fn size_in_variable(name: &str) -> Result<Option<u64>> {
+    let Some(text) = std::env::var(name).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    let unclear = |_| Error::new(format!("{name} is `{text}`, not a size such as 8GB"));
+    Ok(Some(text.parse::<ByteSize>().map_err(unclear)?.as_u64()))
 }

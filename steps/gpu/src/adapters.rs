@@ -2,8 +2,7 @@
 
 use std::sync::OnceLock;
 
-use bytesize::ByteSize;
-use engine_core::{Error, Result, ResultExt};
+use engine_core::{Result, ResultExt};
 use engine_train::gpu::{Adapter, Driver, Gpu};
 use wgpu::{Backend, CooperativeScalarType, DeviceType, Features};
 
@@ -31,11 +30,8 @@ impl Limits {
     pub const NONE: Self = Self { buffer_bytes: u64::MAX, workgroups: u32::MAX, memory: u64::MAX };
 
     fn from_environment() -> Result<Self> {
-        let Some(text) = std::env::var("ENGINE_GPU_MEMORY").ok().filter(|text| !text.is_empty()) else {
-            return Ok(Self::NONE);
-        };
-        let unclear = |_| Error::new(format!("ENGINE_GPU_MEMORY is `{text}`, not a size such as 8GB"));
-        Ok(Self { memory: text.parse::<ByteSize>().map_err(unclear)?.as_u64(), ..Self::NONE })
+        let memory = engine_core::machine::size_in_variable("ENGINE_GPU_MEMORY")?;
+        Ok(Self { memory: memory.unwrap_or(u64::MAX), ..Self::NONE })
     }
 }
 

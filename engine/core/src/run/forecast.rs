@@ -59,17 +59,15 @@ impl Plan {
     ) -> Result<(Ending, Vec<String>)> {
         let is_pending =
             |need: &&usize| endings[**need].as_ref().is_some_and(|ending| ending.status == Status::Pending);
-        let awaited: Vec<&Node> =
-            node.needs.iter().filter(is_pending).map(|need| &self.nodes[*need]).collect();
+        let awaited =
+            Vec::from_iter(node.needs.iter().filter(is_pending).map(|need| &self.nodes[*need].name));
         let pending = |key, reasons| Ok((Ending::new(Status::Pending, key), reasons));
-        if let Some(first) = awaited.first() {
-            let others =
-                if awaited.len() > 1 { format!(" and {} more", awaited.len() - 1) } else { String::new() };
+        if !awaited.is_empty() {
             let mut reasons =
                 if is_forced { vec!["forced".to_owned()] } else { history.changes(node, false)? };
             if reasons.is_empty() {
-                reasons
-                    .push(format!("follows `{}`{others}, and runs only if that gives new bytes", first.name));
+                let awaited = crate::first_names(awaited, 1);
+                reasons.push(format!("follows {awaited}, and runs only if that gives new bytes"));
             }
             return pending(None, reasons);
         } else if let Some(ending) = Ending::for_lack(node, endings) {

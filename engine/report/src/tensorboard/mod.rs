@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use engine_core::{Result, ResultExt};
 use engine_train::callback::History;
-use engine_workspace::{Digest, Status, Workspace};
+use engine_workspace::{Status, Workspace, file_name};
 use rayon::prelude::*;
 
 use self::session::Session;
@@ -143,24 +143,4 @@ fn make_room(path: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `name` as one folder on any system. If that changes it, a hash keeps it apart from others.
-fn file_name(name: &str) -> String {
-    let is_allowed = |it: char| it.is_alphanumeric() || "-_.+=@,[] ".contains(it);
-    let plain =
-        name[..name.floor_char_boundary(150)].trim_matches(['.', ' ']).replace(|it| !is_allowed(it), "_");
-    if plain == name { plain } else { format!("{plain}-{:.8}", Digest::of(name.as_bytes())) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::file_name;
-
-    #[test]
-    fn names_stay_in_their_folder_and_apart() {
-        assert_eq!(file_name("model[rate=0.1,seed=2]"), "model[rate=0.1,seed=2]");
-        assert!(file_name("../a").starts_with("_a-") && file_name("..").starts_with('-'));
-        assert_ne!(file_name("a/b"), file_name("a:b"));
-    }
 }

@@ -94,10 +94,7 @@ fn signature(head: &Head) -> [String; 3] {
         }
         InputKind::Tokens { max_length, .. } => format!("{}: up to {max_length} tokens", input.name),
     });
-    let labels = head.signature.target.labels();
-    let more =
-        if labels.len() > LISTED { format!(" and {} more", labels.len() - LISTED) } else { String::new() };
-    let labels = labels[..labels.len().min(LISTED)].join(", ") + &more;
+    let labels = engine_core::first_few(head.signature.target.labels(), LISTED);
     let outputs = match &head.signature.target {
         TargetKind::Classes { .. } => format!("one of {labels}"),
         TargetKind::MultiLabel { .. } => format!("any of {labels}"),

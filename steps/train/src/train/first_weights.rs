@@ -65,11 +65,7 @@ fn of_checkpoint(
 
 /// Tells the user the first few of `names`, if there are any.
 fn list(context: &Context, what: &str, names: BTreeSet<String>) {
-    const LISTED: usize = 4;
-    let listed: Vec<String> = names.iter().take(LISTED).map(|name| format!("`{name}`")).collect();
-    match names.len() {
-        0 => {}
-        1..=LISTED => context.notice(format!("{what}: {}", listed.join(", "))),
-        all => context.notice(format!("{what}: {} and {} more", listed.join(", "), all - LISTED)),
+    if !names.is_empty() {
+        context.notice(format!("{what}: {}", engine_core::first_names(names, 4)));
     }
 }
