@@ -5,6 +5,9 @@ use std::io::{Cursor, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use engine_core::Console;
+use engine_core::remote::{Downloader, Request};
+use engine_workspace::Workspace;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
@@ -196,4 +199,30 @@ fn an_input_is_shown_without_its_secrets() {
     let input: engine_core::Input =
         serde_json::from_value(json!("https://me:s3cr3t@host/a?token=s3cr3t")).unwrap();
     assert!(input.to_string().starts_with("https://host/a?token=hidden-"), "{input}");
+}
+
+#[test]
+fn a_token_follows_redirects_only_within_its_scheme_host_and_port() {
+    let redirect = |to: &str| response(&format!("302 Found\r\nLocation: {to}"), "moved");
+    let answer = move |request: crate::web::Request| match request.path.split_once("?to=") {
+        Some((_, to)) => redirect(to),
+        None if request.path == "/loop" => redirect("loop"),
+        None => {
+            let seen = ["authorization", "private-token"].map(|name| request.header(name).unwrap_or("-"));
+            response("200 OK", format!("{} {}", request.path, seen.join(" ")))
+        }
+    };
+    let (home, other, sandbox) = (serve(answer), serve(answer), Sandbox::new());
+    let downloader = Downloader::new(Workspace::open(&sandbox.path(".engine")).unwrap(), Console::default());
+    let get = |to: &str| {
+        let headers = &[("Authorization", "one"), ("Private-Token", "two")];
+        let body = downloader.get(&Request { url: &format!("http://{home}/a/b?to={to}"), headers });
+        body.map_or_else(|error| error.to_string(), |body| String::from_utf8(body).unwrap())
+    };
+    assert_eq!(get("c"), "/a/c one two");
+    assert_eq!(get(&format!("http://{home}/c")), "/c one two");
+    assert_eq!(get(&format!("http://{other}/c")), "/c - -");
+    assert_eq!(get(&format!("//{other}/c?to=d")), "/d - -");
+    assert_eq!(get(&format!("http://{other}/c?to=http://{home}/d")), "/d - -");
+    assert!(get("/loop").ends_with("redirected more than 10 times"));
 }

@@ -5,11 +5,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use engine_workspace::Digest;
-use ureq::config::{ConfigBuilder, RedirectAuthHeaders};
+use ureq::config::ConfigBuilder;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, BodyReader};
+use url::Url;
 
 use crate::{Error, Result, ResultExt};
 
@@ -17,9 +18,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RETRIES: u32 = 4;
 const LARGEST_ANSWER: u64 = 64 << 20;
 const MOST_PAGES: usize = 1000;
+const MOST_REDIRECTS: usize = 10;
 
+/// It follows no redirect itself, as it would send a token either nowhere, or to any port of the host.
 static AGENT: LazyLock<Agent> =
-    LazyLock::new(|| http_config().redirect_auth_headers(RedirectAuthHeaders::SameHost).build().into());
+    LazyLock::new(|| http_config().max_redirects(0).max_redirects_will_error(false).build().into());
 
 /// HTTP with the system's certificates and proxy. It gives up on a silent server, but not on a long transfer.
 pub fn http_config() -> ConfigBuilder<AgentScope> {
@@ -40,7 +43,7 @@ pub fn http_config() -> ConfigBuilder<AgentScope> {
 pub struct Request<'a> {
     /// The address. Its last part names the file.
     pub url: &'a str,
-    /// Extra headers. `Authorization` does not follow a redirect to another host.
+    /// Extra headers. They do not follow a redirect to another scheme, host or port.
     pub headers: &'a [(&'a str, &'a str)],
 }
 
@@ -87,9 +90,7 @@ impl<'a> Request<'a> {
     fn call(&self, more: &[(&str, &str)]) -> Result<Response<Body>> {
         let mut retries = 0;
         loop {
-            let headers = self.headers.iter().chain(more);
-            let call = headers.fold(AGENT.get(self.url), |call, (name, value)| call.header(*name, *value));
-            let response = call.call().context(self.failure())?;
+            let response = self.follow(more).context(self.failure())?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response);
@@ -108,6 +109,28 @@ impl<'a> Request<'a> {
             std::thread::sleep(pause);
             retries += 1;
         }
+    }
+
+    /// The first answer that is no redirect. The `more` headers go to every server.
+    fn follow(&self, more: &[(&str, &str)]) -> Result<Response<Body>> {
+        let (mut url, mut own) = (self.url.to_owned(), self.headers);
+        for _ in 0..=MOST_REDIRECTS {
+            let headers = own.iter().chain(more);
+            let call = headers.fold(AGENT.get(&url), |call, (name, value)| call.header(*name, *value));
+            let response = call.call()?;
+            let location = response.headers().get("location").filter(|_| response.status().is_redirection());
+            let Some(location) = location else { return Ok(response) };
+            let here = Url::parse(&url)?;
+            let next =
+                here.join(str::from_utf8(location.as_bytes())?).context("its redirect is no address")?;
+            if next.origin() != here.origin() {
+                own = &[];
+            }
+            url = next.into();
+            // Only a connection that is read to its end serves again.
+            let _ = response.into_body().with_config().limit(1 << 16).read_to_vec();
+        }
+        Err(Error::new(format!("it is redirected more than {MOST_REDIRECTS} times")))
     }
 }
 
