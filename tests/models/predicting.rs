@@ -159,3 +159,32 @@ fn wrong_calls_are_refused_and_lose_nothing() {
     train(&sandbox, &prose(&sandbox), small("gpt", json!({})), json!({})).succeeds();
     sandbox.engine(&["predict", "model", "prose.txt"]).fails(2, &["`generate`"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn an_output_file_is_replaced_whole_and_keeps_its_link_and_mode() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    use std::{fs, io};
+
+    let sandbox = Sandbox::new();
+    train_on_table(&sandbox, json!({"target": "price"}));
+    sandbox.write("new.csv", "kind,size\nred,1\n").write("far.csv", "kind,size\nred,1e300\n");
+    let (file, link) = (sandbox.path("kept/out"), sandbox.path("link"));
+    symlink(&file, &link).unwrap();
+    for command in [&["predict", "model", "new.csv"][..], &["report"]] {
+        let earlier = "<title>engine report</title>";
+        sandbox.write("kept/out", earlier);
+        fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).unwrap();
+        let reader = fs::File::open(&file).unwrap();
+        sandbox.engine(&[command, &["-o", "link"]].concat()).succeeds();
+        assert_eq!(io::read_to_string(reader).unwrap(), earlier);
+        assert!(link.is_symlink() && fs::read_to_string(&file).unwrap() != earlier);
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    let piped = sandbox.engine(&["predict", "model", "new.csv", "-o", "/dev/stdout"]).succeeds().stdout;
+    assert!(piped.starts_with(&sandbox.engine(&["predict", "model", "new.csv"]).succeeds().stdout));
+
+    let before = fs::read(&file).unwrap();
+    sandbox.engine(&["predict", "model", "far.csv", "-o", "link"]).fails(1, &["`link`", "not finite"]);
+    assert!(fs::read(&file).unwrap() == before && fs::read_dir(sandbox.path("kept")).unwrap().count() == 1);
+}

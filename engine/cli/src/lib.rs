@@ -13,6 +13,7 @@ mod catalog;
 mod commands;
 mod failure;
 mod output;
+mod output_file;
 mod pipeline;
 mod ranks;
 mod remote;

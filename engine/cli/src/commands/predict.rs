@@ -1,6 +1,6 @@
 use std::io::{BufWriter, ErrorKind, Write};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use engine_core::{Engine, Error, Result, ResultExt};
@@ -9,9 +9,9 @@ use engine_models::predict::{Destination, Format, Prediction};
 use engine_train::gpu::Card;
 use serde_json::{Value, json};
 
-use crate::address;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::{address, output_file};
 
 /// Print a model's answers for new rows, images or text
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ impl Predict {
         };
 
         if let Some(path) = &self.output {
-            replace(path, write).map_err(Failure::of_work)?;
+            output_file::replace(path, write).map_err(Failure::of_work)?;
             let (count, path) = (prediction.examples(), path.display());
             output.print(
                 || json!({"count": count, "path": path.to_string()}),
@@ -113,13 +113,6 @@ impl Predict {
             _ => Ok(()),
         }
     }
-}
-
-/// Leaves an earlier file as it is unless `write` succeeds.
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut bytes = Vec::new();
-    write(&mut bytes)?;
-    std::fs::write(path, bytes).context(format!("cannot write `{}`", path.display()))
 }
 
 /// Standard output, on which a closed pipe ends the program quietly.

@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use engine_core::{Engine, Error, Result, brief};
 use engine_report::{Run, Server, Step};
-use engine_workspace::{OrCannot, StepRecord, Workspace};
+use engine_workspace::{StepRecord, Workspace};
 use serde_json::{Value, json};
 
 use crate::address::Record;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::settings;
+use crate::{output_file, settings};
 
 /// How many of a pipeline's runs are shown unless others are asked for.
 const LATEST: usize = 20;
@@ -63,7 +63,8 @@ impl Report {
         }
         report.update(&runs);
         let (html, path) = (report.html(), self.output.display().to_string());
-        std::fs::write(&self.output, &html).or_cannot("write", &self.output)?;
+        output_file::replace(&self.output, |file| Ok(file.write_all(html.as_bytes())?))
+            .map_err(Failure::of_work)?;
         let labels = Vec::from_iter(runs.iter().map(|run| run.summary.label()));
         output.print(
             || json!({"path": path, "runs": labels}),
