@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use engine_core::{Config, Console, Context, Engine, Error, Files, Registry, RunOptions, Source, Step};
 use engine_workspace::durable::{list, trailer, without_trailer};
-use engine_workspace::{Digest, Entry, Manifest};
+use engine_workspace::{Digest, Entry, Invocation, Manifest, Workspace};
 
 use super::*;
 use crate::scripts::{random, scored};
@@ -244,4 +245,49 @@ fn a_folder_that_is_not_there_is_named_and_the_results_are_kept() {
     sandbox.engine(&["push", "--remote", "unmounted/cache"]).fails(1, &["there is no folder"]);
     sandbox.engine(&["push"]).fails(2, &["--remote"]);
     sandbox.engine(&["push", "--remote", "cache"]).fails(0, &["uploaded 3 results"]);
+}
+
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+struct Diverges {
+    deterministic: bool,
+}
+
+impl Config for Diverges {
+    const NAME: &str = "diverges";
+    const VERSION: Option<u32> = Some(1);
+}
+
+impl Step for Diverges {
+    type Output = Files;
+
+    fn deterministic(&self) -> bool {
+        self.deterministic
+    }
+
+    fn run(&self, _: &Context) -> engine_core::Result<()> {
+        Err(Error::new("it diverged").remembered())
+    }
+}
+
+#[test]
+fn a_remembered_failure_is_shared_only_if_its_step_is_deterministic() {
+    for deterministic in [true, false] {
+        let remote = folder();
+        let sandbox = colleague(&json!({"model": {"type": "diverges", "deterministic": deterministic}}));
+        let (mut registry, console) = (Registry::default(), Console::default());
+        registry.step::<Diverges>();
+        let (local, address) =
+            (Workspace::open(&sandbox.path(".engine")).unwrap(), &remote.environment()[0].1);
+        let workspace = engine_shared::attach(local, address, Default::default(), console.clone()).unwrap();
+        let invocation = Invocation { pipeline: sandbox.path("pipeline.json"), ..Invocation::default() };
+        let engine = Engine { registry, workspace, console };
+        for is_remembered in [false, true] {
+            let plan = engine.plan(&mut Source::open(&invocation).unwrap(), &[]).unwrap();
+            let report = plan.run(&RunOptions::default(), &mut |_| ()).unwrap();
+            assert_eq!(report.steps[0].error.as_ref().unwrap().contains("before"), is_remembered);
+            assert_eq!(remote.list("keys").len(), usize::from(deterministic));
+        }
+        remote.engine(&sandbox, &["push", "--all", "--overwrite"]).succeeds();
+        assert_eq!(remote.list("keys").len(), usize::from(deterministic));
+    }
 }

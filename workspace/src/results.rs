@@ -23,6 +23,9 @@ pub struct Outcome {
     pub result: Digest,
     /// Why it failed, if it is a failure that would repeat.
     pub failure: Option<String>,
+    /// Whether it stays out of a shared cache: the failure of a nondeterministic step need not repeat for others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_local: bool,
     /// How long it took.
     pub seconds: f64,
     /// The hashes under which it saved states, or looked for some.

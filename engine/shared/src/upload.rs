@@ -32,7 +32,9 @@ pub(crate) struct Upload<'a> {
 impl Upload<'_> {
     pub fn key(&self, key: Digest) -> Transfer<()> {
         let (link, name) = (self.link, layout::key(key));
-        let Some(outcome) = self.workspace.outcome(key)? else { return Ok(()) };
+        let Some(outcome) = self.workspace.outcome(key)?.filter(|outcome| !outcome.is_local) else {
+            return Ok(());
+        };
         let known = self.sound_record::<Outcome>(&name)?.filter(|known| !link.is_damaged(known.result));
         let differs = |known: &Outcome| known.result != outcome.result || known.failure != outcome.failure;
         match (&known, self.offer) {

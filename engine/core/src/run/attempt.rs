@@ -128,6 +128,7 @@ impl Attempt<'_> {
         let outcome = Outcome {
             result: stored.digest,
             failure: message,
+            is_local: failure.is_some() && !instance.step.deterministic(),
             seconds,
             states: states.keys().copied().collect(),
         };
