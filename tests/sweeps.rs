@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use engine_core::Part;
+use engine_train::metric::{Direction, Metric};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
@@ -109,4 +111,28 @@ fn overrides_and_slips_are_not_lost_in_a_sweep() {
     sandbox.pipeline(job(json!({"params.sizes": [[1], [2]]})));
     sandbox.run(&["-o", "steps.job.params.sizes.0=9"]).fails(2, &["the sweep sets all of `params.sizes`"]);
     sandbox.pipeline(job(json!({"params.ratte": [1, 2]}))).run(&[]).fails(2, &["did you mean `rate`"]);
+}
+
+#[test]
+fn every_metric_is_ranked_in_its_own_direction() {
+    let registry = engine_cli::registry();
+    let metrics = Vec::from_iter(registry.names::<dyn Metric>().filter_map(|kind| {
+        let metric: Part<dyn Metric> = registry.parse(&json!({"type": kind})).unwrap();
+        Some((metric.name().unwrap_or(kind.into()), metric.direction()?))
+    }));
+    let point = |value: u8| Value::from_iter(metrics.iter().map(|(name, _)| (name, value)));
+    let mut steps = json!({"score": scored(json!({"sweep": {"params": [point(2), point(1), point(3)]}}))});
+    for (name, _) in &metrics {
+        steps[name] = json!({"type": "select_best", "from": {"ref": "score"}, "metric": name});
+    }
+    let sandbox = Sandbox::new();
+    let call = sandbox.pipeline(steps).run(&[]).succeeds();
+    assert!(metrics.len() > 10);
+    for (name, direction) in &metrics {
+        assert_eq!(
+            call.metrics(name)[name],
+            if *direction == Direction::Lower { 1.0 } else { 3.0 },
+            "{name}"
+        );
+    }
 }
