@@ -50,7 +50,6 @@ impl Scheduler<'_> {
         let Some(cache) = self.run.workspace().shared() else { return Vec::new() };
         let wanted = nodes.filter(|(index, resolved)| self.may_be_cached(*index, resolved));
         let keys: Vec<(usize, Digest)> = wanted.map(|(index, resolved)| (index, resolved.key)).collect();
-        self.asked.extend(keys.iter().map(|(index, _)| (*index, Instant::now())));
         let (plan, run, options, followers, reopened) =
             (self.plan, self.run, self.options, &self.followers, &self.reopened);
         let take = |index: usize, key, outcome: Outcome, manifest: Manifest| {
@@ -73,12 +72,14 @@ impl Scheduler<'_> {
             }
         };
         let found = Mutex::new(Vec::new());
-        let Ok(()) = overlap(keys.into_iter(), LOOKUPS_AT_ONCE, |(index, key)| {
+        let Ok(()) = overlap(keys.iter(), LOOKUPS_AT_ONCE, |&(index, key)| {
             let hit = if options.is_interrupted() { None } else { cache.find(&plan.nodes[index].name, key) };
             let ending = hit.and_then(|(outcome, manifest)| take(index, key, outcome, manifest));
             found.lock().unwrap().extend(ending.map(|ending| (index, ending)));
             Ok::<_, Infallible>(())
         });
+        // Timed from the end, or a download that is slow to fail would be due again at once, for ever.
+        self.asked.extend(keys.iter().map(|(index, _)| (*index, Instant::now())));
         found.into_inner().unwrap()
     }
 }

@@ -73,7 +73,7 @@ struct Scheduler<'a> {
     starting: Vec<(usize, Attempt<'a>, Lock)>,
     endings: Vec<Option<Ending>>,
 
-    /// When the shared cache was last asked for each node.
+    /// When the shared cache last answered for each node.
     asked: BTreeMap<usize, Instant>,
     /// The results that this run made, fetched or read whole.
     proven: BTreeSet<Digest>,
