@@ -195,3 +195,17 @@ fn a_changed_extra_dependency_trains_from_the_start() {
     }
     assert_eq!(sandbox.run(&["-o", "steps.model.train_steps=12"]).step("model")["updates_run"], 2);
 }
+
+#[test]
+fn an_added_file_never_replaces_an_earlier_one_that_was_set_aside() {
+    let sandbox = Sandbox::new();
+    let result = sandbox.pipeline(json!({"job": sh("echo 1 > out", json!({}))})).run(&[]).result("job");
+    for (name, text) in [("note", "first"), ("note", "second"), ("note/more", "third")] {
+        sandbox.write(result.join(name).to_str().unwrap(), text);
+        assert_eq!(sandbox.run(&[]).statuses(), "job:cached");
+    }
+    let strays = engine_workspace::Listing::of(&result.with_file_name("strays"), None).unwrap().files;
+    let mut texts = Vec::from_iter(strays.iter().map(|file| std::fs::read_to_string(&file.path).unwrap()));
+    texts.sort();
+    assert_eq!(texts, ["first", "second", "third"]);
+}

@@ -7,11 +7,18 @@ use crate::results::{FILES, STRAYS};
 use crate::{Listing, Manifest, OrCannot, Result, if_present, modes};
 
 /// Moves whatever was added to the result at `home` into the folder `strays` there.
+///
+/// One whose name is taken goes into a folder inside that, named after the time.
 pub(crate) fn set_strays_aside(home: &Path, listing: &Listing, manifest: &Manifest) -> Result<()> {
-    let root = home.join(FILES);
+    let (root, strays) = (home.join(FILES), home.join(STRAYS));
+    let now = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-%f").to_string();
     let added = listing.files.iter().filter(|file| manifest.file(&file.name).is_none());
     for stray in added.map(|file| &file.path).chain(&listing.foreign) {
-        let to = home.join(STRAYS).join(stray.strip_prefix(&root).expect("it was listed there"));
+        let name = stray.strip_prefix(&root).expect("it was listed there");
+        let mut to = strays.join(name);
+        if !to.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            to = strays.join(&now).join(name);
+        }
         let moved = fs::create_dir_all(to.parent().unwrap_or(home)).and_then(|()| fs::rename(stray, to));
         // Another process may have been quicker.
         if_present(moved.or_cannot("move", stray))?;
