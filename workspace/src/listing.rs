@@ -86,6 +86,17 @@ impl Listing {
         Ok(listing)
     }
 
+    /// Looks at each file again once it is open. Only then does NFS show an edit that another host just made.
+    pub(crate) fn refreshed(mut self) -> Result<Self> {
+        let now = SystemTime::now();
+        let refresh = |Found { path, name, .. }| {
+            let metadata = fs::File::open(&path).and_then(|file| file.metadata()).or_cannot("read", &path)?;
+            Ok(Found::new(path, name, &metadata, now))
+        };
+        self.files = self.files.into_iter().map(refresh).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
     /// The length of all files together.
     pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).sum()

@@ -8,6 +8,9 @@ use rayon::prelude::*;
 use crate::durable::{self, Durability};
 use crate::{Area, Digest, Found, Listing, Manifest, Result, Workspace};
 
+/// Opening a file on NFS takes a round trip, so more would slow every cached run down.
+const MOST_REFRESHED: usize = 1000;
+
 /// An input file or folder at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Snapshot {
@@ -23,6 +26,9 @@ impl Workspace {
     /// Identifies an input. It reads only the files that may have changed since it last did.
     pub fn snapshot(&self, path: &Path) -> Result<Snapshot> {
         let mut listing = Listing::of(path, Some(self.root()))?;
+        if worth_remembering(&listing) && listing.files.len() <= MOST_REFRESHED {
+            listing = listing.refreshed()?;
+        }
         // Copying between systems changes modes, and must not change an input.
         listing.files.iter_mut().for_each(|file| file.executable = false);
         let memo = self.claim(Area::Digests, Digest::of(path.as_os_str().as_encoded_bytes()));
