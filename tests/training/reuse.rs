@@ -28,6 +28,30 @@ fn a_run_that_was_interrupted_is_continued_by_one_of_another_length() {
 }
 
 #[test]
+fn an_interruption_replaces_the_state_of_the_steps_last_one_and_no_other() {
+    let sandbox = with_table();
+    let interrupted = |length: u64, after: u64| {
+        let breaker = json!({"type": "breaker", "after": after, "interrupt": sandbox.path("")});
+        run_on_table(&sandbox, train(json!({"train_steps": length, "callbacks": breaker}))).updates_run
+    };
+    let kept = || {
+        let shelf =
+            std::fs::read_dir(sandbox.path(".engine/states")).unwrap().next().unwrap().unwrap().path();
+        let names = engine_core::Shelf::new(shelf).names().unwrap();
+        Vec::from_iter(names.iter().map(|name| name[..12].parse::<u64>().unwrap()))
+    };
+    run_on_table(&sandbox, train(json!({"train_steps": 2})));
+    assert_eq!(
+        [interrupted(50, 4), interrupted(20, 7), interrupted(20, 9), interrupted(20, 12)],
+        [2, 3, 2, 3]
+    );
+    assert_eq!(kept(), [2, 4, 12]);
+    let [resumed, unbroken] =
+        [&sandbox, &with_table()].map(|it| run_on_table(it, train(json!({"train_steps": 20}))).digest());
+    assert_eq!((resumed, kept()), (unbroken, vec![2, 4, 20]));
+}
+
+#[test]
 fn a_run_that_crashed_is_continued_by_one_of_another_length() {
     let (sandbox, empty, breaker) = (with_table(), with_table(), json!({"type": "breaker", "after": 8}));
     let crashing = train(json!({"train_steps": 1000, "checkpoint_every": 3}));

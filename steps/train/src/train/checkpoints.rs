@@ -18,10 +18,12 @@ enum Due {
     After { period: Duration, since: Instant },
 }
 
-/// Where a state goes, and how many of the newest stay there.
+/// Where a state goes, and which earlier ones it replaces there.
 pub struct Place {
     shelf: Shelf,
     name: String,
+    /// Of the earlier states whose names end with this, the newest `keep` stay.
+    mark: String,
     keep: usize,
     /// Where other runs find it too, and by what name, until this run ends or saves again.
     loan: Option<(Shelf, String)>,
@@ -125,7 +127,10 @@ impl<'a> Checkpoints<'a> {
         self.wait_or_warn();
         if machine.ranks().any("save", updates > self.saved && machine.ranks().is_leader())? {
             // People interrupt a run to change its length, which makes it another step.
-            let place = self.shared_place(updates, true).unwrap_or_else(|| self.own_place(updates));
+            let place = match self.shared_place(updates, true) {
+                Some(place) => Place { name: place.name + &place.mark, ..place },
+                None => self.own_place(updates),
+            };
             self.store(state, machine, place)?;
             self.wait()?;
         }
@@ -140,12 +145,15 @@ impl<'a> Checkpoints<'a> {
     fn own_place(&self, updates: u64) -> Place {
         // After a crash, too, people change a run's length.
         let loan = self.shared_place(updates, true).map(|place| (place.shelf, place.name));
-        Place { shelf: self.own.clone(), name: format!("{updates:012}"), keep: self.keep, loan }
+        let name = format!("{updates:012}");
+        Place { shelf: self.own.clone(), name, mark: String::new(), keep: self.keep - 1, loan }
     }
 
+    /// A state there replaces only those that this step kept because it was interrupted.
     fn shared_place(&self, updates: u64, ends_here: bool) -> Option<Place> {
         let trunk = self.trunk.as_ref().filter(|trunk| trunk.branches_at(updates, ends_here))?;
-        Some(Place { shelf: trunk.shelf.clone(), name: trunk.name(updates), keep: usize::MAX, loan: None })
+        let (name, mark) = (trunk.name(updates), trunk.pause_mark.clone());
+        Some(Place { shelf: trunk.shelf.clone(), name, mark, keep: 0, loan: None })
     }
 
     /// Only the copy holds the training up. The oldest go once the new one is durable.
@@ -153,7 +161,7 @@ impl<'a> Checkpoints<'a> {
         &mut self,
         state: &mut TrainState,
         machine: &mut Machine,
-        Place { shelf, name, keep, loan }: Place,
+        Place { shelf, name, mark, keep, loan }: Place,
     ) -> Result<()> {
         self.wait_or_warn();
         ranks::collect_moments(state, machine)?;
@@ -165,13 +173,8 @@ impl<'a> Checkpoints<'a> {
             shelf.put(&name, bytemuck::cast_slice(&encoded))?;
             loan.map_or(Ok(()), |(trunk, alias)| shelf.lend(&name, &trunk, &alias))?;
             // Later ones that could not be read must not push this one out.
-            let names = shelf.names()?;
-            names
-                .iter()
-                .rev()
-                .filter(|old| **old <= name)
-                .skip(keep)
-                .try_for_each(|old| Ok(shelf.remove(old)?))
+            let earlier = shelf.names()?.into_iter().rev().filter(|old| *old < name && old.ends_with(&mark));
+            earlier.skip(keep).try_for_each(|old| Ok(shelf.remove(&old)?))
         };
         self.writer = Some(thread::Builder::new().spawn(write)?);
         self.saved = state.ledger.updates;

@@ -17,6 +17,8 @@ pub struct Trunk {
     pub shelf: Shelf,
     curve: Rc<Curve>,
     length: Length,
+    /// How the names of the states end that this very step has kept at its interruptions.
+    pub pause_mark: String,
 }
 
 impl Trunk {
@@ -33,6 +35,7 @@ impl Trunk {
                 shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(recipe), gpu))?),
                 curve,
                 length,
+                pause_mark: format!("+paused-{:.32}", context.hash(recipe)?),
             })
         };
         can_share(recipe).then(open).transpose()
