@@ -3,7 +3,7 @@
 use engine_core::{RunOptions, World};
 
 use super::plugins::{Ending, lead, on_table, open, registry, run_on_table};
-use super::resuming::Dice;
+use super::resuming::{Dice, checkpoints};
 use super::*;
 use crate::sandbox::digest_of;
 
@@ -73,6 +73,26 @@ fn ranks_give_up_a_long_validation_together() {
     assert_eq!(broken.error.unwrap(), "interrupted");
     let resumed = run_on_ranks(&sandbox, vec![step.clone(); 2]);
     assert_eq!((resumed.updates_run, resumed.digest()), (0, run_on_table(&alone, step).digest()));
+}
+
+#[test]
+fn any_run_that_gives_up_a_validation_resumes_to_the_same_folder() {
+    let plateau = json!({"type": "plateau", "patience": 0, "threshold": 0.05});
+    // A regular validation, and the closing one, each on one process and on several.
+    let cases = [(6, &plateau, 1), (6, &plateau, 3), (7, &json!("cosine"), 1), (7, &json!("cosine"), 2)];
+    for (seed, (after, schedule, ranks)) in (0..).zip(cases) {
+        let changes = json!({"train_steps": 7, "lr_scheduler": schedule, "shards": 3, "select": "best"});
+        let validation = json!({"validation_split": ["test", "validation"], "validate_every": 3});
+        let step = with(with(Dice(Key::new(seed).named("validation"), 0).step(), changes), validation);
+        let (sandbox, alone, mut broken) = (with_table(), with_table(), step.clone());
+        let breaker = json!({"type": "breaker", "after": after, "interrupt": sandbox.path(""), "slows_validation": true});
+        broken["callbacks"].as_array_mut().unwrap().push(breaker);
+        assert_eq!(run_on_ranks(&sandbox, vec![broken; ranks]).error.unwrap(), "interrupted");
+        assert_eq!(checkpoints(&sandbox.path(".engine/checkpoints")).len(), 1, "{step}");
+        let resumed = run_on_ranks(&sandbox, vec![step.clone(); 4 - ranks]);
+        assert!(resumed.updates_run <= 7 - after, "{step}");
+        assert_eq!(resumed.digest(), run_on_table(&alone, step.clone()).digest(), "{step}");
+    }
 }
 
 #[test]
