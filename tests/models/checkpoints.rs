@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use engine_data::{BatchShape, InputKind};
+use engine_data::{
+    BatchShape, Dataloader, Dataset, DefaultDataloader, ImageStatistics, InputKind, Purpose, Reading,
+};
 use engine_formats::image::{self, Fit};
 use engine_formats::safetensors::Reader;
 use engine_models::ReadyModel;
 use engine_nn::kernels::{InstructionSet, Team};
 use engine_nn::{Arena, Key, Mode, Plan, Shard};
+use engine_train::Head;
 use serde_json::{Value, json};
 
 use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with, write_image};
@@ -159,12 +162,39 @@ fn exported_models_give_the_same_outputs_in_timm_and_transformers() {
 #[test]
 #[ignore = "needs Python"]
 fn what_timm_and_transformers_save_today_gives_their_outputs() {
-    const SAVED: [&str; 3] = ["llama", "vit", "resnet"];
+    const SAVED: [&str; 7] = ["llama", "vit", "deit", "bit", "resnet", "squashed", "oblong"];
     let sandbox = Sandbox::new();
     prose(&sandbox);
     sandbox.python("tests/reference/saved.py", &[]);
+    // Stripes show the filter, and a shift of one pixel.
+    write_image(&sandbox, "photo.png", [91, 150, 3], |[row, column, channel]| {
+        [60 + row / 7 % 2 * 120, 60 + column / 11 % 2 * 120, row + column][channel] as u8
+    });
     for (name, theirs) in SAVED.into_iter().zip(in_python(&sandbox, SAVED.map(|name| json!({"path": name}))))
     {
+        if let Some(pixels) = theirs.1.get("photo") {
+            let pixels: Vec<f32> = serde_json::from_value(pixels.clone()).unwrap();
+            assert_close(name, &pixels_for(&sandbox.path(name), &sandbox.path("photo.png")), &pixels, 1.1);
+        }
         assert_agrees(&sandbox, name, &sandbox.path(name), theirs);
     }
+}
+
+/// What the RGB model in `folder` sees of a photo, on the scale of bytes.
+fn pixels_for(folder: &Path, photo: &Path) -> Vec<f32> {
+    let model = ReadyModel::open(folder, None, &engine_cli::registry()).unwrap();
+    let Head { preprocessing, signature, .. } = model.head();
+    let InputKind::Image { height, width, .. } = signature.inputs[0].kind else {
+        panic!("it takes no images")
+    };
+    let split = Dataset::from_input(photo, preprocessing, &Reading::default()).unwrap();
+    let mut pixels = vec![0.0; height * width * 3];
+    let loader = DefaultDataloader::default().build(&split, preprocessing, Purpose::Predict).unwrap();
+    loader.fill_floats(0, 0..1, 0, &mut pixels);
+    let ImageStatistics { mean, std } = preprocessing.image_statistics().unwrap();
+    pixels
+        .iter()
+        .enumerate()
+        .map(|(index, value)| (value * std[index % 3] + mean[index % 3]) * 255.0)
+        .collect()
 }

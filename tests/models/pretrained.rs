@@ -161,9 +161,23 @@ fn a_checkpoint_stretches_or_crops_photos_as_its_image_processor_does() {
     let predict = |photo| sandbox.engine(&["predict", "checkpoint", photo]);
     let answer = |photo| predict(photo).succeeds().stdout;
     assert_eq!(answer("wide.png"), answer("centre.png"));
-    sandbox.write("checkpoint/preprocessor_config.json", r#"{"size": 8}"#);
+    sandbox.write("checkpoint/preprocessor_config.json", r#"{"size": 8, "resample": 3}"#);
     assert_eq!(answer("wide.png"), answer("stretched.png"));
     assert_ne!(answer("wide.png"), answer("centre.png"));
+    let processor = |fields: Value| sandbox.write("checkpoint/preprocessor_config.json", fields.to_string());
+    processor(json!({"size": 8}));
+    assert_ne!(answer("wide.png"), answer("stretched.png"), "ViT's own filter is bilinear");
+
+    let is_inside = |[row, column, _]: [usize; 3]| (2..10).contains(&row) && (2..10).contains(&column);
+    write_image(&sandbox, "bordered.png", [12, 12, 3], |place| if is_inside(place) { 200 } else { 0 });
+    processor(json!({"image_processor_type": "DeiTImageProcessor", "size": 12, "crop_size": 8}));
+    assert_eq!(answer("bordered.png"), answer("centre.png"));
+    processor(json!({"do_center_crop": true, "size": 4}));
+    predict("wide.png").fails(2, &["preprocessor_config.json", "`size` is 4"]);
+    processor(json!({"resample": 1}));
+    predict("wide.png").fails(2, &["preprocessor_config.json", "`resample` is 1"]);
+    train(&sandbox, &images(&sandbox, 8), pretrained(json!({})), json!({})).succeeds();
+    processor(json!({}));
 
     edit_config(&sandbox, json!({"hidden_size": 1 << 15, "intermediate_size": 1 << 18}));
     predict("wide.png").fails(2, &["has the shape [16"]);

@@ -28,8 +28,19 @@ transformers.LlamaForCausalLM(config).save_pretrained("llama", max_shard_size="2
 transformers.PreTrainedTokenizerFast(tokenizer_file="tokenizer.json").save_pretrained("llama")
 
 config = transformers.ViTConfig(**SIZES, image_size=16, patch_size=4, num_labels=3)
-transformers.ViTForImageClassification(config).save_pretrained("vit")
-transformers.ViTImageProcessor(size=16).save_pretrained("vit")
+for name, processor in {
+    "vit": transformers.ViTImageProcessor(size=16),
+    "deit": transformers.DeiTImageProcessor(size=19, crop_size=16),
+    "bit": transformers.BitImageProcessor(size=19, crop_size=16),
+}.items():
+    transformers.ViTForImageClassification(config).save_pretrained(name)
+    processor.save_pretrained(name)
 
 labels = {"label_names": {0: "first", 2: "last"}}
-save_for_hf(timm.create_model("resnet18", num_classes=3), "resnet", labels, safe_serialization=True)
+for name, settings in {
+    "resnet": {"input_size": (3, 64, 64)},
+    "squashed": {"input_size": (3, 64, 64), "crop_mode": "squash", "interpolation": "bilinear", "crop_pct": 0.9},
+    "oblong": {"input_size": (3, 40, 64), "crop_pct": 0.8},
+}.items():
+    model = timm.create_model("resnet18", num_classes=3, pretrained_cfg_overlay=settings)
+    save_for_hf(model, name, labels, safe_serialization=True)

@@ -2,15 +2,16 @@
 
 mod decode;
 mod mask;
+mod scaling;
 
 pub use mask::{Mask, MaskPixel};
+pub use scaling::{Fit, Framing};
 
 use crate::{Error, Result};
 use ::image::{DynamicImage, ExtendedColorType, ImageFormat};
-use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8, U8x3};
-use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 use ndarray::{Array3, ArrayView3};
+use scaling::resize;
 use std::path::Path;
 
 /// The most pixels in an image: 16,384 squared.
@@ -23,26 +24,19 @@ pub fn is_image(path: &Path) -> bool {
         .contains(&extension.as_str())
 }
 
-/// How an image is brought to a size of another shape.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    /// Keep its proportions and its centre.
-    Crop,
-    /// Keep all of it.
-    Stretch,
-}
-
 /// An upright image's height, width and channels (1 or 3), without decoding its pixels.
 pub fn shape(path: &Path) -> Result<[usize; 3]> {
     decode::shape(path).map_err(unreadable(path))
 }
 
-/// Reads an image as `[height, width, channels]`, with 1 or 3 channels. Resizing is bicubic.
+/// Reads an image as `[height, width, channels]`, with 1 or 3 channels.
 ///
 /// Transparent parts become white, 16 bits are rounded to 8, and an animation gives its first frame.
 pub fn read(path: &Path, shape: [usize; 3], fit: Fit) -> Result<Array3<u8>> {
     let [height, width, channels] = shape;
-    let mut image = decode::upright(path, height.max(width)).map_err(unreadable(path))?;
+    // timm and transformers decode every pixel of a JPEG.
+    let wanted_side = if matches!(fit, Fit::Framed(_)) { usize::MAX } else { height.max(width) };
+    let mut image = decode::upright(path, wanted_side).map_err(unreadable(path))?;
     if image.color().has_alpha() {
         image = over_white(image);
     }
@@ -94,29 +88,4 @@ fn grey(image: DynamicImage) -> Vec<u8> {
         DynamicImage::ImageLuma8(image) => image.into_raw(),
         other => other.into_rgb8().pixels().map(|pixel| luma(pixel.0)).collect(),
     }
-}
-
-/// The filter is a polynomial and the sums are whole numbers, so every instruction set gives the same bytes.
-fn resize<P: PixelTrait>(
-    pixels: Vec<u8>,
-    from: [u32; 2],
-    to: [usize; 3],
-    fit: Fit,
-) -> std::result::Result<Vec<u8>, Cause> {
-    let (height, width) = (to[0] as u32, to[1] as u32);
-    if from == [height, width] {
-        return Ok(pixels);
-    }
-    let mut options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom));
-    if fit == Fit::Crop {
-        options = options.fit_into_destination(None);
-    }
-    let mut resized = vec![0; to.iter().product()];
-    let source = TypedImageRef::<P>::from_buffer(from[1], from[0], &pixels)?;
-    Resizer::new().resize_typed(
-        &source,
-        &mut TypedImage::<P>::from_buffer(width, height, &mut resized)?,
-        &options,
-    )?;
-    Ok(resized)
 }

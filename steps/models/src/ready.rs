@@ -41,7 +41,8 @@ impl ReadyModel {
 }
 
 fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
-    let checkpoint = Checkpoint::open(folder)?;
+    let mut checkpoint = Checkpoint::open(folder)?;
+    let framing = checkpoint.description.framing.take();
     let (model, labels) = (checkpoint.model(registry)?, checkpoint.labels());
     let headless = || {
         let error = Error::new("it has no head that chooses a class or a token");
@@ -58,8 +59,7 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
         return Err(Error::new(format!("its images of {height} by {width} have over {MAX_PIXELS} pixels")));
     }
     let dictated = Pretrained { image_size: description.image_size, ..description.preprocessing.clone() };
-    let preprocessing =
-        Preprocessing::of_checkpoint(&dictated, labels)?.stretching_images(description.stretches);
+    let preprocessing = Preprocessing::of_checkpoint(&dictated, labels)?.framing_photos(framing.transpose()?);
     let network = Network::new(model, vec![(None, preprocessing)])?;
     // The files bound the sizes that the config claims.
     network.parameters.iter().try_for_each(|parameter| checkpoint.require(parameter))?;

@@ -13,6 +13,7 @@ use crate::dataset::schema::{Column, IMAGE, LABEL, Role, Storage, TEXT};
 use crate::steps::Reading;
 use crate::{Split, Tokenizer};
 use engine_core::{Error, Result, ResultExt};
+use engine_formats::image::Framing;
 use engine_formats::table::same_name;
 use features::Feature;
 use image::ImageInput;
@@ -49,9 +50,9 @@ pub struct Preprocessing {
     ignored: Vec<String>,
     /// How the training table was read.
     pub(crate) reading: Option<Reading>,
-    /// Whether new photos are stretched and not cropped. Only a checkpoint that is used as it is asks for that.
+    /// How a checkpoint that is used as it is scales and crops new photos. Other models do as their dataset did.
     #[serde(skip)]
-    pub(crate) stretches: bool,
+    pub(crate) framing: Option<Framing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,7 +94,7 @@ impl Preprocessing {
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored,
             reading: split.dataset().reading().cloned(),
-            stretches: false,
+            framing: None,
         })
     }
 
@@ -124,13 +125,13 @@ impl Preprocessing {
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored: Vec::new(),
             reading: None,
-            stretches: false,
+            framing: None,
         })
     }
 
-    /// The same, but new photos of another shape are stretched to the model's size if `stretches`, and not cropped.
-    pub fn stretching_images(self, stretches: bool) -> Self {
-        Self { stretches, ..self }
+    /// The same, but new photos get to the model's size by this `framing`, if one is given.
+    pub fn framing_photos(self, framing: Option<Framing>) -> Self {
+        Self { framing, ..self }
     }
 
     /// Refuses a table that has one of these columns in another unit than training had.

@@ -48,11 +48,10 @@ impl Dataset {
                 write_arrays(&mut writer, path, rule)?;
             }
             ([InputRule::Image(image)], _) if preprocessing.reading.is_none() || !is_table() => {
-                let fit = if preprocessing.stretches || matches!(preprocessing.target, Target::Pixels { .. })
-                {
-                    Fit::Stretch
-                } else {
-                    Fit::Crop
+                let fit = match (preprocessing.framing, &preprocessing.target) {
+                    (Some(framing), _) => Fit::Framed(framing),
+                    (None, Target::Pixels { .. }) => Fit::Stretch,
+                    (None, _) => Fit::Crop,
                 };
                 write_files(&mut writer, path, image, fit)?;
             }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Part, Registry, Result, ResultExt};
 use engine_data::{ImageStatistics, Pretrained, Signature, TargetKind};
+use engine_formats::image::Framing;
 use engine_nn::Parameter;
 use engine_train::Head;
 use engine_train::model::Model;
@@ -41,8 +42,8 @@ pub struct Description {
     pub preprocessing: Pretrained,
     /// The height and width of the images that it was trained on, even if it takes others.
     pub image_size: Option<[usize; 2]>,
-    /// Whether a photo of another shape is stretched to that size, and not cropped.
-    pub stretches: bool,
+    /// How it brings a photo to that size. Training takes a dataset's images, so there an error is no obstacle.
+    pub framing: Option<Result<Framing>>,
     /// The names that it gives to the head's outputs, by their positions.
     pub labels: BTreeMap<usize, String>,
     /// Whether the outputs are logits of which one is right, and not values or several labels.
@@ -146,6 +147,10 @@ fn read_json(path: &Path) -> Result<Value> {
 /// A field of a config that may be missing or null.
 fn field<T: serde::de::DeserializeOwned>(config: &Value, name: &str) -> Result<Option<T>> {
     serde_json::from_value(config[name].clone()).context(format!("`{name}`"))
+}
+
+fn unsupported(name: &str, value: &Value) -> Error {
+    Error::new(format!("`{name}` is {value}, which is not supported"))
 }
 
 /// The statistics of an image model, which takes grey or RGB.

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use engine_core::{Error, Result};
+use engine_core::{Error, Result, ResultExt};
 use engine_data::Pretrained;
+use engine_formats::image::Framing;
 use engine_nn::models::ResNet;
 use engine_train::Head;
 use serde_json::{Map, Value, json};
 
-use super::{Description, field, statistics, statistics_of};
+use super::{CONFIG, Description, field, statistics, statistics_of, unsupported};
 
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+const IMAGENET_CROP: f64 = 0.875;
 
 pub(super) fn read(config: &Value) -> Result<Description> {
     let name = config["architecture"].as_str().unwrap_or_default();
@@ -29,7 +31,7 @@ pub(super) fn read(config: &Value) -> Result<Description> {
             name => ["in_chans", "num_classes"].contains(&name) || name.starts_with("drop_"),
         };
         if !is_supported {
-            return Err(Error::new(format!("`{name}` is {value}, which is not supported")));
+            return Err(unsupported(name, value));
         }
     }
     let dropout: f64 = field(&config["model_args"], "drop_rate")?.unwrap_or_default();
@@ -37,15 +39,34 @@ pub(super) fn read(config: &Value) -> Result<Description> {
     let data = config.get("pretrained_cfg").unwrap_or(config);
     let mean = field(data, "mean")?.unwrap_or(IMAGENET_MEAN.into());
     let image_statistics = Some(statistics(mean, field(data, "std")?.unwrap_or(IMAGENET_DEVIATION.into()))?);
+    let size =
+        field::<[usize; 3]>(data, "input_size")?.map_or([224; 2], |[_, height, width]| [height, width]);
     Ok(Description {
         architecture: json!({"type": "resnet", "depth": depth, "stem": "large", "dropout": dropout}),
         preprocessing: Pretrained { image_statistics, ..Pretrained::default() },
-        image_size: Some(
-            field::<[usize; 3]>(data, "input_size")?.map_or([224; 2], |[_, height, width]| [height, width]),
-        ),
-        stretches: data["crop_mode"] == "squash",
+        image_size: Some(size),
+        framing: Some(framing(data, size).context(CONFIG)),
         labels: labels(config)?,
         chooses_one: true,
+    })
+}
+
+/// What `create_transform` makes of these settings for evaluation.
+fn framing(data: &Value, size: [usize; 2]) -> Result<Framing> {
+    let is_other = |name: &str, default: &str, other: &str| match &data[name] {
+        value if value.is_null() || value == default => Ok(false),
+        value if value == other => Ok(true),
+        value => Err(unsupported(name, value)),
+    };
+    let share = field(data, "crop_pct")?.unwrap_or(IMAGENET_CROP);
+    if !(0.01..=1.0).contains(&share) {
+        return Err(unsupported("crop_pct", &data["crop_pct"]));
+    }
+    Ok(Framing {
+        scaled: size.map(|side| (side as f64 / share) as usize),
+        stretches: is_other("crop_mode", "center", "squash")?,
+        is_bilinear: is_other("interpolation", "bicubic", "bilinear")?,
+        rounds_margin_to_even: true,
     })
 }
 

@@ -1,6 +1,7 @@
 //! The JSON files of transformers.
 
 mod families;
+mod images;
 mod read;
 mod write;
 

@@ -7,9 +7,8 @@ use engine_data::{Pretrained, Tokenizer};
 use serde_json::{Value, json};
 
 use super::families::{ACTIVATIONS, ALIASES, FAMILIES, Family, literal};
-use crate::checkpoint::{
-    CONFIG, Description, GENERATION, IMAGE_PROCESSOR, TOKENIZER, field, read_json, statistics,
-};
+use super::images;
+use crate::checkpoint::{CONFIG, Description, GENERATION, IMAGE_PROCESSOR, TOKENIZER, field, read_json};
 
 pub fn read(config: &Value, folder: &Path) -> Result<Description> {
     let mut architecture = architecture(config).context(CONFIG)?;
@@ -25,17 +24,18 @@ pub fn read(config: &Value, folder: &Path) -> Result<Description> {
             .filter(|path| path.is_file())
             .ok_or_else(|| Error::new(format!("it has no {name}")).hint(hint))
     };
-    let (preprocessing, stretches) = match architecture.get("context") {
+    let (preprocessing, framing) = match architecture.get("context") {
         Some(context) => {
             let tokenizer = Some(Tokenizer::from_file(&saved(TOKENIZER, "tokenizer")?)?);
             let max_length = context.as_u64().map(|context| context as usize);
-            (Pretrained { tokenizer, max_length, ..Pretrained::default() }, false)
+            (Pretrained { tokenizer, max_length, ..Pretrained::default() }, None)
         }
         None => {
             let processor = read_json(&saved(IMAGE_PROCESSOR, "image processor")?)?;
-            // ViT's own processor has no crop.
-            let stretches = processor["crop_size"].is_null() || processor["do_center_crop"] == false;
-            (image_preprocessing(config, &processor)?, stretches)
+            let size = images::size(config).context(CONFIG)?;
+            let image_statistics = Some(images::standardising(config, &processor)?);
+            let framing = images::framing(&processor, size).context(IMAGE_PROCESSOR);
+            (Pretrained { image_size: Some(size), image_statistics, ..Pretrained::default() }, Some(framing))
         }
     };
     // A head that labels each token has the same names and shapes as one for whole texts.
@@ -47,7 +47,7 @@ pub fn read(config: &Value, folder: &Path) -> Result<Description> {
         chooses_one,
         architecture,
         image_size: preprocessing.image_size,
-        stretches,
+        framing,
         preprocessing,
         labels: field(config, "id2label").context(CONFIG)?.unwrap_or_default(),
     })
@@ -115,26 +115,4 @@ fn rope_scaling(config: &Value) -> Result<Value> {
         }
         Some(other) => Err(Error::new(format!("`{other}` scaling of rotary positions is not supported"))),
     }
-}
-
-fn image_preprocessing(config: &Value, processor: &Value) -> Result<Pretrained> {
-    let size = match field(config, "image_size") {
-        Ok(side) => [side.unwrap_or(224); 2],
-        Err(_) => field(config, "image_size").context(CONFIG)?.unwrap_or_default(),
-    };
-    let channels = field(config, "num_channels").context(CONFIG)?.unwrap_or(3).min(4);
-    let factor = processor["rescale_factor"].as_f64().map_or(1.0, |factor| factor * 255.0);
-    if processor["do_rescale"] == false || (factor - 1.0).abs() > 1e-6 {
-        return Err(Error::new("only pixels rescaled by 1/255 are supported").context(IMAGE_PROCESSOR));
-    }
-    let each = |name, unchanged| match processor["do_normalize"].as_bool() {
-        Some(false) => Ok(vec![unchanged; channels]),
-        _ => field(processor, name).map(|given| given.unwrap_or(vec![0.5; channels])),
-    };
-    let read = || statistics(each("image_mean", 0.0)?, each("image_std", 1.0)?);
-    Ok(Pretrained {
-        image_size: Some(size),
-        image_statistics: Some(read().context(IMAGE_PROCESSOR)?),
-        ..Pretrained::default()
-    })
 }

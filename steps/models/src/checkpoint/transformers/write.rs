@@ -1,10 +1,11 @@
 //! The files with which transformers builds one of our models.
 
-use engine_data::{ImageStatistics, InputKind, TargetKind};
+use engine_data::{InputKind, TargetKind};
 use engine_train::Head;
 use serde_json::{Value, json};
 
 use super::families::{ACTIVATIONS, FAMILIES, literal};
+use super::images;
 use crate::checkpoint::{CONFIG, IMAGE_PROCESSOR, statistics_of};
 
 /// `architecture` must have all its sizes, and `tokenizer` is any `tokenizer.json`. None if it has no such model.
@@ -42,7 +43,7 @@ pub fn write(
         InputKind::Image { height, width, channels } => {
             config["image_size"] = if height == width { json!(height) } else { json!([height, width]) };
             config["num_channels"] = channels.into();
-            Some((IMAGE_PROCESSOR, image_processor([height, width], statistics_of(head, channels))))
+            Some((IMAGE_PROCESSOR, images::processor([height, width], statistics_of(head, channels))))
         }
         _ => {
             // A token that is named here is split off wherever it occurs, so it must be one that already is.
@@ -78,19 +79,4 @@ fn write_setting(ours: &str, mut value: Value) -> Value {
         }
         _ => value,
     }
-}
-
-/// ViT's own processor stretches. BiT's scales and crops as the engine does, but only to a square.
-fn image_processor([height, width]: [usize; 2], ImageStatistics { mean, std }: ImageStatistics) -> Value {
-    const PILLOW_BICUBIC: u8 = 3;
-    let size = json!({"height": height, "width": width});
-    json!({
-        "image_processor_type": "BitImageProcessor",
-        "size": if height == width { json!({"shortest_edge": height}) } else { size.clone() },
-        "crop_size": size,
-        "do_convert_rgb": mean.len() == 3,
-        "resample": PILLOW_BICUBIC,
-        "image_mean": mean,
-        "image_std": std,
-    })
 }
