@@ -1,30 +1,72 @@
 //! Safetensors files: read in any element type, written as `f32` with the same bytes every time.
 
-use crate::array::Bytes;
-use crate::{Array, Element, Error, Result, map_file};
+use crate::array::{Bytes, Header};
+use crate::{Array, Element, Error, Result};
+use ::safetensors::Dtype;
 use ::safetensors::tensor::{Metadata, TensorView};
-use ::safetensors::{Dtype, SafeTensors};
-use memmap2::Mmap;
 use ndarray::ArrayD;
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::io::{self, Read, Take};
 use std::path::{Path, PathBuf};
 
-/// An open safetensors file. Tensors are read when they are asked for.
+/// The library's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// Few enough to stay in a core's cache between reading and converting.
+const PIECE_VALUES: usize = 1 << 15;
+
+/// An open safetensors file. Tensors are read when they are asked for, by any number of threads.
+///
+/// It is not mapped into memory, as its owner may save over it meanwhile, and that would end the process.
 pub struct Reader {
     path: PathBuf,
-    file: Mmap,
-    data_start: usize,
+    file: File,
+    data_start: u64,
     header: Metadata,
+}
+
+/// A place in a file that is shared with other threads.
+struct Cursor<'a> {
+    file: &'a File,
+    at: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        let read = std::os::unix::fs::FileExt::read_at(self.file, buffer, self.at)?;
+        #[cfg(windows)]
+        let read = std::os::windows::fs::FileExt::seek_read(self.file, buffer, self.at)?;
+        self.at += read as u64;
+        Ok(read)
+    }
+}
+
+/// The header, and the byte after it. The library checks that the tensors follow one another.
+fn read_header(mut file: &File) -> io::Result<(Metadata, u64)> {
+    let (mut length, mut json) = ([0; size_of::<u64>()], Vec::new());
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    if length > MAX_HEADER_BYTES {
+        return Err(io::Error::other("header too large"));
+    }
+    file.take(length).read_to_end(&mut json)?;
+    let (header, start): (Metadata, _) = (serde_json::from_slice(&json)?, size_of::<u64>() as u64 + length);
+    match (start.saturating_add(header.data_len() as u64), file.metadata()?.len()) {
+        (claimed, size) if claimed == size => Ok((header, start)),
+        (claimed, size) => {
+            Err(io::Error::other(format!("its header claims {claimed} bytes, and it has {size}")))
+        }
+    }
 }
 
 impl Reader {
     /// Opens a file and checks its header against its size.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = map_file(path)?;
-        let (header_bytes, header) = SafeTensors::read_metadata(&file)
+        let file = File::open(path).map_err(Error::in_file(path))?;
+        let (header, data_start) = read_header(&file)
             .map_err(|error| Error::new(path, format!("this is not a whole safetensors file: {error}")))?;
-        Ok(Self { path: path.into(), file, data_start: size_of::<u64>() + header_bytes, header })
+        Ok(Self { path: path.into(), file, data_start, header })
     }
 
     /// The tensors' names, sorted.
@@ -39,14 +81,48 @@ impl Reader {
         self.header.info(name).map(|info| info.shape.as_slice())
     }
 
-    /// A tensor as `f32`, whatever its type in the file.
-    pub fn floats(&self, name: &str) -> Result<ArrayD<f32>> {
-        Ok(self.array(name)?.floats())
+    /// A tensor's element type in the file.
+    pub fn element(&self, name: &str) -> Result<Element> {
+        Ok(self.tensor(name)?.0.element)
     }
 
-    /// A tensor as it is in the file, without a copy.
-    pub fn array(&self, name: &str) -> Result<Array<'_>> {
-        let fault = |cause: String| Error::new(&self.path, format!("tensor `{name}` {cause}"));
+    /// A tensor as `f32`, whatever its type in the file.
+    pub fn floats(&self, name: &str) -> Result<ArrayD<f32>> {
+        let shape = self.tensor(name)?.0.shape;
+        let mut values = Vec::with_capacity(shape.iter().product());
+        for piece in self.pieces(name)? {
+            values.extend_from_slice(&piece?);
+        }
+        Ok(ArrayD::from_shape_vec(shape, values).expect("the pieces add up to the shape"))
+    }
+
+    /// [`floats`](Self::floats) in small pieces, whose lengths do not depend on the element type.
+    pub fn pieces(&self, name: &str) -> Result<impl Iterator<Item = Result<Vec<f32>>>> {
+        let (Header { element, shape, .. }, mut stream) = self.tensor(name)?;
+        let (count, mut bytes) = (shape.iter().product::<usize>(), Vec::new());
+        Ok((0..count).step_by(PIECE_VALUES).map(move |first| {
+            let length = PIECE_VALUES.min(count - first);
+            bytes.resize(length * element.size(), 0);
+            stream
+                .read_exact(&mut bytes)
+                .map_err(|error| self.fault(name, format!("is cut short: {error}")))?;
+            let piece = Array { element, shape: vec![length], bytes: Bytes::Borrowed(&bytes) };
+            Ok(piece.floats().into_raw_vec_and_offset().0)
+        }))
+    }
+
+    /// A tensor as it is in the file. A large one passes through the folder `scratch`.
+    pub fn array(&self, name: &str, scratch: &Path) -> Result<Array<'static>> {
+        let (header, stream) = self.tensor(name)?;
+        header.read_data(stream, scratch, |cause| self.fault(name, format!("cannot be read, as {cause}")))
+    }
+
+    fn fault(&self, name: &str, cause: String) -> Error {
+        Error::new(&self.path, format!("tensor `{name}` {cause}"))
+    }
+
+    fn tensor(&self, name: &str) -> Result<(Header, Take<Cursor<'_>>)> {
+        let fault = |cause: String| self.fault(name, cause);
         let info = self.header.info(name).ok_or_else(|| fault("is not in the file".into()))?;
         let element = match info.dtype {
             Dtype::BOOL => Element::Bool,
@@ -64,14 +140,10 @@ impl Reader {
             Dtype::F64 => Element::F64,
             other => return Err(fault(format!("has the unsupported type {other}"))),
         };
-        element
-            .bytes_in(&info.shape)
-            .ok_or_else(|| fault(format!("has the impossible shape {:?}", info.shape)))?;
-        let (start, end) = info.data_offsets;
-        // The library's sum of all sizes can wrap around.
-        let bytes =
-            self.file[self.data_start..].get(start..end).ok_or_else(|| fault("is cut short".into()))?;
-        Ok(Array { element, shape: info.shape.clone(), bytes: Bytes::Borrowed(bytes) })
+        let bytes = element.bytes_in(&info.shape);
+        let bytes = bytes.ok_or_else(|| fault(format!("has the impossible shape {:?}", info.shape)))?;
+        let cursor = Cursor { file: &self.file, at: self.data_start + info.data_offsets.0 as u64 };
+        Ok((Header { element, shape: info.shape.clone(), is_big_endian: false }, cursor.take(bytes as u64)))
     }
 }
 

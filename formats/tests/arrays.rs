@@ -107,3 +107,15 @@ fn safetensors_are_written_the_same_in_any_order_and_a_cut_one_is_refused() {
         (0..bytes.len()).all(|length| safetensors::Reader::open(temporary(&bytes[..length]).path()).is_err())
     );
 }
+
+#[test]
+fn safetensors_that_are_cut_after_they_were_opened_are_an_error() {
+    let (file, values) = (temporary(""), Vec::from_iter((0..100_000).map(|value| value as f32)));
+    safetensors::write(file.path(), [("a", vec![values.len()], &values[..])]).unwrap();
+    let reader = safetensors::Reader::open(file.path()).unwrap();
+    assert!(reader.floats("a").unwrap().iter().eq(&values));
+    assert!(reader.array("a", &temp_dir()).unwrap().floats().iter().eq(&values));
+    std::fs::File::options().write(true).open(file.path()).unwrap().set_len(1000).unwrap();
+    assert_says(&reader.floats("a").unwrap_err().to_string(), &["`a`", "cut short"]);
+    assert_says(&reader.array("a", &temp_dir()).unwrap_err().to_string(), &["`a`", "cut short"]);
+}

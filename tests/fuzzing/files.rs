@@ -93,7 +93,10 @@ fn numpy() {
 fn safetensors() {
     fuzz_files("safetensors", 300, &fixtures(&["numbers.safetensors"]), |path, _| {
         let reader = safetensors::Reader::open(path)?;
-        reader.names().iter().try_for_each(|name| reader.array(name).map(check_whole))
+        reader.names().iter().try_for_each(|name| {
+            reader.floats(name)?;
+            reader.array(name, &std::env::temp_dir()).map(check_whole)
+        })
     });
 }
 

@@ -94,12 +94,10 @@ fn write_files(writer: &mut DatasetWriter, path: &Path, image: &ImageInput, fit:
 }
 
 fn write_arrays(writer: &mut DatasetWriter, path: &Path, rule: &InputRule) -> Result<()> {
-    let file;
     let array = if extension(path) == "npy" {
         numpy::read(path, writer.scratch())?
     } else {
-        file = ArrayFile::open(path)?;
-        file.array(super::arrays::X, writer.scratch())?
+        ArrayFile::open(path)?.array(super::arrays::X, writer.scratch())?
     };
     match (rule, array.shape()) {
         (InputRule::Tokens { column, vocabulary, .. }, &[_, length @ (1..)])

@@ -109,7 +109,7 @@ impl Checkpoint {
 
     /// Checks that it has a tensor of this name and shape, without reading it.
     pub fn require(&self, parameter: &Parameter) -> Result<()> {
-        self.tensors.array(parameter).map(drop)
+        self.tensors.locate(parameter).map(drop)
     }
 
     /// A parameter's values, or `None` for those that start anew: adapters, and a head for other labels.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Result, ResultExt};
-use engine_formats::Array;
 use engine_formats::safetensors::Reader;
 use engine_nn::Parameter;
 
@@ -74,36 +73,36 @@ impl Tensors {
 
     /// Whether both tensors are there, with different values.
     pub fn differ(&self, names: [&str; 2]) -> bool {
-        let array = |name| self.find(name).and_then(|(stored, (_, file))| file.array(&stored).ok());
-        let [Some(a), Some(b)] = names.map(array) else { return false };
-        let [ours, theirs] = [&a, &b].map(|array| array.chunks().flat_map(|chunk| chunk.floats()));
-        !ours.eq(theirs)
+        let [Some((a, (_, ours))), Some((b, (_, theirs)))] = names.map(|name| self.find(name)) else {
+            return false;
+        };
+        let (Ok(ours), Ok(theirs)) = (ours.pieces(&a), theirs.pieces(&b)) else { return false };
+        !ours.map(|piece| piece.ok()).eq(theirs.map(|piece| piece.ok()))
     }
 
     /// The values of `parameter`.
     pub fn values(&self, parameter: &Parameter) -> Result<Vec<f32>> {
-        Ok(self.array(parameter)?.floats().into_raw_vec_and_offset().0)
+        let (stored, file) = self.locate(parameter)?;
+        Ok(file.floats(&stored)?.into_raw_vec_and_offset().0)
     }
 
-    /// The tensor of `parameter`, which must be there in its shape.
-    pub fn array(&self, Parameter { name, shape, .. }: &Parameter) -> Result<Array<'_>> {
+    /// The stored name and the file of `parameter`, which must be there in its shape.
+    pub fn locate(&self, Parameter { name, shape, .. }: &Parameter) -> Result<(String, &Reader)> {
         let Some((stored, (file_name, file))) = self.find(name) else {
             let files: Vec<_> = self.files.iter().map(|(name, _)| name.as_str()).collect();
             return Err(Error::new(format!("`{name}` is not in {}", files.join(" or "))));
         };
-        let array = file.array(&stored)?;
-        if !array.element().is_float() {
+        if !file.element(&stored)?.is_float() {
             return Err(Error::new(format!(
                 "`{stored}` in {file_name} holds integers: quantised weights are not read"
             )));
         }
-        if array.shape() != shape {
-            let found = array.shape();
+        if let Some(found) = file.shape(&stored).filter(|found| found != shape) {
             return Err(Error::new(format!(
                 "`{stored}` has the shape {found:?} in {file_name} and {shape:?} in the model"
             )));
         }
-        Ok(array)
+        Ok((stored, file))
     }
 
     /// A model saved without a head lacks the first part of each name, and the first BERTs have TensorFlow's ends.

@@ -24,13 +24,13 @@ impl ArrayFile {
     }
 
     /// An array by its name in either letter case, as `X` is usual for inputs.
-    pub fn array(&self, name: &str, scratch: &Path) -> Result<Array<'_>> {
+    pub fn array(&self, name: &str, scratch: &Path) -> Result<Array<'static>> {
         let spelled = |names: Vec<String>| {
             let missing = || format!("{} has no array `{name}`, only {}", self.path.display(), list(&names));
             NameIndex::new(&names).find(name).map(|at| names[at].clone()).ok_or_else(|| Error::new(missing()))
         };
         if let Some(reader) = &self.safetensors {
-            return Ok(reader.array(&spelled(reader.names())?)?);
+            return Ok(reader.array(&spelled(reader.names())?, scratch)?);
         }
         let mut archive = numpy::Archive::open(&self.path)?;
         Ok(archive.array(&spelled(archive.names())?, scratch)?)
