@@ -83,7 +83,7 @@ class Subject:
             _ = self.loss(x, y).item() if step == "eval" else self.module(x).softmax(-1).tolist()
 
         def steps(units: int, seed: int) -> Spec:
-            rows = {"test": f"train[{seed}:{seed + units * size}]"}
+            rows = {"train": "train", "test": f"train[{seed}:{seed + units * size}]"}
             return {
                 "data": self.dataset,
                 "model": self.train_step(1),

@@ -36,6 +36,14 @@ fn a_remix_slices_and_joins_splits() {
 }
 
 #[test]
+fn held_out_rows_stay_in_train_only_if_that_is_said() {
+    let sandbox = Sandbox::new();
+    remix(&sandbox, json!({"new_splits": {"validation": "train[50%:]"}})).fails(2, &["also stay in `train`"]);
+    remix(&sandbox, json!({"new_splits": {"validation": "train[50%:]", "train": "train"}})).succeeds();
+    remix(&sandbox, json!({"new_splits": {"small": "train[:2]"}})).succeeds();
+}
+
+#[test]
 fn folds_of_a_remix_hold_each_row_out_once() {
     let sandbox = Sandbox::new();
     let folds = [0, 1].map(|fold| open(remix(&sandbox, json!({"folds": 2, "fold": fold}))));

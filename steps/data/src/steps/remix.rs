@@ -1,6 +1,6 @@
 //! `dataset_remix`.
 
-use super::splitting::{Keep, Parts, Splitting};
+use super::splitting::{Keep, Parts, Splitting, TRAIN};
 use crate::dataset::schema::{Role, Storage};
 use crate::{Dataset, DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Ref, Result, Step};
@@ -8,6 +8,9 @@ use engine_random::Key;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// Names of splits that a model is taken not to have seen.
+const HELD_OUT: [&str; 5] = ["dev", "test", "val", "valid", "validation"];
 
 /// Makes new splits from those of a dataset. Training fits its preprocessing anew, so nothing leaks.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -45,7 +48,14 @@ impl Config for Remix {
         if self.new_splits.is_empty() && !self.keep_old_splits {
             return Err(Error::new("no split would be left").at("keep_old_splits"));
         }
-        self.each_expression(|_, _| Ok(()))?;
+        let keeps_train = self.keep_old_splits && !self.new_splits.contains_key(TRAIN);
+        self.each_expression(|name, terms| {
+            if keeps_train && HELD_OUT.contains(&name) && terms.iter().any(|term| term.split == TRAIN) {
+                return Err(Error::new("these rows would also stay in `train`, so their scores would be too good")
+                    .hint(r#"give `new_splits` a `train` of the other rows, such as "train[:80%]", or "train" for all"#));
+            }
+            Ok(())
+        })?;
         self.splitting.validate()
     }
 }
