@@ -155,10 +155,44 @@ fn names_with_digits_stay_categories() {
         "E11.9|I25.1",
         "2024-03-01-0001|2024-03-01-0002",
         "ISO 9001|ISO 27001",
+        "2023.1.2|2024.2.1|2024.3.0",
+        "1801-32-1|1912-24-9|2050-68-2",
+        "12 Broadway|7 Elm|301 Main|9 Oak",
+        "11 AM|3 PM|9 AM|4 PM",
+        "2 years|1 year|< 1 year|1 year",
         &years,
+        &"1970s|1980s|1990s|".repeat(3),
+        &"3g|4g|5g|".repeat(3),
+        &"1m|5m|1h|1d|".repeat(3),
     ] {
         assert!(column(cells).starts_with("a b\n\""), "{}", column(cells));
     }
+}
+
+#[test]
+fn a_letter_after_varied_numbers_is_a_unit_and_a_day_in_the_middle_puts_the_year_last() {
+    assert!(column("30g|45g|30g|12g").starts_with("a b\n30 "));
+    assert!(column("01/15/24|01/15/25|01/15/26|01/15/27").starts_with("a b\n@1705276800 "));
+}
+
+#[test]
+fn a_first_row_with_gaps_is_no_row_of_units() {
+    assert_eq!(show("age,n\n(0-10],-\n(10-20],3\n"), "age n\n\"(0-10]\" -\n\"(10-20]\" 3");
+    assert_eq!(show("a,b\n-,-\n1,2\n"), "a b\n- -\n1 2");
+    assert_eq!(show("a,b\n--,---\n1,2\n"), "a b\n1 2");
+}
+
+#[test]
+fn a_row_of_averages_is_told_from_an_average_row() {
+    let ending = |last: &str| show(format!("name,a,b\n{}{last}\n", "x,1,5\ny,2,7\nz,4,7\n".repeat(4)));
+    for last in ["Average,2.33,6.33", "mean,2,", ",2.3333,6.3333", "Avg.,2.3,6.3\nSD,1.3,1"] {
+        assert_says(&ending(last), &["an average", "`comment`"]);
+    }
+    assert_says(&ending("Total,28,76\nAverage,2.33,6.33"), &["a total"]);
+    for last in ["Average,4,5", "x,2.3,6.3", "average,4,5\naverage,2,6"] {
+        assert!(ending(last).starts_with("name a b\n"), "{last}");
+    }
+    assert!(show("name,year\ngood,2024\npoor,2024\naverage,2024\n").starts_with("name year\n"));
 }
 
 #[test]

@@ -99,3 +99,19 @@ fn new_input_does_not_inherit_the_training_tables_encoding() {
     let named = sandbox.engine(&["predict", "model", "train.csv", "--read", "encoding=latin1"]).succeeds();
     assert_eq!(predict(&sandbox, "1,Bâle,a\n2,Aix,b\n", &[]).succeeds().stdout, named.stdout);
 }
+
+#[test]
+fn new_input_that_does_not_show_its_decimal_mark_follows_the_training_table() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", "x;z;y\n1,5;1;a\n2.000,5;2;b\n");
+    let data = json!({"type": "data::table", "path": "train.csv", "target": "y"});
+    let model = json!({"type": "train", "dataset": {"ref": "data"}, "model": {"type": "mlp", "hidden": [32]}, "optimizer": "adamw"});
+    sandbox.pipeline(json!({"data": data, "model": model})).run(&[]).succeeds();
+    let answer = |text| predict(&sandbox, text, &[]).succeeds().stdout;
+    let (thousand, fraction) = (answer("x,z\n1234,1\n"), answer("x,z\n1.234,1.0\n"));
+    assert_ne!(thousand, fraction);
+    assert_eq!([answer("x\tz\n1.234\t1\n"), answer("x\tz\n1.234\t1.0\n")], [thousand, fraction]);
+    for text in ["x,z\n1.234,1\n", "x,z\n\"1,234\",1\n"] {
+        predict(&sandbox, text, &[]).fails(2, &["line 2", "set `decimal`", "--read"]);
+    }
+}

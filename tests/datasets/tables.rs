@@ -98,7 +98,10 @@ fn the_same_table_in_other_formats_gives_the_same_bytes() {
     let files = ["a.csv", "b.tsv", "c.jsonl"].map(|path| {
         let result =
             run(&sandbox, "data::table", json!({"path": path, "target": "y"})).succeeds().result("data");
-        ["dataset.json", "columns.bin", "splits.bin"].map(|name| std::fs::read(result.join(name)).unwrap())
+        let read = |name| std::fs::read(result.join(name)).unwrap();
+        let mut schema: Value = serde_json::from_slice(&read("dataset.json")).unwrap();
+        assert_eq!(schema["reading"]["decimal"].take(), json!((path == "b.tsv").then_some(",")));
+        (schema, read("columns.bin"), read("splits.bin"))
     });
     assert!(files[0] == files[1] && files[0] == files[2]);
 }
@@ -287,7 +290,8 @@ fn prose_may_be_named_features() {
 
 #[test]
 fn categories_that_look_alike_are_named() {
-    table("x,y\nmW,a\nMW,b\n", json!({"target": "y"}))
-        .1
-        .fails(0, &["`mW` and `MW` are different categories"]);
+    table("x,y\nBiscoe,a\nBISCOE,b\nDream,a\nBiscoe.,b\n", json!({"target": "y"})).1.fails(
+        0,
+        &["warning: in column `x`, `BISCOE`, `Biscoe`, `Biscoe.` look alike", "spell them the same"],
+    );
 }

@@ -56,13 +56,13 @@ impl<'a> Merger<'a> {
         }
     }
 
-    /// The string, if any, in the last row of a merged block.
-    pub fn last_string(&self, block: &Block, column: usize) -> Option<String> {
-        let cell = block.cells[(block.rows - 1) * self.kinds.len() + column];
+    /// The string, if any, that a cell of the block that was merged last stands for.
+    pub fn string(&self, block: &Block, column: usize, cell: f64) -> Option<String> {
+        let texts = block.texts(column);
         match self.kinds[column] {
             _ if cell.is_nan() => None,
             Kind::Category => Some(self.categories[column].read().ok()?.name(cell as usize).into()),
-            Kind::Text => block.texts(column).iter().last().map(Into::into),
+            Kind::Text => texts.get(cell - (self.texts[column] - texts.iter().len()) as f64).map(Into::into),
             Kind::Number | Kind::Date => None,
         }
     }

@@ -17,7 +17,7 @@ const UNAMBIGUOUS: [&str; 9] = [
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
 /// These are tried last, as a format that fails takes time.
-const RARE: [&str; 3] = ["%Y.%m.%d", "%B %d %Y", "%b %d %Y"];
+const RARE: [&str; 4] = ["%Y.%m.%d", "%B %d %Y", "%b %d %Y", "%b-%d-%Y"];
 /// These need two digits in each part, or a version such as `1.2.10` would pass.
 const PADDED_DAY_FIRST: [&str; 2] = ["%d.%m.%y", "%d-%m-%y"];
 const PADDED_MONTH_FIRST: [&str; 2] = ["%d.%m.%y", "%m-%d-%y"];
@@ -60,19 +60,30 @@ fn without_weekday(cell: &str) -> &str {
     if abbreviates(word, &WEEKDAYS) { rest.trim_start_matches([',', ' ']) } else { cell }
 }
 
+/// Whether a cell is like `2024.1.3`. As a date it would have two digits for the month and the day.
+fn is_version(cell: &str) -> bool {
+    cell.len() < "2024.01.03".len() && cell.find('.') == Some(4)
+}
+
 /// Whether a cell is a year, a month and a day in any order and spelling, with at most a time after them.
 pub(super) fn resembles(cell: &str) -> bool {
     let mut parts = without_weekday(cell).split([' ', ',', '.', '/', '-']).filter(|part| !part.is_empty());
-    let (mut years, mut others) = (0, 0);
+    let (mut years, mut others, mut has_month) = (0, 0, false);
     for part in parts.by_ref().take(3) {
         match part.split_at(part.bytes().take_while(u8::is_ascii_digit).count()) {
             (digits, "") if digits.len() == 4 && ("1800".."2200").contains(&digits) => years += 1,
-            (digits, "" | "st" | "nd" | "rd" | "th") if (1..=2).contains(&digits.len()) => others += 1,
-            ("", word) if abbreviates(word, &MONTHS) => others += 1,
+            (digits, "" | "st" | "nd" | "rd" | "th") if (1..=2).contains(&digits.len()) => {
+                let Ok(number @ 1..=31) = digits.parse::<u8>() else { return false };
+                (others, has_month) = (others + 1, has_month || number <= 12);
+            }
+            ("", word) if abbreviates(word, &MONTHS) => (others, has_month) = (others + 1, true),
             _ => return false,
         }
     }
-    (years, others) == (1, 2) && parts.next().is_none_or(|time| time.contains(':'))
+    (years, others) == (1, 2)
+        && has_month
+        && !is_version(cell)
+        && parts.next().is_none_or(|time| time.contains(':'))
 }
 
 /// The cause to give for a year of two digits that was read as 2050 to 2068, and is as likely a year of birth.
@@ -84,11 +95,11 @@ pub(super) fn either_century(cell: &str, moment: f64) -> Option<String> {
         .then(|| format!("the year of `{cell}` may be in either century; write years with four digits"))
 }
 
-/// The first and last numbers of dates such as `24/03/01`, which tell whether the year comes first.
+/// The numbers of dates such as `24/03/01`, which tell whether the year comes first.
 #[derive(Clone, Default)]
 pub(super) struct ShortYears {
-    /// A bit for each number that has stood first, and for each that has stood last.
-    seen: [u128; 2],
+    /// A bit for each number that has stood first, in the middle and last.
+    seen: [u128; 3],
     first_cell: Option<(u64, String)>,
 }
 
@@ -96,18 +107,22 @@ impl ShortYears {
     pub fn add(&mut self, cell: &str, line: u64) {
         let date = cell.split([' ', 'T']).next().filter(|date| date.len() == 8);
         let number = |at: usize| date?.get(at..at + 2)?.parse::<u8>().ok();
-        if let (Some(first), Some(last), Some("/" | "-" | ".")) = (number(0), number(6), cell.get(2..3)) {
-            self.seen = [self.seen[0] | 1 << first, self.seen[1] | 1 << last];
+        if let ([Some(first), Some(middle), Some(last)], Some("/" | "-" | ".")) =
+            ([0, 3, 6].map(number), cell.get(2..3))
+        {
+            self.seen = [self.seen[0] | 1 << first, self.seen[1] | 1 << middle, self.seen[2] | 1 << last];
             self.first_cell.get_or_insert_with(|| (line, cell.into()));
         }
     }
 
-    /// The line and the cause, if the last numbers run through a month's days and the first ones do not.
+    /// The line and the cause, if months are in the middle, and the last numbers run through a month's days
+    /// while the first ones do not.
     pub fn doubt(&self) -> Option<(u64, String)> {
-        let ((line, cell), [first, last]) = (self.first_cell.as_ref()?, self.seen);
+        let ((line, cell), [first, middle, last]) = (self.first_cell.as_ref()?, self.seen);
         let are_days = (27..=31).contains(&last.ilog2()) && last.count_ones() > first.count_ones().max(3);
         let cure = "write years with four digits, or set `day_first` if the year comes last";
-        are_days.then(|| (*line, format!("in `{cell}` the year seems to come first; {cure}")))
+        (are_days && middle.ilog2() <= 12)
+            .then(|| (*line, format!("in `{cell}` the year seems to come first; {cure}")))
     }
 }
 
@@ -135,6 +150,9 @@ pub(super) fn parse(cell: &str, day_first: bool) -> Option<f64> {
         && let Ok(date) = date.parse()
     {
         return moment(date, rest);
+    }
+    if is_version(cell) {
+        return None;
     }
     let may_fit = |format: &&&str| match format.as_bytes()[2] {
         b' ' => cell.bytes().any(|byte| byte.is_ascii_alphabetic()),
@@ -192,6 +210,7 @@ mod tests {
             "01-03-24",
             "2024.03.01",
             "Mar 1 2024",
+            "Mar-1-2024",
             "Friday, March 1, 2024",
         ] {
             assert_eq!(parse(cell, true), Some(midnight), "{cell}");

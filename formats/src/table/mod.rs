@@ -166,6 +166,11 @@ impl Table {
         Ok(first)
     }
 
+    /// Whether the first rows of a file show that `1,5` is one and a half there.
+    pub fn has_decimal_commas(&self) -> bool {
+        self.files.iter().any(|file| file.numbers().has_decimal_commas() == Some(true))
+    }
+
     /// Reads the given columns of every file. `sink` gets the rows in order.
     pub fn read<E: From<Error> + Send>(
         &self,
@@ -193,9 +198,10 @@ impl Table {
             if count == 0 {
                 return Err(Error::new(&file.path, "the table has no rows").into());
             }
-            if totals.end_the_file(count, &merger) {
-                let cause =
-                    "the last row is a total of those above it; delete it, or set `comment` to how it starts";
+            if let Some(what) = totals.find(count, &merger) {
+                let cause = format!(
+                    "a row at the end is {what} of those above it; delete it, or set `comment` to how it starts"
+                );
                 return Err(Error::new(&file.path, cause).into());
             }
             rows.push(count);
@@ -209,11 +215,7 @@ impl Table {
         columns: &'a [(String, Kind)],
         categories: &'a [RwLock<Categories>],
     ) -> Result<Converter<'a>> {
-        let (mut numbers, options) = (Profile::default(), &self.options);
-        file.profiles
-            .iter()
-            .filter(|column| column.kind() == Kind::Number)
-            .for_each(|column| numbers.absorb(column));
+        let (numbers, options) = (file.numbers(), &self.options);
         let columns = columns.iter().zip(categories).map(|((name, kind), categories)| {
             let position = file.position(name)?;
             let unit = if *kind == Kind::Number { self.unit(name)? } else { "" };
@@ -240,6 +242,14 @@ impl File {
         let units = options.units.iter().filter_map(|(name, unit)| Some((index.find(name)?, unit.clone())));
         let (units, profiles) = (units.collect(), Profile::of_columns(&*rows, &markers)?);
         Ok(Self { path: path.into(), rows, index, profiles, markers, units })
+    }
+
+    /// All its columns of numbers as one.
+    fn numbers(&self) -> Profile {
+        let mut numbers = Profile::default();
+        let columns = self.profiles.iter().filter(|column| column.kind() == Kind::Number);
+        columns.for_each(|column| numbers.absorb(column));
+        numbers
     }
 
     fn position(&self, name: &str) -> Result<usize> {

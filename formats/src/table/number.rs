@@ -60,14 +60,20 @@ pub fn is_scale(unit: &str) -> bool {
     matches!(unit, "%" | "‰" | "k" | "K" | "M" | "mn" | "bn" | "thousand" | "million" | "billion")
 }
 
-/// Whether a cell is a quantity, if not one that its column can take: `300 g`, `<0.5`, `$2M`.
+/// Whether a cell is a quantity, if not one that its column can take: `300 g`, `<0.5`, `$2M`. A word with
+/// a capital makes a name, as in `11 AM` and `12 Broadway`, and `1 year` goes with `2 years`.
 pub(super) fn resembles_quantity(cell: &str) -> bool {
     let start = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
     let after = start.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
     let digits = start[..start.len() - after.len()].trim_end_matches(['.', ',']);
     let is_clear = digits.matches('.').count() == 1
         || cell.starts_with(is_symbol)
-        || Written::of_number(cell).is_some_and(|cell| !cell.unit.is_empty());
+        || Written::of_number(cell).is_some_and(|Written { unit, .. }| {
+            is_known_unit(unit)
+                || CURRENCIES.contains(&unit)
+                || unit.starts_with(|c: char| !c.is_uppercase()) && digits != "1"
+                || unit.ends_with(is_symbol)
+        });
     !digits.is_empty() && is_word(after.trim_start()) && is_clear
 }
 
@@ -97,6 +103,10 @@ const ATTACHED_UNITS: [&str; 44] = [
     "cc", "ms", "s", "sec", "min", "h", "mph", "km/h", "rpm", "Hz", "kHz", "MHz", "GHz", "kW", "kWh", "mAh",
     "hp", "dB", "kcal", "kB", "KB", "MB", "GB", "TB", "°C", "°F",
 ];
+
+fn is_known_unit(unit: &str) -> bool {
+    is_scale(unit) || ATTACHED_UNITS.contains(&unit)
+}
 
 fn is_symbol(c: char) -> bool {
     matches!(c, '%' | '‰' | '°' | '℃' | '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
@@ -128,8 +138,7 @@ fn after_currency(text: &str) -> &str {
 impl<'a> Written<'a> {
     /// [`split`](Self::split), for a column whose unit is not known: it declines what may be a name.
     pub fn of_number(cell: &'a str) -> Option<Self> {
-        Self::split(cell)
-            .filter(|cell| !cell.is_attached || is_scale(cell.unit) || ATTACHED_UNITS.contains(&cell.unit))
+        Self::split(cell).filter(|cell| !cell.is_attached || is_known_unit(cell.unit))
     }
 
     pub fn split(cell: &'a str) -> Option<Self> {
@@ -154,6 +163,11 @@ impl<'a> Written<'a> {
             _ => return None,
         };
         Some(Self { negative: signed.or(inner_sign).is_some(), digits, unit, is_attached })
+    }
+
+    /// Whether one letter touches the digits, as in `30s`, `4K` and `5g`, which are often names.
+    pub fn is_lettered(&self) -> bool {
+        self.is_attached && self.unit.len() == 1
     }
 
     /// Whether the digits start with a zero that a number would lose, as in `007`.

@@ -55,6 +55,8 @@ pub(super) struct Profile {
     /// The cells without a value, other than `NA`.
     gaps: usize,
     zero_padded: usize,
+    /// The numbers that one letter touches.
+    lettered: usize,
     fractions: usize,
     distinct_numbers: BTreeSet<u64>,
     pub distinct_words: BTreeSet<String>,
@@ -92,6 +94,10 @@ impl Profile {
 
     pub fn has_fractions(&self) -> bool {
         self.fractions > 0
+    }
+
+    pub fn has_decimal_commas(&self) -> Option<bool> {
+        self.point_or_comma.second_wins()
     }
 
     pub fn has_gaps(&self) -> bool {
@@ -132,6 +138,7 @@ impl Profile {
             let readings = [Decimal::Point, Decimal::Comma].map(|decimal| written.value(decimal));
             if let Some(value) = self.point_or_comma.add(readings, line, text) {
                 self.zero_padded += usize::from(written.is_zero_padded());
+                self.lettered += usize::from(written.is_lettered());
                 self.with_unit += usize::from(!written.unit.is_empty());
                 if self.unit.is_empty() {
                     self.unit = written.unit.into();
@@ -181,6 +188,7 @@ impl Profile {
         self.measures += other.measures;
         self.gaps += other.gaps;
         self.zero_padded += other.zero_padded;
+        self.lettered += other.lettered;
         self.fractions += other.fractions;
         if self.distinct_numbers.len() < MANY {
             self.distinct_numbers.extend(&other.distinct_numbers);
@@ -205,7 +213,11 @@ impl Profile {
             && !(levels && self.distinct_words.len() <= 20)
             && (self.fractions + self.measures > 0
                 || self.distinct_words.len() <= 10 && self.distinct_numbers.len() > 10);
-        let codes = self.zero_padded > self.fractions;
+        // Such as `1980s` and `1990s`, or `4g` and `5g`.
+        let lettered_levels = self.lettered * 2 > self.numbers
+            && self.fractions == 0
+            && self.distinct_numbers.len() + self.distinct_words.len() <= (self.values() / 3).min(20);
+        let codes = self.zero_padded > self.fractions || lettered_levels;
         if self.dates > self.numbers + self.words {
             Kind::Date
         } else if !codes && (others == 0 || strays || quantities) {
@@ -246,11 +258,12 @@ impl Profile {
         delimiter: Option<u8>,
         options: &Options,
     ) -> NumberFormat {
-        let shown = self.point_or_comma.second_wins().or(table.point_or_comma.second_wins());
+        let shown = self.has_decimal_commas().or(table.has_decimal_commas());
         let usual = options.decimal_comma_if_unsure.filter(|_| delimiter != Some(b','));
         let comma = options.decimal_comma.or(shown).or(usual);
-        // Those who write decimal commas separate cells with semicolons, and never with commas.
+        // Those who write decimal commas separate cells with semicolons, and seldom with commas.
         let doubtful_marks: &[char] = match (comma, delimiter) {
+            (None, Some(b',')) if options.decimal_comma_if_unsure == Some(true) => &['.', ','],
             (Some(_), _) | (_, Some(b',')) => &[],
             (None, Some(b';')) => &['.', ','],
             (None, _) => &[','],

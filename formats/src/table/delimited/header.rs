@@ -118,14 +118,15 @@ pub(super) fn resembles_data(first: &Record, rest: &[Record], markers: &Markers)
     alike && !(numbered && first.extent() > 3)
 }
 
-/// Whether a row has only dashes and units in brackets, such as `[kg]`, and one of them is above numbers.
+/// Whether a row has only dashes and units in brackets, and one such as `[kg]` or `---` is above numbers.
+/// A lone dash shows nothing, as it is also a gap in a row of data.
 pub(super) fn is_units(row: &Record, below: &[Record], markers: &Markers) -> bool {
     let is_unit = |cell: &String| {
         let is_bracketed = cell.starts_with(['[', '(']) && cell.ends_with([']', ')']) && !is_number(cell);
         is_bracketed || cell.bytes().all(|byte| byte == b'-')
     };
     let is_above_numbers = |(column, cell): (usize, &String)| {
-        !cell.is_empty() && mostly(&values(below, column, markers), is_number)
+        cell.len() > 1 && mostly(&values(below, column, markers), is_number)
     };
     row.cells.len() > 1 && row.cells.iter().all(is_unit) && row.cells.iter().enumerate().any(is_above_numbers)
 }

@@ -214,10 +214,9 @@ impl TableStep {
                 continue;
             }
             written.add(writer, name)?;
-            let first_categories = written.labels(name).iter().take(1000);
-            if let Some([one, other]) = spellings::lookalikes(first_categories).next() {
-                context.notice(format!("column `{name}`: `{one}` and `{other}` are different categories"));
-            }
+            spellings::warning(name, written.labels(name).iter())
+                .iter()
+                .for_each(|text| context.notice(text));
             if is_divider(name)
                 && (self.group.is_some() || named.dropped.iter().any(|dropped| dropped == name))
             {
@@ -226,8 +225,10 @@ impl TableStep {
         }
         let outcome = self.targeting.write(writer, &written, &named.targets)?;
         writer.set_time(self.time.as_ref().and(named.divider.as_deref()));
-        // A model's new input, and the tables that score it, must be in the same units.
         let mut reading = self.reading.clone();
+        // A model's new input may be too short to show its decimal mark.
+        reading.decimal = reading.decimal.or(table.has_decimal_commas().then_some(','));
+        // That input, and the tables that score the model, must be in the same units.
         for name in written.names().filter(|name| written.kind(name) == Kind::Number) {
             let unit = Some(table.unit(name)?).filter(|unit| !unit.is_empty());
             reading.units.extend(unit.map(|unit| (name.into(), unit.into())));

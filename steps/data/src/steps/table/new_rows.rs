@@ -51,12 +51,14 @@ fn ways(preprocessing: &Preprocessing, columns: &[(String, Kind)], given: &Readi
     let mut trained = preprocessing.reading.clone().unwrap_or_default();
     // Where training had no unit, one in new input must not be dropped unseen.
     columns.iter().for_each(|(name, _)| _ = trained.units.entry(name.clone()).or_default());
-    let as_trained = given.or(&trained).options();
+    // A file's own numbers say more about its decimal mark than the training table's.
+    let decimal_comma_if_unsure = trained.decimal.take().map(|mark| mark == ',');
+    let as_trained = Options { decimal_comma_if_unsure, ..given.or(&trained).options() };
     let plain = Options {
         missing: as_trained.missing.clone(),
         missing_by_column: as_trained.missing_by_column.clone(),
         units: as_trained.units.clone(),
-        decimal_comma_if_unsure: as_trained.decimal_comma,
+        decimal_comma_if_unsure,
         day_first_if_unsure: as_trained.day_first,
         ..given.options()
     };

@@ -21,7 +21,7 @@ pub struct Reading {
     /// Whether `"` encloses cells, or is an ordinary character.
     quotes: Option<bool>,
     /// The decimal mark, `.` or `,`.
-    decimal: Option<char>,
+    pub(super) decimal: Option<char>,
     /// Whether `01/02/2024` is the first of February.
     day_first: Option<bool>,
     /// The cells that mean "no value", in place of `NA`, `?`, `null` and their like, for all columns or by
