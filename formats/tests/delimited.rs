@@ -139,8 +139,9 @@ fn quantities_and_dates_that_cannot_be_read_do_not_become_categories() {
         ("March 1st, 2024|March 2nd, 2024", ["line 2", "not a date"]),
         ("03.15.2024|03.16.2024|03.01.2024", ["line 2", "not a date"]),
         ("2024-03-01 10:00 CET|2024-03-02 10:00 CET", ["line 2", "not a date"]),
-        ("3/15/70|3/16/2055|3/17/55", ["line 4", "either century"]),
-        ("24/03/01|24/03/09|24/03/15|24/04/30", ["line 2", "the year seems to come first"]),
+        ("3/15/70|3/16/2055|3/17/55", ["line 4", "its century"]),
+        ("3/15/72|3/16/2031|3/16/29|3/17/38", ["line 5", "its century"]),
+        ("24/03/01|24/03/09|24/03/15|24/04/29", ["line 2", "the year seems to come first"]),
     ] {
         assert_says(&column(cells), &words);
     }

@@ -86,13 +86,13 @@ pub(super) fn resembles(cell: &str) -> bool {
         && parts.next().is_none_or(|time| time.contains(':'))
 }
 
-/// The cause to give for a year of two digits that was read as 2050 to 2068, and is as likely a year of birth.
+/// The cause to give for a year of two digits that was read as 2030 to 2068. Spreadsheets disagree on those.
 pub(super) fn either_century(cell: &str, moment: f64) -> Option<String> {
-    const FROM_2050_TO_2068: std::ops::Range<f64> = 2_524_608_000.0..3_124_224_000.0;
+    const FROM_2030_TO_2068: std::ops::Range<f64> = 1_893_456_000.0..3_124_224_000.0;
     let has_century =
-        || cell.as_bytes().windows(4).any(|run| matches!(run, [b'2', b'0', b'4'..=b'6', b'0'..=b'9']));
-    (FROM_2050_TO_2068.contains(&moment) && !has_century())
-        .then(|| format!("the year of `{cell}` may be in either century; write years with four digits"))
+        || cell.as_bytes().windows(4).any(|run| matches!(run, [b'2', b'0', b'2'..=b'6', b'0'..=b'9']));
+    (FROM_2030_TO_2068.contains(&moment) && !has_century())
+        .then(|| format!("`{cell}` does not show its century; write years with four digits"))
 }
 
 /// The numbers of dates such as `24/03/01`, which tell whether the year comes first.
