@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ PIPELINES = Path(os.environ.get("ENGINE_PIPELINES", "../shared/pipelines")).reso
 FASHION = "/usr/share/datasets/fashion-mnist"
 
 
+@cache
 def scores() -> dict[str, Any]:
     return dict(json.loads((PIPELINES / "scores.json").read_text()))
 
