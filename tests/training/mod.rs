@@ -7,6 +7,7 @@ mod adapters;
 mod browser;
 mod diagnosis;
 mod extending;
+mod leaks;
 mod mistakes;
 pub mod plugins;
 mod ranks;

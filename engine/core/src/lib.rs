@@ -66,7 +66,7 @@ pub use engine_workspace::{Digest, Shelf};
 pub use error::{Error, Result, ResultExt, near_miss};
 pub use identity::outside_id;
 pub use lists::{first_few, first_names};
-pub use metrics::{parse_result_json, read_metrics};
+pub use metrics::{ScoreFacts, Scores, parse_result_json, read_metrics};
 pub use plan::{Engine, Plan, Resources, extension};
 pub use registry::{FamilySchemas, Registry};
 pub use run::{Forecast, Need, Report, RunOptions, Settled, Work, brief};

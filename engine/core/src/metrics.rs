@@ -5,6 +5,22 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::{Files, Kind};
+
+/// The kind of result that scores a model in its `metrics.json`. It goes wherever [`Files`] do.
+pub enum Scores {}
+
+impl Kind for Scores {
+    const NAME: &str = Files::NAME;
+    type Facts = ScoreFacts;
+}
+
+/// What a scoring step's config tells before it runs.
+pub struct ScoreFacts {
+    /// Whether it scores the test split only because it names no other.
+    pub is_test_by_default: bool,
+}
+
 /// The numbers at the top level of a result's `metrics.json`, if it has a readable one.
 pub fn read_metrics(result: &Path) -> Option<BTreeMap<String, f64>> {
     parse_metrics(&std::fs::read(result.join("metrics.json")).ok()?)

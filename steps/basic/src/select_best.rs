@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use engine_core::{Any, Config, Context, Error, Point, Result, ResultExt, Step, Sweep, brief};
+use engine_core::{Any, Config, Context, Error, Point, Result, ResultExt, Scores, Step, Sweep, brief};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,14 @@ impl Step for SelectBest {
     type Output = Any;
 
     fn check(&self) -> Result<()> {
+        if self.from.facts::<Scores>().is_some_and(|facts| facts.is_test_by_default) {
+            let error = Error::new(
+                "this step scores the test split, and a winner that is chosen there scores too well",
+            );
+            return Err(error
+                .hint(r#"give it `"split": "validation"`, or write out `"split": "test"` if that is meant"#)
+                .at("from"));
+        }
         let axes = self.from.axes();
         match self.average_over.iter().flatten().enumerate().find(|(_, axis)| !axes.contains(axis)) {
             Some((index, axis)) => Err(Error::unknown("axis", axis, axes).at(index).at("average_over")),

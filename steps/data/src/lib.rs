@@ -31,7 +31,7 @@ mod steps;
 mod tokenizer;
 mod wording;
 
-pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, Split, Task};
+pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Seen, SeenRows, Split, Task};
 pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Purpose};
 pub use preprocessing::{
     ImageStatistics, Input, InputKind, Preprocessing, Pretrained, Signature, TargetKind,

@@ -1,6 +1,6 @@
 //! The step that scores a trained model.
 
-use engine_core::{Config, Context, Files, Result, Step};
+use engine_core::{Config, Context, Result, ScoreFacts, Scores, Step};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +17,18 @@ pub struct Eval {
 
 impl Config for Eval {
     const NAME: &str = "eval";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 }
 
 impl Step for Eval {
-    type Output = Files;
+    type Output = Scores;
 
     fn run(&self, context: &Context) -> Result<()> {
         context.write_json("metrics.json", &self.scoring.reports(context, &[None], true)?[0])
+    }
+
+    fn facts(&self) -> Option<ScoreFacts> {
+        Some(ScoreFacts { is_test_by_default: !self.scoring.split.is_written() })
     }
 
     fn deterministic(&self) -> bool {

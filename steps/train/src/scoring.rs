@@ -1,7 +1,9 @@
 //! What the steps that score a stored model have in common.
 
 use engine_core::{Auto, Context, Error, Input, OneOrMany, Part, Ref, Result, ResultExt};
-use engine_data::{Dataloader, Dataset, DatasetKind, DefaultDataloader, Loader, Purpose, Split};
+use engine_data::{
+    Dataloader, Dataset, DatasetKind, DefaultDataloader, HeldOut, Loader, Purpose, Seen, SeenRows, Split,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -23,8 +25,13 @@ pub struct Scoring {
     /// The data.
     dataset: Ref<DatasetKind>,
     /// The split to score.
-    #[serde(default = "test_split")]
-    split: String,
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub split: SplitName,
+    /// What to do if the model was trained on some of its rows, on their groups or on later times. A split with
+    /// `train` in its name is never refused.
+    #[serde(default)]
+    seen_rows: SeenRows,
     /// The head to score, if the model has several.
     #[serde(default)]
     head: Option<String>,
@@ -42,15 +49,38 @@ pub struct Scoring {
     pub device: Device,
 }
 
-fn test_split() -> String {
-    "test".into()
+/// A split's name, which is `test` unless it is written.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct SplitName(Option<String>);
+
+impl SplitName {
+    pub fn is_written(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn as_str(&self) -> &str {
+        self.0.as_deref().unwrap_or("test")
+    }
+}
+
+impl From<String> for SplitName {
+    fn from(name: String) -> Self {
+        Self(Some(name))
+    }
+}
+
+impl From<SplitName> for String {
+    fn from(name: SplitName) -> Self {
+        name.as_str().to_owned()
+    }
 }
 
 impl Scoring {
     pub fn check(&self) -> Result<()> {
         check_losses(&self.loss)?;
         self.metrics.given().map_or(Ok(()), |given| metric::check_distinct(given))?;
-        self.dataset.facts().map_or(Ok(()), |facts| facts.check_split(&self.split).at("split"))
+        self.dataset.facts().map_or(Ok(()), |facts| facts.check_split(self.split.as_str()).at("split"))
     }
 
     /// A report for each of the model's snapshots after `updates`, where `None` is the model itself.
@@ -90,7 +120,11 @@ impl Scoring {
         let task = Task::new(&network, position, &losses, &metrics)?;
 
         let dataset = Dataset::open(self.dataset.path()?).at("dataset")?;
-        let split = dataset.split(&self.split).at("split")?;
+        let seen = Seen::read(folder).map_err(|error| self.model.blame(error))?;
+        let split = dataset.split(self.split.as_str());
+        let HeldOut { split, seen, note } =
+            split.and_then(|split| seen.hold_out(split, self.seen_rows)).at("split")?;
+        note.iter().for_each(|note| context.notice(note));
         let loader = scoring_loader(self.dataloader.as_ref(), &split, head).at("dataset")?;
         loader.notes().iter().for_each(|note| context.notice(note));
         let mut runner = Runner::new(&network, &task);
@@ -117,7 +151,10 @@ impl Scoring {
                     0 => "none of its examples has a label that counts",
                     _ => "the model's outputs for it are not finite; look for extreme values in the data",
                 };
-                return Err(Error::new(format!("cannot score `{}`: {cause}", self.split)).at("split"));
+                return Err(Error::new(format!("cannot score `{}`: {cause}", split.name())).at("split"));
+            }
+            if seen > 0 {
+                report.insert("seen_rows".into(), seen.into());
             }
             if diagnoses {
                 diagnosis::write(context, &mut report, &network, position, &weights, &split)?;

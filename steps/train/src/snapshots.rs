@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use engine_core::{Config, Context, Error, Files, Input, Result, Step};
+use engine_data::Seen;
 use engine_nn::kernels::Buffer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,7 @@ pub struct AverageSnapshots {
 
 impl Config for AverageSnapshots {
     const NAME: &str = "average_snapshots";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.decay.map_or(Ok(()), |decay| range::fraction_below_one("decay", decay))
@@ -58,6 +59,7 @@ impl Step for AverageSnapshots {
                 self.decay.filter(|_| index > 0).map_or(1.0 / (index + 1) as f64, |decay| 1.0 - decay);
             machine.combine(&mut average, &snapshot, &MoveTowards { share: share as f32 });
         }
+        Seen::read(folder).map_err(blame)?.write(context.output())?;
         TrainedModel::write(context.output(), &network, &average, &provenance)
     }
 
@@ -81,7 +83,7 @@ pub struct EvalSnapshots {
 
 impl Config for EvalSnapshots {
     const NAME: &str = "eval_snapshots";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 }
 
 impl Step for EvalSnapshots {

@@ -74,6 +74,11 @@ impl Sweep {
         self.0.axes.get().into_iter().flatten().collect()
     }
 
+    /// What the config of the first point [tells](crate::Step::facts), if its result is of kind `K`.
+    pub fn facts<K: crate::Kind>(&self) -> Option<&K::Facts> {
+        self.0.facts.get()?.downcast_ref()
+    }
+
     /// The points, in the order of the grid. It is empty until the step runs.
     pub fn points(&self) -> &[Point] {
         self.0.points.get().map_or(&[], Vec::as_slice)

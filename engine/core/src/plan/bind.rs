@@ -66,6 +66,7 @@ impl<'a> Binder<'a> {
                     Ok(())
                 }
                 (Target::Step(_), Binding::Points(needs)) => {
+                    self.facts[needs.start].clone().map(|facts| link.facts.set(facts));
                     let _ = link.axes.set(
                         earlier[needs.clone()].iter().flat_map(|need| need.point.keys().cloned()).collect(),
                     );

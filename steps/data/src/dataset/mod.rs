@@ -1,13 +1,19 @@
 //! The stored dataset: typed columns in one memory-mapped file, and splits as lists of rows.
 
 mod adding;
+mod copies;
 mod eager_file;
+mod fingerprint;
 pub(crate) mod schema;
+mod seen;
+mod sources;
 mod split;
 mod summary;
 mod writer;
 
+pub(crate) use copies::Clusters;
 pub use schema::Task;
+pub use seen::{HeldOut, Seen, SeenRows};
 pub use split::Split;
 pub use writer::DatasetWriter;
 
@@ -52,7 +58,7 @@ pub struct Dataset(Arc<Stored>);
 struct Stored {
     schema: Schema,
     names: NameIndex,
-    columns: Mmap,
+    columns: Arc<Mmap>,
     split_rows: Vec<u32>,
 }
 
@@ -77,10 +83,11 @@ impl Dataset {
             .iter()
             .map(|&row| u32::from_le_bytes(row))
             .collect();
-        Self::new(schema, map_file(&folder.join(COLUMNS_FILE))?, split_rows).map_err(|error| damaged(&error))
+        Self::new(schema, map_file(&folder.join(COLUMNS_FILE))?.into(), split_rows)
+            .map_err(|error| damaged(&error))
     }
 
-    fn new(schema: Schema, columns: Mmap, split_rows: Vec<u32>) -> Result<Self> {
+    fn new(schema: Schema, columns: Arc<Mmap>, split_rows: Vec<u32>) -> Result<Self> {
         if let Some(column) =
             schema.columns.iter().find(|column| !column.storage.fits(schema.rows, columns.len()))
         {
@@ -92,6 +99,9 @@ impl Dataset {
         let splits_exist = schema.splits.values().all(|split| split_rows.get(split.clone()).is_some());
         if !splits_exist || split_rows.iter().any(|&row| row as usize >= schema.rows) {
             return Err(Error::new("a split has rows that the dataset lacks"));
+        }
+        if schema.sources.iter().any(|source| source.end > schema.rows) {
+            return Err(Error::new("a file has rows that the dataset lacks"));
         }
         Ok(Self(Arc::new(Stored { names: NameIndex::new(&schema.columns), schema, columns, split_rows })))
     }
@@ -150,6 +160,37 @@ impl Dataset {
 
     pub(crate) fn time(&self) -> Option<&str> {
         self.0.schema.time.as_deref()
+    }
+
+    /// The name, the cells and the categories of a table's `group`. No other note holds categories.
+    pub(crate) fn groups(&self) -> Option<(&str, Cells, &Lists)> {
+        self.categories_in(Role::Note)
+    }
+
+    /// Each row's class, if the target is one.
+    pub(crate) fn classes(&self) -> Option<Vec<u32>> {
+        let (_, cells, _) = self.categories_in(Role::Target)?;
+        Some(self.all_rows().cells(cells).map(|cell| cell as u32).collect())
+    }
+
+    fn categories_in(&self, role: Role) -> Option<(&str, Cells, &Lists)> {
+        self.columns_in(role).find_map(|column| match &column.storage {
+            Storage::Category { cells, names, .. } => Some((column.name.as_str(), *cells, names)),
+            _ => None,
+        })
+    }
+
+    /// Each row's time, if splits must follow it.
+    pub(crate) fn times(&self) -> Result<Option<Vec<f64>>> {
+        self.time().map(|name| Ok(self.all_rows().numbers(name)?.to_vec())).transpose()
+    }
+
+    pub(crate) fn has_independent_rows(&self) -> bool {
+        self.0.schema.independent_rows
+    }
+
+    pub(crate) fn is_running_text(&self) -> bool {
+        self.columns().iter().any(|column| matches!(column.storage, Storage::Document { .. }))
     }
 
     pub(crate) fn reading(&self) -> Option<&crate::steps::Reading> {

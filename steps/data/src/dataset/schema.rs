@@ -45,6 +45,12 @@ pub(crate) struct Schema {
     pub reading: Option<Reading>,
     /// The column that splits must follow, so that later ones keep the future out of `train` too.
     pub time: Option<String>,
+    /// Whether identical rows are separate examples, and never copies.
+    #[serde(default)]
+    pub independent_rows: bool,
+    /// The rows of each file that was read, in order.
+    #[serde(default)]
+    pub sources: Vec<Range<usize>>,
     pub columns: Vec<Column>,
     /// Ranges of the row numbers in `splits.bin`.
     pub splits: BTreeMap<String, Range<usize>>,

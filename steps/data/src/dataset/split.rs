@@ -1,5 +1,5 @@
 use super::Dataset;
-use super::schema::{Cells, Span, Storage};
+use super::schema::{Cells, Lists, Span, Storage};
 use bytemuck::Pod;
 use engine_core::Result;
 use engine_random::Key;
@@ -43,7 +43,7 @@ impl Split {
 
     /// At most `count` examples, picked by `seed` and kept in order.
     pub fn sample(&self, count: usize, seed: u64) -> Self {
-        if self.dataset.columns().iter().any(|column| matches!(column.storage, Storage::Document { .. })) {
+        if self.dataset.is_running_text() {
             return Self { window_sample: Some((count, seed)), ..self.clone() };
         }
         Self { rows: Self::pick(&self.rows, count, seed).into(), ..self.clone() }
@@ -119,6 +119,17 @@ impl Split {
     pub(crate) fn cells(&self, cells: Cells) -> impl Iterator<Item = f64> {
         let cell = self.dataset.cell_reader();
         self.rows.iter().map(move |&row| cell(cells, row))
+    }
+
+    /// How many rows have each of a column's categories.
+    pub(crate) fn category_counts(&self, cells: Cells, names: &Lists) -> Vec<usize> {
+        let mut counts = vec![0; self.dataset.list_count(names)];
+        for cell in self.cells(cells).filter(|cell| !cell.is_nan()) {
+            if let Some(count) = counts.get_mut(cell as usize) {
+                *count += 1;
+            }
+        }
+        counts
     }
 
     /// One example of a column that has `size` items in each row.

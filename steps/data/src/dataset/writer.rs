@@ -6,10 +6,12 @@ use super::schema::{
 use bytemuck::Pod;
 use engine_core::{Error, Result, ResultExt};
 use engine_formats::{Spool, Spooled};
-use memmap2::MmapMut;
+use memmap2::{Mmap, MmapMut};
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Columns start on cache lines.
 const ALIGNMENT: usize = 64;
@@ -26,11 +28,18 @@ pub struct DatasetWriter {
     written: usize,
     schema: Schema,
     split_rows: Vec<u32>,
+    /// What the user should know about the splits.
+    pub(crate) notes: Vec<String>,
 }
 
 enum Sink {
     Stored(EagerFile),
     Temporary(Spool),
+    /// All columns are written.
+    Sealed {
+        columns: Arc<Mmap>,
+        is_stored: bool,
+    },
 }
 
 impl DatasetWriter {
@@ -54,15 +63,17 @@ impl DatasetWriter {
             written: 0,
             schema: Schema { format: FORMAT, ..Schema::default() },
             split_rows: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
     /// Starts with all the rows and columns of another dataset, and none of its splits.
     pub(crate) fn copy(&mut self, dataset: &Dataset) -> Result<()> {
         assert_eq!(self.written, 0, "the columns must keep their places");
-        self.schema = Schema { splits: BTreeMap::new(), ..dataset.0.schema.clone() };
+        self.schema =
+            Schema { splits: BTreeMap::new(), sources: dataset.sources(), ..dataset.0.schema.clone() };
         self.positions = dataset.column_names().map(Into::into).zip(0..).collect();
-        self.append(&dataset.0.columns)
+        self.append(&dataset.0.columns[..])
     }
 
     /// A folder for files without a name.
@@ -77,6 +88,19 @@ impl DatasetWriter {
 
     pub(crate) fn set_time(&mut self, column: Option<&str>) {
         self.schema.time = column.map(Into::into);
+    }
+
+    /// Says which rows come from which file, unless that is known.
+    pub(crate) fn set_sources(&mut self, sources: impl IntoIterator<Item = Range<usize>>) {
+        if self.schema.sources.is_empty() {
+            self.schema.sources.extend(sources);
+            self.schema.sources.sort_by_key(|rows| rows.start);
+        }
+    }
+
+    /// Declares that identical rows are never copies.
+    pub(crate) fn set_independent_rows(&mut self) {
+        self.schema.independent_rows = true;
     }
 
     pub(crate) fn set_reading(&mut self, reading: Option<crate::steps::Reading>) {
@@ -103,6 +127,30 @@ impl DatasetWriter {
 
     /// Completes the dataset and opens it.
     pub fn finish(mut self) -> Result<Dataset> {
+        let (columns, is_stored) = self.seal()?;
+        if self.schema.splits.is_empty() {
+            self.split("train", 0..self.schema.rows as u32);
+        }
+        if is_stored {
+            let (folder, schema) = (&self.folder, serde_json::to_string_pretty(&self.schema)? + "\n");
+            fs::write(folder.join(SCHEMA_FILE), schema)
+                .and_then(|()| fs::write(folder.join(SPLITS_FILE), bytemuck::cast_slice(&self.split_rows)))
+                .context(cannot_write(folder))?;
+        }
+        Dataset::new(self.schema, columns, self.split_rows)
+    }
+
+    /// Completes the columns, and opens them so that the splits can follow from their values.
+    pub(crate) fn open_columns(&mut self) -> Result<Dataset> {
+        let (columns, _) = self.seal()?;
+        Dataset::new(self.schema.clone(), columns, self.split_rows.clone())
+    }
+
+    /// The bytes of the columns, and whether they are in the dataset's folder.
+    fn seal(&mut self) -> Result<(Arc<Mmap>, bool)> {
+        if let Sink::Sealed { columns, is_stored } = &self.sink {
+            return Ok((columns.clone(), *is_stored));
+        }
         if self.schema.rows == 0 || u32::try_from(self.schema.rows).is_err() {
             return Err(Error::new(format!(
                 "a dataset has from 1 to {} rows, not {}",
@@ -110,32 +158,25 @@ impl DatasetWriter {
                 self.schema.rows
             )));
         }
-        if self.schema.splits.is_empty() {
-            self.split("train", 0..self.schema.rows as u32);
-        }
         self.begin()?;
-        let folder = self.folder;
-        let columns = match self.sink {
+        let is_stored = matches!(self.sink, Sink::Stored(_));
+        let columns = match std::mem::replace(&mut self.sink, Sink::Temporary(Spool::new(&self.folder))) {
+            Sink::Sealed { columns, .. } => columns,
             Sink::Stored(file) => {
-                let schema = serde_json::to_string_pretty(&self.schema)? + "\n";
-                file.finish()
-                    .and_then(|()| fs::write(folder.join(SCHEMA_FILE), schema))
-                    .and_then(|()| {
-                        fs::write(folder.join(SPLITS_FILE), bytemuck::cast_slice(&self.split_rows))
-                    })
-                    .context(cannot_write(&folder))?;
-                engine_formats::map_file(&folder.join(COLUMNS_FILE))?
+                file.finish().context(cannot_write(&self.folder))?;
+                engine_formats::map_file(&self.folder.join(COLUMNS_FILE))?.into()
             }
             Sink::Temporary(spool) => match spool.finish()? {
-                Spooled::Mapped(map) => map,
+                Spooled::Mapped(map) => map.into(),
                 Spooled::Memory(bytes) => {
                     let mut aligned = MmapMut::map_anon(bytes.len())?;
                     aligned.copy_from_slice(&bytes);
-                    aligned.make_read_only()?
+                    aligned.make_read_only()?.into()
                 }
             },
         };
-        Dataset::new(self.schema, columns, self.split_rows)
+        self.sink = Sink::Sealed { columns: columns.clone(), is_stored };
+        Ok((columns, is_stored))
     }
 
     fn set_role(&mut self, name: &str, role: Role) -> Result<()> {
@@ -183,6 +224,7 @@ impl DatasetWriter {
                 written.map_err(|error| Error::from(error).context(cannot_write(&self.folder)))?
             }
             Sink::Temporary(spool) => spool.append(bytes)?,
+            Sink::Sealed { .. } => unreachable!("no column follows the splits"),
         }
         self.written += bytes.len();
         Ok(())

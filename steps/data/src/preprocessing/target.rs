@@ -1,6 +1,5 @@
 //! The labels and the scaling of a target.
 
-use super::features::count_categories;
 use super::moments::{Moments, Scaling};
 use crate::dataset::schema::{Column, Role, Storage};
 use crate::{Split, Task};
@@ -65,15 +64,17 @@ impl Target {
                 Self::Array { column, width: shape.iter().product() }
             }
             (Task::Classification, Storage::Category { cells, names, declared }) => {
-                let counted = dataset.strings(names).zip(count_categories(split, *cells, names));
+                let counted = dataset.strings(names).zip(split.classes(*cells, names));
                 let mut labels: Vec<String> = counted
-                    .filter(|&(_, count)| *declared || count > 0)
+                    .filter(|&(_, is_class)| *declared || is_class)
                     .map(|(name, _)| name.into())
                     .collect();
                 if !declared {
                     sort_labels(&mut labels);
                 }
-                if labels.len() < 2 {
+                let trained =
+                    split.category_counts(*cells, names).into_iter().filter(|&count| count > 0).count();
+                if labels.len() < 2 || trained < 2 && !declared {
                     let split = split.name();
                     return Err(Error::new(format!(
                         "`{column}` has fewer than two classes in the split `{split}`"

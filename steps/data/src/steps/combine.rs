@@ -1,6 +1,8 @@
 //! `dataset_combine`.
 
+use super::splitting::{Keep, TRAIN, place, rank, select};
 use super::text::write_documents;
+use crate::dataset::Clusters;
 use crate::dataset::schema::{Column, Role, Storage};
 use crate::wording::list;
 use crate::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, Split};
@@ -9,8 +11,12 @@ use engine_random::Key;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 /// Joins datasets that have the same columns. Splits of the same name are joined in order.
+///
+/// Rows then move between `train`, `validation` and `test` as far as it takes to keep groups and copies
+/// together, and times in order.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Combine {
@@ -26,7 +32,7 @@ pub(super) struct Combine {
 
 impl Config for Combine {
     const NAME: &str = "dataset_combine";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         if self.inputs.is_empty() {
@@ -60,6 +66,7 @@ impl Combine {
             self.inputs.iter().map(|input| Dataset::open(input.path()?)).collect::<Result<Vec<_>>>()?;
         let first = &datasets[0];
         let (mut splits, mut start) = (BTreeMap::<&str, Vec<u32>>::new(), 0u32);
+        let (mut sources, mut ends) = (Vec::new(), Vec::new());
         for (index, (dataset, input)) in datasets.iter().zip(&self.inputs).enumerate() {
             check_alike(first, dataset)
                 .and_then(|()| check_units(&datasets[..index], dataset))
@@ -70,7 +77,10 @@ impl Combine {
                     .or_default()
                     .extend(dataset.split(name)?.rows().iter().map(|row| start.saturating_add(*row)));
             }
+            let moved = |rows: Range<usize>| start as usize + rows.start..start as usize + rows.end;
+            sources.extend(dataset.sources().into_iter().map(moved));
             start = start.saturating_add(dataset.row_count() as u32);
+            ends.push(start);
         }
         let wholes: Vec<Split> = datasets.iter().map(Dataset::all_rows).collect();
         // A note, such as a file's name, is kept only if every dataset has it.
@@ -79,7 +89,7 @@ impl Combine {
             .iter()
             .filter(|column| datasets.iter().all(|dataset| dataset.column(&column.name).is_ok()))
         {
-            write_column(writer, column, &wholes)?;
+            write_column(writer, column, &wholes, splits.get(TRAIN).map_or(&[], Vec::as_slice))?;
             if column.role == Role::Note {
                 writer.note(&column.name)?;
             }
@@ -89,7 +99,21 @@ impl Combine {
         }
         writer.set_time(first.time());
         writer.set_reading(first.reading().cloned());
+        writer.set_sources(sources);
+        if datasets.iter().all(Dataset::has_independent_rows) {
+            writer.set_independent_rows();
+        }
+        let moved = keep_apart(&writer.open_columns()?, &mut splits, &ends)?;
+        if moved > 0 {
+            writer.notes.push(format!(
+                "{moved} row(s) changed their split, so that what is held out is not trained on"
+            ));
+        }
         for (name, mut rows) in splits {
+            if rows.is_empty() {
+                return Err(Error::new(format!("the split `{name}` would be empty"))
+                    .hint("other inputs hold out all of its rows or groups"));
+            }
             if self.shuffle {
                 Key::new(self.random_seed).named(name).shuffle(&mut rows);
             }
@@ -97,6 +121,45 @@ impl Combine {
         }
         Ok(())
     }
+}
+
+/// Moves the rows that one input trains on and another holds out, and counts them. Each input `ends` at a row.
+fn keep_apart(dataset: &Dataset, splits: &mut BTreeMap<&str, Vec<u32>>, ends: &[u32]) -> Result<usize> {
+    let mut ranked: Vec<_> = splits.iter_mut().filter_map(|(name, rows)| Some((rank(name)?, rows))).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    if ranked.len() < 2 || ends.len() < 2 {
+        return Ok(0);
+    }
+    let (rows, before): (Vec<u32>, Vec<usize>) = ranked
+        .iter()
+        .zip(0..)
+        .flat_map(|((_, rows), place)| rows.iter().map(move |&row| (row, place)))
+        .unzip();
+    let after = match dataset.times()? {
+        Some(times) => {
+            let sizes = Vec::from_iter(ranked.iter().map(|(_, rows)| rows.len() as f64));
+            place(&rows, &sizes, Keep::Times(&times), Key::new(0))
+        }
+        None => {
+            let clusters = Clusters::of(&Split::new(dataset.clone(), "", rows.as_slice().into()))?;
+            let input = |row: u32| ends.partition_point(|&end| end <= row);
+            // For each cluster, its last split and whether it spans inputs. Each input answers for its own.
+            let mut homes = vec![(0, false); dataset.row_count()];
+            for (&row, &place) in rows.iter().zip(&before) {
+                let home = &mut homes[clusters.first(row) as usize];
+                *home = (place, home.1 || input(row) != input(clusters.first(row)));
+            }
+            let settle = |(&row, &place): (&u32, &usize)| match homes[clusters.first(row) as usize] {
+                (home, true) => home,
+                _ => place,
+            };
+            rows.iter().zip(&before).map(settle).collect()
+        }
+    };
+    for (index, (_, split)) in ranked.into_iter().enumerate() {
+        *split = select(&rows, &after, |place| place == index);
+    }
+    Ok(before.iter().zip(&after).filter(|(before, after)| before != after).count())
 }
 
 /// What must be the same in two columns for them to be joined.
@@ -148,7 +211,7 @@ fn check_alike(first: &Dataset, other: &Dataset) -> Result<()> {
     Ok(())
 }
 
-fn write_column(writer: &mut DatasetWriter, column: &Column, parts: &[Split]) -> Result<()> {
+fn write_column(writer: &mut DatasetWriter, column: &Column, parts: &[Split], train: &[u32]) -> Result<()> {
     let (name, rows) = (column.name.as_str(), parts.iter().map(Split::len).sum());
     let storages =
         parts.iter().map(|part| Ok(&part.dataset().column(name)?.storage)).collect::<Result<Vec<_>>>()?;
@@ -164,7 +227,10 @@ fn write_column(writer: &mut DatasetWriter, column: &Column, parts: &[Split]) ->
         Storage::Text { .. } => return writer.texts(name, strings()?),
         Storage::Document { context, .. } => {
             let texts: Vec<&str> = strings()?.into_iter().flatten().collect();
-            let tokenizer = parts[0].dataset().tokenizer(column)?.covering(&texts);
+            let tokenizer = parts[0]
+                .dataset()
+                .tokenizer(column)?
+                .covering(&Vec::from_iter(train.iter().map(|&row| texts[row as usize])));
             return write_documents(writer, name, &texts, &tokenizer, *context);
         }
         Storage::Image { pixels: span, .. }

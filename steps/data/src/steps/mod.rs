@@ -36,6 +36,7 @@ pub(crate) fn register(registry: &mut Registry) {
 fn store(context: &Context, write: impl FnOnce(&mut DatasetWriter) -> Result<()> + Send) -> Result<()> {
     let mut writer = DatasetWriter::create(context.output())?;
     rayon::ThreadPoolBuilder::new().num_threads(context.cores()).build()?.install(|| write(&mut writer))?;
+    writer.notes.iter().for_each(|note| context.notice(note));
     writer.finish()?.describe().iter().for_each(|line| context.notice(line));
     Ok(())
 }

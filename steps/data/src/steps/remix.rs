@@ -1,23 +1,21 @@
 //! `dataset_remix`.
 
-use super::splitting::{Keep, Parts, Splitting, TRAIN};
-use crate::dataset::schema::{Role, Storage};
-use crate::{Dataset, DatasetFacts, DatasetKind, DatasetWriter};
+use super::splitting::{Keep, Parts, Splitting, TRAIN, rank};
+use crate::dataset::Clusters;
+use crate::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, Split};
 use engine_core::{Config, Context, Error, Ref, Result, Step};
 use engine_random::Key;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Names of splits that a model is taken not to have seen.
-const HELD_OUT: [&str; 5] = ["dev", "test", "val", "valid", "validation"];
-
 /// Makes new splits from those of a dataset. Training fits its preprocessing anew, so nothing leaks.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct Remix {
     /// The dataset.
     input: Ref<DatasetKind>,
-    /// An expression for each new split, such as `train + validation` or `train[:1000] + test[-10%:]`.
+    /// An expression for each new split, such as `train + validation` or `train[:1000] + test[-10%:]`. A slice
+    /// never parts a group, a moment or copies of a row.
     #[serde(default)]
     new_splits: BTreeMap<String, String>,
     /// Whether the old splits stay, where no new one has their name.
@@ -42,7 +40,7 @@ fn yes() -> bool {
 
 impl Config for Remix {
     const NAME: &str = "dataset_remix";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         if self.new_splits.is_empty() && !self.keep_old_splits {
@@ -50,9 +48,11 @@ impl Config for Remix {
         }
         let keeps_train = self.keep_old_splits && !self.new_splits.contains_key(TRAIN);
         self.each_expression(|name, terms| {
-            if keeps_train && HELD_OUT.contains(&name) && terms.iter().any(|term| term.split == TRAIN) {
-                return Err(Error::new("these rows would also stay in `train`, so their scores would be too good")
-                    .hint(r#"give `new_splits` a `train` of the other rows, such as "train[:80%]", or "train" for all"#));
+            if keeps_train && rank(name) > rank(TRAIN) && terms.iter().any(|term| term.split == TRAIN) {
+                return Err(Error::new(
+                    "these rows would also stay in `train`, so their scores would be too good",
+                )
+                .hint(r#"give `new_splits` a `train` of the other rows, such as "train[:80%]""#));
             }
             Ok(())
         })?;
@@ -90,66 +90,57 @@ impl Remix {
     }
 
     fn write(&self, writer: &mut DatasetWriter) -> Result<()> {
-        let dataset = Dataset::open(self.input.path()?)?;
-        let is_text =
-            dataset.columns().iter().any(|column| matches!(column.storage, Storage::Document { .. }));
-        let shuffled = |mut rows: Vec<u32>, wanted: bool, purpose: &str, split: &str| {
-            if wanted {
-                Key::new(self.random_seed).named(purpose).named(split).shuffle(&mut rows);
-            }
-            rows
-        };
-        let old = |split: &str| {
-            Ok::<_, Error>(shuffled(
-                dataset.split(split)?.rows().into(),
-                self.shuffle_before,
-                "before",
-                split,
-            ))
-        };
+        let input = Dataset::open(self.input.path()?)?;
+        writer.copy(&input)?;
+        self.splitting.declare(writer);
+        let dataset = writer.open_columns()?;
+        let (times, classes) = (dataset.times()?, dataset.classes());
         let mut parts = Parts::new();
         for split in
-            dataset.split_names().filter(|name| self.keep_old_splits && !self.new_splits.contains_key(*name))
+            input.split_names().filter(|name| self.keep_old_splits && !self.new_splits.contains_key(*name))
         {
-            parts.push((split.into(), dataset.split(split)?.rows().into()));
+            parts.push((split.into(), input.split(split)?.rows().into()));
         }
         self.each_expression(|name, terms| {
             let mut rows = Vec::new();
             for term in terms {
-                if is_text && term.bounds != [None, None] {
-                    return Err(Error::new("running text cannot be sliced here")
-                        .hint("cut it with `splits` in `data::text`"));
-                }
-                rows.extend(term.slice(&old(term.split)?));
+                let old = Split::new(dataset.clone(), term.split, input.split(term.split)?.rows().into());
+                rows.extend(self.take(&term, &old, times.as_deref())?);
             }
-            parts.push((name.into(), shuffled(rows, self.shuffle_after, "after", name)));
+            if self.shuffle_after {
+                self.key("after", name).shuffle(&mut rows);
+            }
+            parts.push((name.into(), rows));
             Ok(())
         })?;
-        writer.copy(&dataset)?;
-
-        // The only note that holds categories is a table's column of groups.
-        let categories = |role| {
-            dataset.columns_in(role).find_map(|column| match column.storage {
-                Storage::Category { cells, .. } => {
-                    Some(dataset.all_rows().cells(cells).collect::<Vec<f64>>())
-                }
-                _ => None,
-            })
-        };
-        let classes: Option<Vec<u32>> =
-            categories(Role::Target).map(|cells| cells.into_iter().map(|cell| cell as u32).collect());
-        let groups = categories(Role::Note);
-        let times = dataset
-            .time()
-            .map(|name| dataset.all_rows().numbers(name))
-            .transpose()?
-            .map(|times| times.to_vec());
-        let keep = times
-            .as_deref()
-            .map(Keep::Times)
-            .or(groups.as_deref().map(Keep::Groups))
-            .or(classes.as_deref().map(Keep::Classes));
+        let keep = times.as_deref().map(Keep::Times).or(classes.as_deref().map(Keep::Classes));
         self.splitting.write(writer, parts, keep.unwrap_or(Keep::Nothing))
+    }
+
+    /// The rows of an `old` split that a term names.
+    fn take(&self, term: &Term, old: &Split, times: Option<&[f64]>) -> Result<Vec<u32>> {
+        let mut rows = old.rows().to_vec();
+        if self.shuffle_before {
+            self.key("before", term.split).shuffle(&mut rows);
+        }
+        if term.bounds == [None, None] {
+            return Ok(rows);
+        } else if old.dataset().is_running_text() {
+            return Err(
+                Error::new("running text cannot be sliced here").hint("cut it with `splits` in `data::text`")
+            );
+        }
+        if let Some(times) = times.filter(|_| !self.shuffle_before) {
+            rows.sort_by(|&a, &b| times[a as usize].total_cmp(&times[b as usize]));
+            return Ok(term.slice(&rows, |a, b| times[a as usize] == times[b as usize]).into());
+        }
+        let clusters = Clusters::of(old)?;
+        clusters.gather(&mut rows);
+        Ok(term.slice(&rows, |a, b| clusters.first(a) == clusters.first(b)).into())
+    }
+
+    fn key(&self, purpose: &str, split: &str) -> Key {
+        Key::new(self.random_seed).named(purpose).named(split)
     }
 }
 
@@ -194,8 +185,8 @@ impl<'a> Term<'a> {
         Ok(Self { split: split.trim_end(), bounds: [bound(start)?, bound(end)?] })
     }
 
-    /// As in Python, bounds beyond the ends are moved to them.
-    fn slice<'r>(&self, rows: &'r [u32]) -> &'r [u32] {
+    /// As in Python, bounds beyond the ends are moved to them. One between rows that `belong_together` moves past them.
+    fn slice<'r>(&self, rows: &'r [u32], belong_together: impl Fn(u32, u32) -> bool) -> &'r [u32] {
         let length = rows.len() as i64;
         let place = |bound| match bound {
             Bound::Rows(count) => (if count < 0 { length + count } else { count }).clamp(0, length) as usize,
@@ -204,6 +195,8 @@ impl<'a> Term<'a> {
                     as usize
             }
         };
+        let is_gap = |&at: &usize| at == 0 || !belong_together(rows[at - 1], rows[at]);
+        let place = |bound| (place(bound)..rows.len()).find(is_gap).unwrap_or(rows.len());
         rows.get(self.bounds[0].map_or(0, place)..self.bounds[1].map_or(rows.len(), place))
             .unwrap_or_default()
     }
@@ -227,7 +220,7 @@ mod tests {
             ("a[6:2]", 0..0),
         ] {
             let term = Term::parse(text).unwrap();
-            assert_eq!((term.split, term.slice(&ROWS)), ("a", &ROWS[rows]), "{text}");
+            assert_eq!((term.split, term.slice(&ROWS, |_, _| false)), ("a", &ROWS[rows]), "{text}");
         }
     }
 
@@ -240,7 +233,7 @@ mod tests {
                 .map(|index| pieces[key.below(index + 1, pieces.len() as u64) as usize])
                 .collect();
             if let Ok(term) = Term::parse(&format!("a[{text}]")) {
-                assert!(term.slice(&ROWS).len() <= ROWS.len());
+                assert!(term.slice(&ROWS, |a, b| a / 3 == b / 3).len() <= ROWS.len());
                 parsed += 1;
             }
         }

@@ -41,7 +41,7 @@ fn default_context() -> NonZeroUsize {
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum TokenizerChoice {
-    /// A token for each character in the text.
+    /// A token for each character in the training text, and one for all others.
     #[default]
     Chars,
     /// A token for each byte of UTF-8.
@@ -69,7 +69,7 @@ impl<'de> Deserialize<'de> for TokenizerChoice {
 
 impl Config for Text {
     const NAME: &str = "data::text";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         if self.context.get() > 1 << 24 {
@@ -116,7 +116,15 @@ impl Text {
             return Err(Error::new(format!("the split `{split}` has fewer than two characters")));
         }
         let tokenizer = match &self.tokenizer {
-            TokenizerChoice::Chars => Tokenizer::chars(texts.iter().copied()),
+            TokenizerChoice::Chars => {
+                let has_train = documents.iter().any(|(split, _)| *split == TRAIN);
+                Tokenizer::chars(
+                    documents
+                        .iter()
+                        .filter(|(split, _)| *split == TRAIN || !has_train)
+                        .map(|(_, text)| *text),
+                )
+            }
             TokenizerChoice::Bytes => Tokenizer::bytes(),
             TokenizerChoice::File(input) => Tokenizer::from_file(input.path()?).at("tokenizer")?,
         };

@@ -101,6 +101,7 @@ impl Tokenizer {
     pub fn encode_prompt(&self, text: &str) -> Result<Vec<u32>> {
         match &self.rule {
             Rule::HuggingFace(tokenizer) => tokenizer.encode_prompt(text),
+            Rule::Chars(chars) => chars.encode_prompt(text),
             _ => self.encode(text),
         }
     }

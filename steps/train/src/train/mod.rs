@@ -58,7 +58,7 @@ impl<'de> Deserialize<'de> for Train {
 
 impl Config for Train {
     const NAME: &str = "train";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 
     fn validate(&self) -> Result<()> {
         self.0.validate()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 
 use engine_core::{Auto, Input, OneOrMany, OneOrMap, Part, Ref, outside_id};
-use engine_data::{Dataloader, DatasetKind, DefaultDataloader};
+use engine_data::{Dataloader, DatasetKind, DefaultDataloader, SeenRows};
 use engine_nn::Precision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,9 @@ pub struct Recipe {
     /// The split to validate on, or several, which are reported apart and together.
     #[serde(default, deserialize_with = "none_if_null")]
     pub validation_split: OneOrMany<String>,
+    /// What to do if validation rows, their groups or later times are also trained on.
+    #[serde(default)]
+    pub seen_rows: SeenRows,
     /// How validation sets are cut into batches. By default they have a size that is fast for the data.
     #[serde(default)]
     pub validation_dataloader: Option<Part<dyn Dataloader>>,

@@ -41,6 +41,7 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
     });
     let provenance = Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.budget.shards };
     TrainedModel::write(context.output(), network, weights, &provenance)?;
+    run.setup.seen.write(context.output())?;
     if run.setup.recipe.save_optimizer {
         run.updater.groups.write_state(context, state)?;
     }

@@ -1,7 +1,7 @@
 //! Opening the data, fitting the preprocessing and laying out the network.
 
 use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Split};
+use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Seen, Split};
 use engine_nn::Key;
 
 use super::entries::Entry;
@@ -21,6 +21,8 @@ pub struct Setup<'a> {
     pub init: Option<Init<'a>>,
     /// The weights of the checkpoint that the model names, if it names one.
     pub pretrained: Option<StartingWeights>,
+    /// The examples that the model is trained on, here and in `init`.
+    pub seen: Seen,
     /// What the user should know about the data.
     pub notes: Vec<String>,
 }
@@ -76,15 +78,27 @@ impl<'a> Setup<'a> {
         let mut notes = heads[0].1.describe();
         let network = Network::new(architecture, heads)?;
 
+        let mut seen =
+            recipe.init.as_ref().map_or(Ok(Seen::default()), |init| Seen::read(init.path()?)).at("init")?;
+        if recipe.train_steps != Some(0) {
+            splits.iter().try_for_each(|split| seen.add(split))?;
+        }
         let mut sources = Vec::new();
         for (entry, split) in entries.into_iter().zip(splits) {
             let head = head_names.binary_search(&entry.head).expect("each entry's head is listed");
-            let source = Source::new(recipe, entry, &split, (head, &network.heads[head]))?;
+            let hold_out = |name: &String| {
+                let held_out = seen.hold_out(split.dataset().split(name)?, recipe.seen_rows)?;
+                notes.extend(held_out.note);
+                Ok(held_out.split)
+            };
+            let validation = entry.validation_splits.iter().map(hold_out).collect::<Result<Vec<_>>>();
+            let validation = validation.at(entry.validation_split_field())?;
+            let source = Source::new(recipe, entry, (&split, validation), (head, &network.heads[head]))?;
             let loaders = [&source.loader].into_iter().chain(&source.validation);
             notes.extend(loaders.flat_map(|loader| loader.notes()).cloned());
             sources.push(source);
         }
-        Ok(Self { recipe, network, sources, init, pretrained, notes })
+        Ok(Self { recipe, network, sources, init, pretrained, seen, notes })
     }
 
     /// The tasks of each source.
@@ -132,7 +146,7 @@ impl<'a> Source<'a> {
     fn new(
         recipe: &Recipe,
         entry: Entry<'a>,
-        split: &Split,
+        (split, validation): (&Split, Vec<Split>),
         (position, head): (usize, &Head),
     ) -> Result<Self> {
         let seed = entry.name.map_or(recipe.seed, |name| Key::new(recipe.seed).named(name).bits(0));
@@ -143,14 +157,13 @@ impl<'a> Source<'a> {
         }
 
         let batch_size = recipe.validation_dataloader.as_ref().unwrap_or(entry.dataloader).batch_size();
-        let validation_loader = |name: &String| {
-            let mut split = split.dataset().split(name)?;
+        let validation_loader = |mut split: Split| {
             if let Some(steps) = recipe.validation_steps {
                 split = split.sample(steps.get().saturating_mul(batch_size), recipe.seed);
             }
             scoring_loader(recipe.validation_dataloader.as_ref(), &split, head)
         };
-        let validation = entry.validation_splits.iter().map(validation_loader).collect::<Result<_>>();
+        let validation = validation.into_iter().map(validation_loader).collect::<Result<_>>();
         Ok(Self { validation: validation.at(entry.validation_split_field())?, entry, head: position, loader })
     }
 }

@@ -2,19 +2,32 @@
 
 mod placement;
 
-pub(super) use placement::{Keep, boundaries};
+pub(super) use placement::{Keep, boundaries, place, select};
 
+use crate::dataset::Clusters;
 use crate::wording::list;
-use crate::{DatasetFacts, DatasetWriter};
+use crate::{DatasetFacts, DatasetWriter, Split};
 use engine_core::{Error, Result};
 use engine_random::Key;
-use placement::{cut_fold, place, select};
+use placement::cut_fold;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub(super) const TRAIN: &str = "train";
 const VALIDATION: &str = "validation";
+
+const TEST_RANK: usize = 3;
+
+/// The place of a usual split in time, and in how far it is held out.
+pub(super) fn rank(split: &str) -> Option<usize> {
+    match split {
+        TRAIN => Some(0),
+        VALIDATION | "valid" | "val" | "dev" => Some(1),
+        "test" => Some(TEST_RANK),
+        _ => None,
+    }
+}
 
 /// Named lists of rows.
 pub(super) type Parts = Vec<(String, Vec<u32>)>;
@@ -50,12 +63,7 @@ impl Fractions {
     /// Train, then validation, then any others, then test. The order in the file does not count.
     pub fn in_order(&self) -> (Vec<&str>, Vec<f64>) {
         let mut all: Vec<_> = self.0.iter().map(|(name, fraction)| (name.as_str(), *fraction)).collect();
-        all.sort_by_key(|(name, _)| match *name {
-            TRAIN => 0,
-            VALIDATION | "valid" | "val" | "dev" => 1,
-            "test" => 3,
-            _ => 2,
-        });
+        all.sort_by_key(|(name, _)| rank(name).unwrap_or(TEST_RANK - 1));
         all.into_iter().unzip()
     }
 
@@ -93,11 +101,21 @@ pub(super) struct Splitting {
     folds: Option<usize>,
     /// The part, from 0, that becomes `validation`.
     fold: Option<usize>,
+    /// Whether identical rows are separate observations. Otherwise those that are unlikely to be so by chance
+    /// are copies, which stay in one split.
+    independent_rows: bool,
 }
 
 impl Default for Splitting {
     fn default() -> Self {
-        Self { splits: Fractions::default(), seed: 42, stratify: true, folds: None, fold: None }
+        Self {
+            splits: Fractions::default(),
+            seed: 42,
+            stratify: true,
+            folds: None,
+            fold: None,
+            independent_rows: false,
+        }
     }
 }
 
@@ -140,35 +158,82 @@ impl Splitting {
         self.names(given).ok().map(|splits| DatasetFacts { splits })
     }
 
-    /// Divides `train` as configured, and writes all splits.
+    /// Tells the dataset whether its rows can be copies.
+    pub fn declare(&self, writer: &mut DatasetWriter) {
+        if self.independent_rows {
+            writer.set_independent_rows();
+        }
+    }
+
+    /// Divides `train` as configured, and writes all splits. Each of `parts` is one file's rows, unless
+    /// the writer knows better.
     pub fn write(&self, writer: &mut DatasetWriter, parts: Parts, keep: Keep) -> Result<()> {
         self.names(parts.iter().map(|(name, _)| name.clone()).collect())?;
-        let keep = if matches!(keep, Keep::Classes(_)) && !self.stratify { Keep::Nothing } else { keep };
-        let key = Key::new(self.seed);
-        let mut parts = BTreeMap::from_iter(parts);
-        if !self.splits.0.is_empty() {
-            let (names, fractions) = self.splits.in_order();
-            let rows = parts.remove(TRAIN).unwrap_or_default();
-            let places = place(&rows, &fractions, keep, key.named("splits"));
-            parts.extend(
-                names
-                    .iter()
-                    .enumerate()
-                    .map(|(index, name)| (name.to_string(), select(&rows, &places, |place| place == index))),
-            );
-        }
-        if let (Some(folds), Some(fold)) = (self.folds, self.fold) {
-            let rows = parts.remove(TRAIN).unwrap_or_default();
-            let [train, validation] = cut_fold(&rows, (fold, folds), keep, key.named("folds"));
-            parts.extend([(TRAIN.into(), train), (VALIDATION.into(), validation)]);
+        let span = |rows: &[u32]| Some(*rows.first()? as usize..*rows.last()? as usize + 1);
+        writer.set_sources(parts.iter().filter_map(|(_, rows)| span(rows)));
+        self.declare(writer);
+        let (mut parts, mut hint) = (BTreeMap::from_iter(parts), "there are too few rows, groups or moments");
+        if !self.splits.0.is_empty() || self.folds.is_some() {
+            let train =
+                Split::new(writer.open_columns()?, TRAIN, parts.remove(TRAIN).unwrap_or_default().into());
+            let (divided, copies) = self.divide_whole(&train, keep)?;
+            parts.extend(divided);
+            if copies > 0 {
+                writer
+                    .notes
+                    .push(format!("{copies} row(s) are copies of others, and stay in the same split"));
+                hint = "most rows are copies; if they are separate observations, set `independent_rows`";
+            }
         }
         for (name, rows) in parts {
             if rows.is_empty() {
-                return Err(Error::new(format!("the split `{name}` would be empty"))
-                    .hint("there are too few rows, groups or moments"));
+                return Err(Error::new(format!("the split `{name}` would be empty")).hint(hint));
             }
             writer.split(&name, rows);
         }
         Ok(())
+    }
+
+    /// Divides rows without parting copies or groups. Also says how many copies there are.
+    fn divide_whole(&self, train: &Split, keep: Keep) -> Result<(Parts, usize)> {
+        let (dataset, rows) = (train.dataset(), train.rows());
+        // Copies have the same time.
+        if let Keep::Times(_) = keep {
+            return Ok((self.divide(rows, keep), 0));
+        }
+        let clusters = Clusters::of(train)?;
+        let parts = if dataset.groups().is_some() {
+            let groups =
+                Vec::from_iter((0..dataset.row_count() as u32).map(|row| clusters.first(row).into()));
+            let classes = dataset.classes().filter(|_| self.stratify);
+            self.divide(rows, Keep::Clusters(&groups, classes.as_deref()))
+        } else {
+            let firsts =
+                self.divide(&clusters.firsts(rows), if self.stratify { keep } else { Keep::Nothing });
+            firsts.into_iter().map(|(name, firsts)| (name, clusters.members(rows, &firsts))).collect()
+        };
+        Ok((parts, clusters.copies))
+    }
+
+    fn divide(&self, rows: &[u32], keep: Keep) -> Parts {
+        let (key, (names, fractions)) = (Key::new(self.seed), self.splits.in_order());
+        let mut parts = BTreeMap::new();
+        if names.is_empty() {
+            parts.insert(TRAIN, rows.to_vec());
+        } else {
+            let places = place(rows, &fractions, keep, key.named("splits"));
+            let part = |(index, name)| (name, select(rows, &places, |place| place == index));
+            parts.extend(names.into_iter().enumerate().map(part));
+        }
+        if let (Some(folds), Some(fold)) = (self.folds, self.fold) {
+            let rows = parts.remove(TRAIN).unwrap_or_default();
+            parts.extend([TRAIN, VALIDATION].into_iter().zip(cut_fold(
+                &rows,
+                (fold, folds),
+                keep,
+                key.named("folds"),
+            )));
+        }
+        parts.into_iter().map(|(name, rows)| (name.to_owned(), rows)).collect()
     }
 }

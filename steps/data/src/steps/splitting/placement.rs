@@ -1,6 +1,7 @@
 //! Which row goes where: at random, by class, by group or by time.
 
 use engine_random::Key;
+use std::collections::BTreeSet;
 
 /// What a division respects. Each slice has an entry for each row of the dataset.
 #[derive(Clone, Copy)]
@@ -10,11 +11,13 @@ pub(crate) enum Keep<'a> {
     Classes(&'a [u32]),
     /// Rows with the same value stay together.
     Groups(&'a [f64]),
+    /// So do these. The first split gets each of the classes, if it has room.
+    Clusters(&'a [f64], Option<&'a [u32]>),
     /// Earlier rows are for training, and rows of the same moment stay together.
     Times(&'a [f64]),
 }
 
-pub(super) fn select(rows: &[u32], places: &[usize], wanted: impl Fn(usize) -> bool) -> Vec<u32> {
+pub(crate) fn select(rows: &[u32], places: &[usize], wanted: impl Fn(usize) -> bool) -> Vec<u32> {
     rows.iter().zip(places).filter(|&(_, &place)| wanted(place)).map(|(&row, _)| row).collect()
 }
 
@@ -55,12 +58,23 @@ pub(crate) fn boundaries(shares: &[f64], total: usize) -> Vec<usize> {
 }
 
 /// For each row, the index of its share.
-pub(super) fn place(rows: &[u32], shares: &[f64], keep: Keep, key: Key) -> Vec<usize> {
+pub(crate) fn place(rows: &[u32], shares: &[f64], keep: Keep, key: Key) -> Vec<usize> {
     match keep {
         Keep::Nothing => place_by_class(rows, shares, |_| 0, key),
         Keep::Classes(classes) => place_by_class(rows, shares, |row| classes[row as usize] as usize, key),
-        Keep::Groups(values) => place_runs(rows, shares, values, Some(key)),
-        Keep::Times(values) => place_runs(rows, shares, values, None),
+        Keep::Groups(values) => place(rows, shares, Keep::Clusters(values, None), key),
+        Keep::Clusters(values, classes) => place_runs(rows, shares, values, |runs| {
+            key.shuffle(runs);
+            // Of folds, none is the one to train on.
+            if let Some(classes) = classes.filter(|_| shares.iter().any(|&share| share < shares[0])) {
+                bring_classes_first(
+                    runs,
+                    |index| classes[rows[index] as usize],
+                    boundaries(shares, rows.len())[0],
+                );
+            }
+        }),
+        Keep::Times(values) => place_runs(rows, shares, values, |_| {}),
     }
 }
 
@@ -99,15 +113,29 @@ fn place_by_class(rows: &[u32], shares: &[f64], class: impl Fn(u32) -> usize, ke
     rows.iter().enumerate().map(draw).collect()
 }
 
-/// Places whole runs of equal values, in rising or shuffled order. A row without a value is a run alone.
-fn place_runs(rows: &[u32], shares: &[f64], values: &[f64], shuffle: Option<Key>) -> Vec<usize> {
+/// Moves to the front each run that brings a new class, unless all of those lie within the first `room` rows.
+fn bring_classes_first<'a>(runs: &mut [&'a [usize]], class: impl Fn(usize) -> u32, room: usize) {
+    let (mut met, mut placed, mut is_needed) = (BTreeSet::new(), 0, false);
+    let mark = |&run: &&'a [usize]| {
+        let is_new = run.iter().filter(|&&index| met.insert(class(index))).count() > 0;
+        is_needed |= is_new && placed + run.len() / 2 >= room;
+        placed += run.len();
+        (!is_new, run)
+    };
+    let mut marked: Vec<_> = runs.iter().map(mark).collect();
+    if is_needed {
+        marked.sort_by_key(|&(is_known, _)| is_known);
+        runs.iter_mut().zip(marked).for_each(|(place, (_, run))| *place = run);
+    }
+}
+
+/// Places whole runs of equal values, in rising order or as `arrange` leaves them.
+fn place_runs(rows: &[u32], shares: &[f64], values: &[f64], arrange: impl Fn(&mut [&[usize]])) -> Vec<usize> {
     let value = |index: &usize| values[rows[*index] as usize];
     let mut order: Vec<usize> = (0..rows.len()).collect();
     order.sort_by(|a, b| value(a).total_cmp(&value(b)));
     let mut runs: Vec<&[usize]> = order.chunk_by(|a, b| value(a) == value(b)).collect();
-    if let Some(key) = shuffle {
-        key.shuffle(&mut runs);
-    }
+    arrange(&mut runs);
     let ends = boundaries(shares, rows.len());
     let (mut places, mut place, mut placed) = (vec![0; rows.len()], 0, 0);
     for (index, run) in runs.iter().enumerate() {
@@ -159,13 +187,28 @@ mod tests {
         for key in (0..100).map(Key::new) {
             let (rows, values) = skewed(key);
             let values: Vec<f64> = values.into_iter().map(f64::from).collect();
-            let by_group = place(&rows, &[0.8, 0.1, 0.1], Keep::Groups(&values), key);
+            let by_group = place(&rows, &[0.8, 0.1, 0.1], Keep::Clusters(&values, None), key);
             let by_time = place(&rows, &[0.8, 0.1, 0.1], Keep::Times(&values), key);
             assert!((0..3).all(|place| by_group.contains(&place) && by_time.contains(&place)));
             for (a, b) in (0..rows.len()).zip((0..rows.len()).rev()) {
                 assert!(values[a] != values[b] || by_group[a] == by_group[b]);
                 assert!(values[a] > values[b] || by_time[a] <= by_time[b]);
             }
+        }
+    }
+
+    #[test]
+    fn groups_give_train_every_class() {
+        let rows: Vec<u32> = (0..600).collect();
+        let groups = Vec::from_iter(rows.iter().map(|row| f64::from(row / 10)));
+        let classes = Vec::from_iter(rows.iter().map(|row| if row % 60 == 0 { 2 + row } else { row % 2 }));
+        for key in (0..100).map(Key::new) {
+            let places = place(&rows, &[0.7, 0.15, 0.15], Keep::Clusters(&groups, Some(&classes)), key);
+            assert!(places.iter().step_by(60).all(|&place| place == 0));
+            assert_eq!(
+                [0, 1, 2].map(|split| select(&rows, &places, |place| place == split).len()),
+                [420, 90, 90]
+            );
         }
     }
 

@@ -1,0 +1,183 @@
+//! Which rows are the same example, and so must stay in one split.
+//!
+//! Identical rows are copies only if chance would hardly have made them so. Two sales of one shop on a
+//! Monday are two examples, and two rows that agree in twenty measurements are one.
+
+use super::fingerprint::{Clue, Fingerprinter, identifying_columns};
+use super::sources::Origins;
+use crate::Split;
+use engine_core::Result;
+use engine_random::Key;
+use rayon::prelude::*;
+
+/// The twins that a row may expect by chance, below which its twins are copies. Splitting is the quicker
+/// to suspect one, so that scoring never refuses the splits that it made.
+const TWINS_IN_SPLITTING: f64 = 0.1;
+const TWINS_IN_SCORING: f64 = 0.01;
+/// No category or whole number counts as rarer than this, as one often fixes others: a shop has one city.
+const RAREST_LEVEL: f64 = 0.125;
+/// The values from which frequencies are estimated.
+const SAMPLED_CLUES: usize = 1 << 17;
+const ROWS_PER_TASK: usize = 256;
+
+/// The rows of a split by their content.
+pub(super) struct Copies<'a> {
+    fingerprinter: &'a Fingerprinter<'a>,
+    origins: Origins,
+    /// Sorted, so identical rows are neighbours.
+    rows: Vec<(u64, u32)>,
+}
+
+impl<'a> Copies<'a> {
+    pub fn new(fingerprinter: &'a Fingerprinter, split: &Split) -> Self {
+        let hashed = split.rows().par_iter().with_min_len(ROWS_PER_TASK);
+        let mut rows: Vec<_> = hashed.map(|&row| (fingerprinter.content(row), row)).collect();
+        rows.par_sort_unstable();
+        rows.dedup();
+        Self { fingerprinter, origins: Origins::new(fingerprinter), rows }
+    }
+
+    /// A hash for each example: of its content if that is distinctive, and else of its origin.
+    pub fn identities(&self) -> Vec<u64> {
+        let frequencies = Frequencies::new(self);
+        let rows = self.rows.par_iter().with_min_len(ROWS_PER_TASK);
+        rows.map(|&entry| self.identity(entry, &frequencies, TWINS_IN_SCORING)).collect()
+    }
+
+    /// Pairs of rows that are one example.
+    fn pairs(&self) -> Vec<[u32; 2]> {
+        let repeated: Vec<_> = self.identical().filter(|rows| rows.len() > 1).collect();
+        if repeated.is_empty() {
+            return Vec::new();
+        }
+        let frequencies = Frequencies::new(self);
+        let rows = repeated.into_par_iter().flatten_iter();
+        let mut identified: Vec<_> =
+            rows.map(|&entry| (self.identity(entry, &frequencies, TWINS_IN_SPLITTING), entry.1)).collect();
+        identified.par_sort_unstable();
+        let same = identified.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        same.map(|pair| [pair[0].1, pair[1].1]).collect()
+    }
+
+    fn identical(&self) -> impl Iterator<Item = &[(u64, u32)]> {
+        self.rows.chunk_by(|a, b| a.0 == b.0)
+    }
+
+    fn identity(&self, (content, row): (u64, u32), frequencies: &Frequencies, most_twins: f64) -> u64 {
+        let mut twins = frequencies.distinct_rows as f64;
+        let is_distinctive = !self.fingerprinter.dataset().has_independent_rows()
+            && self.fingerprinter.clues(row).zip(0..).any(|(clue, position)| {
+                twins *= match clue {
+                    Clue::Level(value) => frequencies.share(position, value).max(RAREST_LEVEL),
+                    Clue::Measurement(value) => frequencies.share(position, value),
+                    Clue::Conclusive => 0.0,
+                };
+                twins < most_twins
+            });
+        if is_distinctive { content } else { self.origins.of(row, content) }
+    }
+}
+
+/// How common each input's values are among the distinct rows, so that copying rows changes nothing.
+struct Frequencies {
+    distinct_rows: usize,
+    sampled_rows: usize,
+    /// By a hash of position and value. Sharing a slot makes a value seem more common, never rarer.
+    counts: Vec<u16>,
+}
+
+impl Frequencies {
+    fn new(copies: &Copies) -> Self {
+        let clues = |rows: &[(u64, u32)]| copies.fingerprinter.clues(rows[0].1);
+        let width = copies.identical().next().map_or(0, |rows| clues(rows).count()).max(1);
+        let distinct_rows = copies.identical().count();
+        let sampled_rows = (SAMPLED_CLUES / width).clamp(32, 4096).min(distinct_rows);
+        let counts = vec![0; (sampled_rows * width * 16).next_power_of_two()];
+        let mut frequencies = Self { distinct_rows, sampled_rows, counts };
+        // The order of hashes is a random one.
+        for (clue, position) in copies.identical().take(sampled_rows).flat_map(|rows| clues(rows).zip(0..)) {
+            if let Clue::Level(value) | Clue::Measurement(value) = clue {
+                let slot = frequencies.slot(position, value);
+                frequencies.counts[slot] = frequencies.counts[slot].saturating_add(1);
+            }
+        }
+        frequencies
+    }
+
+    fn slot(&self, position: u64, value: u64) -> usize {
+        Key::new(value).below(position, self.counts.len() as u64) as usize
+    }
+
+    fn share(&self, position: u64, value: u64) -> f64 {
+        let count = usize::from(self.counts[self.slot(position, value)]);
+        count.clamp(1, self.sampled_rows) as f64 / self.sampled_rows as f64
+    }
+}
+
+/// The rows that no split may part: copies, and the members of a group.
+pub(crate) struct Clusters {
+    /// For each row of the dataset, the first of its cluster.
+    first: Vec<u32>,
+    /// The rows that repeat an earlier one.
+    pub copies: usize,
+}
+
+impl Clusters {
+    /// Finds the clusters among the rows of `split`.
+    pub fn of(split: &Split) -> Result<Self> {
+        let dataset = split.dataset();
+        let fingerprinter = Fingerprinter::new(dataset, &identifying_columns(split))?;
+        let pairs = Copies::new(&fingerprinter, split).pairs();
+        let mut clusters = Self { first: (0..dataset.row_count() as u32).collect(), copies: pairs.len() };
+        pairs.into_iter().for_each(|pair| clusters.join(pair));
+        if let Some((_, cells, names)) = dataset.groups() {
+            let mut members = vec![None; dataset.list_count(names)];
+            for (&row, group) in split.rows().iter().zip(split.cells(cells)) {
+                if let Some(member) = members.get_mut(group as usize).filter(|_| !group.is_nan()) {
+                    clusters.join([*member.get_or_insert(row), row]);
+                }
+            }
+        }
+        // Each row points at an earlier one, which is settled by then.
+        (0..clusters.first.len())
+            .for_each(|row| clusters.first[row] = clusters.first[clusters.first[row] as usize]);
+        Ok(clusters)
+    }
+
+    /// The first row of a row's cluster.
+    pub fn first(&self, row: u32) -> u32 {
+        self.first[row as usize]
+    }
+
+    /// The first row of each cluster among `rows`, in their order.
+    pub fn firsts(&self, rows: &[u32]) -> Vec<u32> {
+        let mut is_met = vec![false; self.first.len()];
+        let firsts = rows.iter().map(|&row| self.first(row));
+        firsts.filter(|&first| !std::mem::replace(&mut is_met[first as usize], true)).collect()
+    }
+
+    /// Those of `rows` whose cluster is among `firsts`.
+    pub fn members(&self, rows: &[u32], firsts: &[u32]) -> Vec<u32> {
+        let mut is_wanted = vec![false; self.first.len()];
+        firsts.iter().for_each(|&first| is_wanted[first as usize] = true);
+        rows.iter().copied().filter(|&row| is_wanted[self.first(row) as usize]).collect()
+    }
+
+    /// Moves each of `rows` up to the first that is in its cluster.
+    pub fn gather(&self, rows: &mut [u32]) {
+        let mut places = vec![0; self.first.len()];
+        self.firsts(rows).into_iter().zip(0u32..).for_each(|(first, place)| places[first as usize] = place);
+        rows.sort_by_key(|&row| places[self.first(row) as usize]);
+    }
+
+    fn join(&mut self, pair: [u32; 2]) {
+        let [a, b] = pair.map(|mut row| {
+            while self.first(row) != row {
+                self.first[row as usize] = self.first(self.first(row));
+                row = self.first(row);
+            }
+            row
+        });
+        self.first[a.max(b) as usize] = a.min(b);
+    }
+}

@@ -1,0 +1,195 @@
+//! Hashes of what rows hold. They do not depend on the dataset that a row is in, and models store them.
+
+use super::Dataset;
+use super::schema::{Cells, Column, Lists, Role, Storage};
+use crate::Split;
+use engine_core::Result;
+use engine_random::Key;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// People write a shorter text, such as `no comment`, independently of each other.
+const DISTINCTIVE_TEXT_BYTES: usize = 20;
+/// An array with more numbers than this counts as one value, as an image does.
+const SMALL_ARRAY: usize = 64;
+
+/// Reads some columns of a dataset as hashes.
+pub(super) struct Fingerprinter<'a> {
+    dataset: &'a Dataset,
+    columns: Vec<(Role, Values<'a>)>,
+}
+
+enum Values<'a> {
+    Numbers(Cells),
+    Dates(Cells),
+    /// With the hash of each category's name.
+    Categories(Cells, Vec<u64>),
+    Texts(Cells, &'a Lists),
+    Documents(&'a Lists),
+    /// With the bytes in a row.
+    Block(&'a [u8], usize),
+    Floats(&'a [f32], usize),
+    Tokens(&'a [u32], usize),
+}
+
+/// What one of a row's inputs says about whether an identical row is a copy.
+#[derive(Clone, Copy)]
+pub(super) enum Clue {
+    /// A category or a whole number.
+    Level(u64),
+    /// A fraction or a date.
+    Measurement(u64),
+    /// An image or a sentence, which does not repeat by chance.
+    Conclusive,
+}
+
+impl<'a> Fingerprinter<'a> {
+    pub fn new(dataset: &'a Dataset, names: &[String]) -> Result<Self> {
+        let read =
+            |name: &String| dataset.column(name).map(|column| (column.role, Values::of(dataset, column)));
+        Ok(Self { dataset, columns: names.iter().map(read).collect::<Result<_>>()? })
+    }
+
+    pub fn dataset(&self) -> &'a Dataset {
+        self.dataset
+    }
+
+    /// The hash of all of a row's values.
+    pub fn content(&self, row: u32) -> u64 {
+        // A sum of keyed terms, which unlike a chain the processor works on side by side.
+        let terms = self
+            .columns
+            .iter()
+            .zip(0..)
+            .map(|((_, values), position)| Key::new(self.value(values, row)).bits(position));
+        terms.fold(0, u64::wrapping_add)
+    }
+
+    /// A row's clues, in an order that is the same for every row.
+    pub fn clues(&self, row: u32) -> impl Iterator<Item = Clue> {
+        let inputs = self.columns.iter().filter(|(role, _)| *role == Role::Input);
+        inputs.flat_map(move |(_, values)| (0..values.clue_count()).map(move |at| self.clue(values, row, at)))
+    }
+
+    /// The running text of a row, if that is what the dataset holds.
+    pub fn document(&self, row: u32) -> Option<&'a str> {
+        match self.columns.first()? {
+            (_, Values::Documents(texts)) => Some(self.dataset.string(texts, row as usize)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn value(&self, values: &Values, row: u32) -> u64 {
+        let (cell, at) = (|cells: &Cells| self.dataset.cell_reader()(*cells, row), row as usize);
+        match values {
+            Values::Numbers(cells) | Values::Dates(cells) => number(cell(cells)),
+            Values::Categories(cells, names) => {
+                names.get(cell(cells) as usize).filter(|_| !cell(cells).is_nan()).copied().unwrap_or(0)
+            }
+            Values::Texts(cells, texts) => xxh3_64(self.text(cell(cells), texts)),
+            Values::Documents(texts) => xxh3_64(self.dataset.list(texts, at)),
+            Values::Block(bytes, size) => xxh3_64(&bytes[at * size..][..*size]),
+            Values::Floats(floats, size) => xxh3_64(bytemuck::cast_slice(&floats[at * size..][..*size])),
+            Values::Tokens(ids, size) => xxh3_64(bytemuck::cast_slice(&ids[at * size..][..*size])),
+        }
+    }
+
+    fn clue(&self, values: &Values, row: u32, index: usize) -> Clue {
+        let (cell, at) = (|cells: &Cells| self.dataset.cell_reader()(*cells, row), row as usize);
+        let of_number = |value: f64| match value.fract().abs() > 0.0 {
+            true => Clue::Measurement(number(value)),
+            false => Clue::Level(number(value)),
+        };
+        match values {
+            Values::Numbers(cells) => of_number(cell(cells)),
+            Values::Floats(floats, size) => of_number(floats[at * size + index].into()),
+            Values::Tokens(ids, size) => Clue::Level(ids[at * size + index].into()),
+            Values::Dates(_) => Clue::Measurement(self.value(values, row)),
+            Values::Documents(_) => Clue::Conclusive,
+            Values::Texts(cells, texts) if self.text(cell(cells), texts).len() >= DISTINCTIVE_TEXT_BYTES => {
+                Clue::Conclusive
+            }
+            Values::Block(bytes, size) if !is_blank(&bytes[at * size..][..*size]) => Clue::Conclusive,
+            _ => Clue::Level(self.value(values, row)),
+        }
+    }
+
+    fn text(&self, cell: f64, texts: &Lists) -> &[u8] {
+        if cell.is_nan() { &[] } else { self.dataset.list(texts, cell as usize) }
+    }
+}
+
+impl<'a> Values<'a> {
+    fn of(dataset: &'a Dataset, column: &'a Column) -> Self {
+        let (span, size) = column.storage.block().map_or((0..0, 0), |(span, size)| (span.clone(), size));
+        let small = (size <= SMALL_ARRAY * size_of::<f32>()).then_some(size / size_of::<f32>());
+        match (&column.storage, small) {
+            (Storage::Number { cells }, _) => Self::Numbers(*cells),
+            (Storage::Date { cells }, _) => Self::Dates(*cells),
+            (Storage::Category { cells, names, .. }, _) => Self::Categories(
+                *cells,
+                dataset.strings(names).map(|name| xxh3_64(name.as_bytes())).collect(),
+            ),
+            (Storage::Text { cells, texts }, _) => Self::Texts(*cells, texts),
+            (Storage::Document { texts, .. }, _) => Self::Documents(texts),
+            (Storage::Array { .. }, Some(width)) => Self::Floats(dataset.slice(&span), width),
+            (Storage::Tokens { .. }, Some(length)) => Self::Tokens(dataset.slice(&span), length),
+            _ => Self::Block(dataset.slice(&span), size),
+        }
+    }
+
+    fn clue_count(&self) -> usize {
+        match self {
+            Self::Floats(_, count) | Self::Tokens(_, count) => *count,
+            _ => 1,
+        }
+    }
+}
+
+/// The columns in which two rows of a split must agree to be the same example: the inputs, the target and the time.
+/// A column that only names or numbers the rows is left out, as a copy may have got a new name.
+pub(super) fn identifying_columns(split: &Split) -> Vec<String> {
+    let dataset = split.dataset();
+    let counts = |column: &&Column| match (column.role, &column.storage) {
+        _ if dataset.time() == Some(&column.name) => true,
+        (Role::Input, Storage::Category { cells, names, .. }) => !are_names(split, *cells, names),
+        (role, _) => role != Role::Note,
+    };
+    dataset.columns().iter().filter(counts).map(|column| column.name.clone()).collect()
+}
+
+/// Whether nearly every row has a category of its own.
+fn are_names(split: &Split, cells: Cells, names: &Lists) -> bool {
+    let is_most = |count: usize| count * 10 > split.len() * 9;
+    is_most(split.dataset().list_count(names))
+        && is_most(split.category_counts(cells, names).iter().filter(|&&count| count > 0).count())
+}
+
+/// Stretches of about ten lines. Where one ends depends on the lines alone, so texts that overlap share theirs.
+pub(super) fn passages(text: &str) -> impl Iterator<Item = u64> {
+    const LEAST_BYTES: usize = 256;
+    let (mut lines, mut rest) = (text.split_inclusive('\n'), text);
+    std::iter::from_fn(move || {
+        let (mut length, passage) = (0, rest);
+        for line in lines.by_ref() {
+            length += line.len();
+            if length >= LEAST_BYTES && xxh3_64(line.as_bytes()).is_multiple_of(8) {
+                break;
+            }
+        }
+        rest = &rest[length..];
+        (length > 0).then(|| xxh3_64(&passage.as_bytes()[..length]))
+    })
+}
+
+/// Every missing value is the same, as are both zeros.
+fn number(value: f64) -> u64 {
+    if value.is_nan() { u64::MAX } else { (value + 0.0).to_bits() }
+}
+
+/// Whether one colour or one number fills a block, as in a tile of background.
+fn is_blank(bytes: &[u8]) -> bool {
+    // A whole number of grey pixels, RGB pixels and floats.
+    const PERIOD: usize = 12;
+    bytes.get(PERIOD..).is_some_and(|shifted| !shifted.is_empty() && bytes.starts_with(shifted))
+}

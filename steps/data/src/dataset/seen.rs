@@ -1,0 +1,204 @@
+//! What a model was trained on, so that a score on the same examples is not taken for a held-out one.
+
+use super::copies::Copies;
+use super::fingerprint::{Fingerprinter, identifying_columns, passages};
+use super::sources::Origins;
+use crate::Split;
+use engine_core::{Error, Result, ResultExt};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fs;
+use std::path::Path;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+const INDEX_FILE: &str = "seen.json";
+const HASHES_FILE: &str = "seen.bin";
+/// Published datasets repeat a few rows across their own splits, and are scored whole.
+const TOLERATED_SHARE: f64 = 0.01;
+
+/// What to do with held-out rows that the model was trained on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SeenRows {
+    /// Fail if they are more than 1% of the split.
+    #[default]
+    Refuse,
+    /// Score only the other rows.
+    Skip,
+    /// Score them too.
+    Score,
+}
+
+/// The examples that a model was trained on, as hashes.
+#[derive(Clone, Default)]
+pub struct Seen(Vec<SeenSplit>);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct SeenSplit {
+    /// The columns that were hashed, in order.
+    columns: Vec<String>,
+    group: Option<String>,
+    /// The column of times, and its latest value.
+    time: Option<(String, f64)>,
+    /// How many of the file's hashes are this split's.
+    count: usize,
+    /// Of examples and of groups, sorted.
+    #[serde(skip)]
+    hashes: Vec<u64>,
+}
+
+/// Why a row's score would be too good.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Leak<'a> {
+    Row,
+    Group(&'a str),
+    Time(&'a str),
+}
+
+/// A split that may be scored.
+pub struct HeldOut {
+    /// The rows to score.
+    pub split: Split,
+    /// How many of them the model has seen, unless they are simply its training split.
+    pub seen: usize,
+    /// What the user should know about those that it has.
+    pub note: Option<String>,
+}
+
+impl Seen {
+    /// Adds a split that is trained on.
+    pub fn add(&mut self, split: &Split) -> Result<()> {
+        let (dataset, columns) = (split.dataset(), identifying_columns(split));
+        let fingerprinter = Fingerprinter::new(dataset, &columns)?;
+        let documents: Vec<_> = split.rows().iter().map_while(|&row| fingerprinter.document(row)).collect();
+        let mut hashes = match documents.is_empty() {
+            true => Copies::new(&fingerprinter, split).identities(),
+            false => documents.into_iter().flat_map(passages).collect(),
+        };
+        if let Some((_, cells, names)) = dataset.groups() {
+            let groups = dataset.strings(names).zip(split.category_counts(cells, names));
+            hashes.extend(groups.filter(|&(_, rows)| rows > 0).map(|(name, _)| hash_group(name)));
+        }
+        hashes.par_sort_unstable();
+        hashes.dedup();
+        let latest = |name: &str| {
+            Ok::<_, Error>((name.to_owned(), split.numbers(name)?.fold(f64::MIN, |a, &b| a.max(b))))
+        };
+        let (group, time) =
+            (dataset.groups().map(|(name, ..)| name.into()), dataset.time().map(latest).transpose()?);
+        let new = SeenSplit { columns, group, time, count: hashes.len(), hashes };
+        if !self.0.contains(&new) {
+            self.0.push(new);
+        }
+        Ok(())
+    }
+
+    /// Applies `policy` to a split that is to be scored. One with `train` in its name is not held out.
+    pub fn hold_out(&self, split: Split, policy: SeenRows) -> Result<HeldOut> {
+        let name = split.name().to_owned();
+        let is_held_out = !name.to_lowercase().contains("train");
+        let mut leaks = vec![None; split.len()];
+        self.0.iter().for_each(|seen| seen.find_leaks(&split, &mut leaks));
+        let Some(leak) = leaks.iter().flatten().min() else {
+            return Ok(HeldOut { split, seen: 0, note: None });
+        };
+        let (seen, rows) = (leaks.iter().flatten().count(), split.len());
+        let what = match leak {
+            Leak::Row if split.dataset().is_running_text() => "the text".to_owned(),
+            Leak::Row => format!("{seen} of the {rows} rows"),
+            Leak::Group(column) => format!("the `{column}` of {seen} of the {rows} rows"),
+            Leak::Time(column) => format!("a later `{column}` than that of {seen} of the {rows} rows"),
+        };
+        let fact = format!("the model is trained on {what} of `{name}`");
+        match policy {
+            SeenRows::Skip if seen == rows => Err(Error::new(format!("{fact}, so none is left to score"))),
+            SeenRows::Skip => {
+                let fresh = split.rows().iter().zip(&leaks).filter(|(_, leak)| leak.is_none());
+                let split = Split::new(split.dataset().clone(), &name, fresh.map(|(&row, _)| row).collect());
+                Ok(HeldOut { split, seen: 0, note: Some(format!("{fact}, which are left out")) })
+            }
+            _ if !is_held_out && seen == rows => Ok(HeldOut { split, seen: 0, note: None }),
+            SeenRows::Refuse if is_held_out && seen as f64 > TOLERATED_SHARE * rows as f64 => {
+                Err(Error::new(format!("{fact}, so its score would be too good")).hint(
+                    r#"keep them out of training, or set `seen_rows` to "skip" to score only the others, or to "score""#,
+                ))
+            }
+            _ => Ok(HeldOut { split, seen, note: Some(fact) }),
+        }
+    }
+
+    /// Reads what [`write`](Self::write) left in a model's folder. A model without those files has seen nothing.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(INDEX_FILE);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let read = || {
+            let mut splits: Vec<SeenSplit> = serde_json::from_slice(&fs::read(&path)?)?;
+            let bytes = engine_formats::map_file(&folder.join(HASHES_FILE))?;
+            let mut hashes = bytes.as_chunks().0.iter().map(|&hash| u64::from_le_bytes(hash));
+            for split in &mut splits {
+                split.hashes = hashes.by_ref().take(split.count).collect();
+                if split.hashes.len() < split.count {
+                    return Err(Error::new(format!("{HASHES_FILE} is cut short")));
+                }
+            }
+            Ok(Self(splits))
+        };
+        read().context(format!("cannot use `{}`", path.display()))
+    }
+
+    /// Stores the hashes in a model's folder.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let hashes = self.0.iter().flat_map(|split| &split.hashes).flat_map(|hash| hash.to_le_bytes());
+        fs::write(folder.join(INDEX_FILE), serde_json::to_string_pretty(&self.0)? + "\n")
+            .and_then(|()| fs::write(folder.join(HASHES_FILE), Vec::from_iter(hashes)))
+            .context(format!("cannot write in `{}`", folder.display()))
+    }
+}
+
+impl SeenSplit {
+    /// Marks the rows of `split` that are not marked yet. What it has no columns for cannot be told.
+    fn find_leaks<'a>(&'a self, split: &Split, leaks: &mut [Option<Leak<'a>>]) {
+        let (dataset, has) = (split.dataset(), |hash: u64| self.hashes.binary_search(&hash).is_ok());
+        let mut mark = |leak: Leak<'a>, found: Vec<bool>| {
+            leaks.iter_mut().zip(found).for_each(|(mark, found)| *mark = mark.or(found.then_some(leak)));
+        };
+        if let Ok(fingerprinter) = Fingerprinter::new(dataset, &self.columns) {
+            let origins = Origins::new(&fingerprinter);
+            let is_seen = |&row: &u32| match fingerprinter.document(row) {
+                Some(text) => {
+                    let (all, seen) = passages(text)
+                        .fold((0, 0), |(all, seen), hash| (all + 1, seen + usize::from(has(hash))));
+                    // Licences and the like stand in many texts.
+                    seen * 4 > all
+                }
+                None => {
+                    let content = fingerprinter.content(row);
+                    has(content) || has(origins.of(row, content))
+                }
+            };
+            mark(Leak::Row, split.rows().par_iter().with_min_len(256).map(is_seen).collect());
+        }
+        if let Some((column, Ok(groups))) = self.group.as_ref().map(|column| (column, split.strings(column)))
+        {
+            mark(
+                Leak::Group(column),
+                groups.iter().map(|group| group.map(hash_group).is_some_and(has)).collect(),
+            );
+        }
+        if let Some((column, latest)) = &self.time
+            && let Ok(times) = split.numbers(column)
+        {
+            mark(Leak::Time(column), times.iter().map(|time| time < latest).collect());
+        }
+    }
+}
+
+fn hash_group(name: &str) -> u64 {
+    xxh3_64_with_seed(name.as_bytes(), 1)
+}

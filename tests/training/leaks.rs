@@ -1,0 +1,222 @@
+//! Held-out rows stay out of training, and a score on rows that did not is refused.
+
+use std::collections::BTreeSet;
+
+use engine_data::Dataset;
+
+use super::*;
+use crate::sandbox::Call;
+
+/// Rows of eight measurements and a label, all noise. Each of `people` has `visits` nearly equal ones.
+fn noise(people: std::ops::Range<u64>, visits: u64) -> String {
+    let row = |visit: u64, person: u64| {
+        let key = Key::new(person);
+        let cells = (0..8).map(|at| format!("{:.6},", key.normal(at) + 0.01 * key.at(visit).normal(at)));
+        format!(
+            "p{person},{},{}{}\n",
+            person + 100 * visit,
+            cells.collect::<String>(),
+            ["no", "yes"][person as usize % 2]
+        )
+    };
+    (0..visits).flat_map(|visit| people.clone().map(move |person| row(visit, person))).collect()
+}
+
+fn with_files(files: &[(&str, String)]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    for (name, rows) in files {
+        sandbox.write(name, format!("person,day,a,b,c,d,e,f,g,h,y\n{rows}"));
+    }
+    sandbox
+}
+
+fn read(path: Value, fields: Value) -> Value {
+    with(json!({"type": "data::table", "path": path, "target": "y", "drop": ["person", "day"]}), fields)
+}
+
+fn remix(fields: Value) -> Value {
+    with(json!({"type": "dataset_remix", "input": {"ref": "raw"}}), fields)
+}
+
+fn halves() -> Value {
+    json!({"splits": {"train": 0.5, "test": 0.5}})
+}
+
+/// Trains on `data` and scores its `test` split.
+fn score(sandbox: &Sandbox, steps: Value, overrides: &[&str]) -> Call {
+    let score = json!({"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "data"}});
+    let arguments: Vec<_> = overrides.iter().flat_map(|change| ["-o", change]).collect();
+    sandbox.pipeline(with(json!({"model": train(json!({})), "score": score}), steps)).run(&arguments)
+}
+
+/// The different values of a column of `data` in `train` and in `test`.
+fn values(call: &Call, column: &str) -> [BTreeSet<String>; 2] {
+    let dataset = Dataset::open(&call.result("data")).unwrap();
+    ["train", "test"].map(|name| dataset.split(name).unwrap()).map(|split| match split.numbers(column) {
+        Ok(numbers) => numbers.iter().map(|number| format!("{number:012.6}")).collect(),
+        Err(_) => split.strings(column).unwrap().into_iter().flatten().map(str::to_owned).collect(),
+    })
+}
+
+#[track_caller]
+fn assert_apart(call: Call, column: &str) {
+    let [train, test] = values(&call.succeeds(), column);
+    assert!(train.len() > 5 && test.len() > 5 && train.is_disjoint(&test), "{train:?}\n{test:?}");
+}
+
+#[test]
+fn copies_stay_in_one_split_through_every_step() {
+    let sandbox = with_files(&[("once.csv", noise(0..40, 1)), ("thrice.csv", noise(0..40, 1).repeat(3))]);
+    let (once, thrice) = (read("once.csv".into(), json!({})), read("thrice.csv".into(), json!({})));
+    let slices = json!({"new_splits": {"train": "train[:55%]", "test": "train[55%:]"}});
+    let other_seed =
+        read("once.csv".into(), with(halves(), json!({"seed": 1, "splits": {"train": 0.8, "test": 0.2}})));
+    for steps in [
+        json!({"data": with(thrice.clone(), halves())}),
+        json!({"raw": thrice, "data": remix(slices.clone())}),
+        json!({"raw": thrice, "data": remix(with(slices, json!({"shuffle_before": true})))}),
+        json!({"raw": once, "data": remix(with(halves(), json!({"new_splits": {"train": "train + train"}})))}),
+        json!({"a": with(once, halves()), "b": other_seed,
+               "data": {"type": "dataset_combine", "inputs": [{"ref": "a"}, {"ref": "b"}]}}),
+    ] {
+        assert_apart(score(&sandbox, steps, &[]), "a");
+    }
+    let independent = with(thrice, with(halves(), json!({"independent_rows": true})));
+    let [train, test] = values(&score(&sandbox, json!({"data": independent}), &[]).succeeds(), "a");
+    assert!(!train.is_disjoint(&test));
+}
+
+#[test]
+fn rows_that_share_a_few_categories_are_not_copies() {
+    let rows = (0..4000)
+        .map(|row| row % 200)
+        .map(|shop| format!("s{shop},c{},{}\n", shop % 40, ["no", "yes"][shop % 3 / 2]));
+    let sandbox = Sandbox::new();
+    sandbox.write("shops.csv", "shop,city,y\n".to_owned() + &rows.collect::<String>());
+    let table = json!({"type": "data::table", "path": "shops.csv", "target": "y", "splits": {"train": 0.8, "test": 0.2}});
+    let [train, test] = values(&score(&sandbox, json!({"data": table}), &[]).succeeds(), "shop");
+    assert!(train.len() == 200 && test.len() > 180);
+
+    // The very same rows are still told by their place in the file.
+    let joined = json!({"raw": table, "data": remix(json!({"new_splits": {"train": "train + test"}}))});
+    score(&sandbox, joined, &[]).fails(1, &["trained on 800 of the 800 rows of `test`"]);
+}
+
+#[test]
+fn groups_stay_in_one_split_through_every_step() {
+    let sandbox = with_files(&[("a.csv", noise(0..40, 3)), ("b.csv", noise(9..49, 2))]);
+    let grouped = |path: Value, fields| read(path, with(json!({"group": "person"}), fields));
+    let slices = json!({"new_splits": {"train": "train[:61]", "test": "train[61:]"}, "shuffle_before": true});
+    assert_apart(
+        score(&sandbox, json!({"raw": grouped("a.csv".into(), json!({})), "data": remix(slices)}), &[]),
+        "person",
+    );
+    let combined = json!({"a": grouped("a.csv".into(), halves()), "b": grouped("b.csv".into(), halves()),
+                          "data": {"type": "dataset_combine", "inputs": [{"ref": "a"}, {"ref": "b"}]}});
+    assert_apart(score(&sandbox, combined, &[]), "person");
+
+    sandbox.write("b.csv", format!("person,day,a,b,c,d,e,f,g,h,y\n{}", noise(30..50, 1).replace("0.", "1.")));
+    let files = json!({"data": grouped(json!({"train": "a.csv", "test": "b.csv"}), json!({}))});
+    score(&sandbox, files.clone(), &[]).fails(1, &["10 of the 20 rows of `test`", "seen_rows"]);
+    let skipped = score(&sandbox, files.clone(), &["steps.score.seen_rows=skip"]).succeeds().metrics("score");
+    assert_eq!((&skipped["count"], &skipped["seen_rows"]), (&json!(10), &Value::Null));
+    let scored = score(&sandbox, files, &["steps.score.seen_rows=score"]).succeeds().metrics("score");
+    assert_eq!((&scored["count"], &scored["seen_rows"]), (&json!(20), &json!(10)));
+}
+
+#[test]
+fn the_future_stays_out_of_train_through_every_step() {
+    let sandbox =
+        with_files(&[("early.csv", noise(0..30, 1)), ("late.csv", noise(30..60, 1) + &noise(60..61, 2))]);
+    let timed = |path: Value, fields| read(path, with(json!({"time": "day"}), fields));
+    let combine = json!({"type": "dataset_combine", "inputs": [{"ref": "late"}, {"ref": "early"}]});
+    let inputs = |fields: Value| json!({"early": timed("early.csv".into(), fields.clone()), "late": timed("late.csv".into(), fields)});
+    let slices = remix(json!({"new_splits": {"train": "train[:50%]", "test": "train[50%:]"}}));
+    for steps in [
+        with(inputs(halves()), json!({"data": combine})),
+        with(inputs(json!({})), json!({"raw": combine, "data": slices})),
+    ] {
+        let [train, test] = values(&score(&sandbox, steps, &[]).succeeds(), "day");
+        assert!(train.len() == 31 && train.last() < test.first(), "{train:?}\n{test:?}");
+    }
+    let backwards = json!({"data": timed(json!({"train": "late.csv", "test": "early.csv"}), json!({}))});
+    score(&sandbox, backwards, &[]).fails(1, &["a later `day` than that of 30 of the 30 rows"]);
+}
+
+#[test]
+fn a_model_remembers_its_rows_across_datasets_and_stages() {
+    let sandbox = with_files(&[("all.csv", noise(0..60, 1)), ("other.csv", noise(60..90, 1))]);
+    let (data, all) = (read("all.csv".into(), halves()), read("all.csv".into(), json!({})));
+    let first = train(json!({"dataset": {"ref": "all"}, "callbacks": {"type": "snapshots", "every": 1}}));
+    let steps =
+        json!({"data": data, "all": all, "first": first, "other": read("other.csv".into(), json!({}))});
+    for model in [
+        train(json!({"dataset": {"ref": "all"}})),
+        train(json!({"dataset": {"ref": "other"}, "init": {"ref": "first"}})),
+        json!({"type": "average_snapshots", "model": {"ref": "first"}}),
+    ] {
+        let steps = with(steps.clone(), json!({"model": model}));
+        score(&sandbox, steps.clone(), &[]).fails(1, &["trained on 30 of the 30 rows of `test`"]);
+        score(&sandbox, steps, &["steps.score.split=train"]).succeeds();
+    }
+    let validated = train(json!({"init": {"ref": "first"}, "validation_split": "test"}));
+    score(&sandbox, with(steps, json!({"model": validated})), &[])
+        .fails(1, &["validation_split", "too good"]);
+}
+
+#[test]
+fn a_few_repeats_across_given_splits_are_scored_and_counted() {
+    let sandbox = with_files(&[("train.csv", noise(0..50, 1)), ("test.csv", noise(49..200, 1))]);
+    let data = json!({"data": read(json!({"train": "train.csv", "test": "test.csv"}), json!({}))});
+    let call = score(&sandbox, data, &[]).fails(0, &["trained on 1 of the 151 rows"]);
+    assert_eq!(call.metrics("score")["seen_rows"], 1);
+}
+
+#[test]
+fn held_out_text_shapes_no_vocabulary_and_must_be_new() {
+    let lines = |range: std::ops::Range<u64>| {
+        String::from_iter(range.map(|line| format!("{}\n", Key::new(line).bits(0))))
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("train.txt", lines(0..600)).write("test.txt", lines(600..800));
+    let steps = json!({
+        "data": {"type": "data::text", "path": {"train": "train.txt", "test": "test.txt"}, "context": 8},
+        "model": train(json!({"model": {"type": "gpt", "width": 8, "layers": 1, "heads": 1}, "train_steps": 2})),
+    });
+    let before = score(&sandbox, steps.clone(), &[]).succeeds();
+    sandbox.write("test.txt", lines(600..800) + "#");
+    let after = score(&sandbox, steps.clone(), &[]).succeeds();
+    assert_eq!(before.digest("model"), after.digest("model"));
+    assert_eq!(after.metrics("score")["tokens"], before.metrics("score")["tokens"].as_u64().unwrap() + 1);
+    sandbox.write("test.txt", lines(403..600));
+    score(&sandbox, steps, &[]).fails(1, &["trained on the text of `test`"]);
+}
+
+#[test]
+fn a_label_that_training_lacks_counts_as_a_mistake() {
+    let rare = noise(900..901, 1).replace("no", "maybe");
+    let sandbox = with_files(&[("train.csv", noise(0..40, 1)), ("test.csv", noise(40..49, 1) + &rare)]);
+    sandbox.write("all.csv", format!("person,day,a,b,c,d,e,f,g,h,y\n{}{rare}", noise(0..19, 1)));
+    let files = read(json!({"train": "train.csv", "test": "test.csv"}), json!({}));
+    for data in [files, read("all.csv".into(), with(halves(), json!({"time": "day"})))] {
+        let changes =
+            ["steps.model.train_epochs=30", r#"steps.score.metrics={"type": "recall", "per_class": true}"#];
+        let metrics = score(&sandbox, json!({"data": data}), &changes).succeeds().metrics("score");
+        assert_eq!((&metrics["count"], &metrics["recall_per_class"]["maybe"]), (&json!(10), &json!(0.0)));
+    }
+}
+
+#[test]
+fn a_winner_is_chosen_on_the_test_split_only_if_that_is_written() {
+    let sandbox = with_table();
+    let steps = json!({
+        "data": table("kind"),
+        "model": train(json!({"sweep": {"seed": [1, 2]}})),
+        "best": {"type": "select_best", "from": {"ref": "score"}, "metric": "accuracy"},
+    });
+    score(&sandbox, steps.clone(), &[]).fails(2, &["scores the test split", "validation"]);
+    score(&sandbox, steps, &["steps.score.split=test"]).succeeds();
+    // The two spellings are one step.
+    let alone = score(&sandbox, json!({"data": table("kind"), "model": train(json!({"seed": 1}))}), &[]);
+    assert_eq!(alone.succeeds().step("score")["status"], "cached");
+}
