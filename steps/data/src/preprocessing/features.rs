@@ -63,7 +63,7 @@ pub(super) fn fit(split: &Split, columns: &[&Column], ignored: &mut Vec<String>)
     for (column, moments) in columns.into_iter().zip(Moments::of_columns(split, &cells)) {
         let encoding = match &column.storage {
             _ if moments.count == 0 => None,
-            Storage::Number { cells } if is_identifier(&column.name, split.cells(*cells)) => None,
+            Storage::Number { cells } if split.dataset().counts_rows(&column.name, *cells) => None,
             Storage::Category { cells, names, .. } => fit_categories(split, *cells, names, moments.count),
             Storage::Date { cells } => {
                 let scaling = moments.scaling(&column.name)?;
@@ -84,22 +84,6 @@ pub(super) fn fit(split: &Split, columns: &[&Column], ignored: &mut Vec<String>)
         }
     }
     Ok(features)
-}
-
-/// Row numbers say nothing about new data, and give the answer away in a file that is sorted by it.
-fn is_identifier(name: &str, values: impl Iterator<Item = f64>) -> bool {
-    let lower = name.to_lowercase();
-    let named_so = name.ends_with("Id")
-        || name.strip_suffix("ID").is_some_and(|start| start.ends_with(char::is_lowercase))
-        || lower.starts_with("unnamed")
-        || lower.rsplit([' ', '_', '-', '.']).next() == Some("id")
-        || matches!(lower.as_str(), "index" | "rownames" | "rowid");
-    if !named_so {
-        return false;
-    }
-    let mut values: Vec<f64> = values.collect();
-    values.sort_unstable_by(f64::total_cmp);
-    values.iter().all(|value| value.fract() == 0.0) && values.windows(2).all(|pair| pair[0] != pair[1])
 }
 
 /// How many rows of a split have each of a column's categories.

@@ -1,11 +1,13 @@
 //! What a model learns about its data before any weight: scaling, vocabularies and the order of labels.
 
+mod counter;
 pub(crate) mod features;
 pub(crate) mod image;
 pub(crate) mod moments;
 mod signature;
 pub(crate) mod target;
 
+pub use counter::is_counter;
 pub use image::ImageStatistics;
 pub use signature::{Input, InputKind, Signature, TargetKind};
 
