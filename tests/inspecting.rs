@@ -113,20 +113,20 @@ fn compare_shows_what_differs_beside_the_metrics() {
         ])
         .succeeds();
     let expected = "\
-run   step   status  inputs.model.env.NOTE  inputs.model.params.rate  loss
-grid  score  ran     =SUM(1,2)              0.5                       0.5000
-base  score  ran                            0.001                     0.0010
-grid  score  ran     =SUM(1,2)              -2                        -2
+run   step   status  inputs.model.env.NOTE  inputs.model.params.rate  params.loss  loss
+grid  score  ran     =SUM(1,2)              0.5                       0.5          0.5000
+base  score  ran                            0.001                     0.001        0.0010
+grid  score  ran     =SUM(1,2)              -2                        -2           -2
 ";
     assert_eq!(
         sandbox.engine(&["compare", "base", "grid", "--sort", "loss", "-d"]).succeeds().stdout,
         expected
     );
     let csv = sandbox.engine(&["compare", "base/score", "score[params.rate=-2]", "--csv"]).succeeds().stdout;
-    assert!(csv.ends_with("grid,score[params.rate=-2],ran,\"'=SUM(1,2)\",-2,-2\n"), "{csv}");
+    assert!(csv.ends_with("grid,score[params.rate=-2],ran,\"'=SUM(1,2)\",-2,-2,-2\n"), "{csv}");
     assert_eq!(
         sandbox.engine(&["compare", "--json"]).json()["rows"][1]["settings"],
-        json!({"inputs.model.params.rate": -2})
+        json!({"inputs.model.params.rate": -2, "params.loss": -2})
     );
     sandbox.engine(&["compare", "--sort", "los"]).fails(2, &["did you mean `loss`?"]);
     sandbox.engine(&["show", "score"]).fails(2, &["a sweep of 2 points"]);

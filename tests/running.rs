@@ -179,7 +179,7 @@ fn an_interrupt_ends_children_and_stores_nothing_half_done() {
         let run = sandbox.start(&[]);
         wait_until("the grandchild runs", || sandbox.path("alive").exists());
         signal(name, &run.id().to_string()).unwrap();
-        assert_eq!(Call::wait(run).fails(130, &["a: interrupted"]).statuses(), "a:failed b:skipped");
+        assert_eq!(Call::wait(run).fails(130, &["a: interrupted"]).statuses(), "a:interrupted b:skipped");
         std::fs::remove_file(sandbox.path("alive")).unwrap();
         assert_eq!(sandbox.run(&["--dry-run"]).statuses(), "a:pending b:pending");
         std::thread::sleep(std::time::Duration::from_millis(50));

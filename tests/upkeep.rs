@@ -1,4 +1,8 @@
-//! `verify`, `rm` and `gc`.
+//! `verify`, `rm` and `gc`, and the records that they go by.
+
+mod names;
+mod records;
+mod states;
 
 use serde_json::json;
 

@@ -29,6 +29,8 @@ pub struct Policy {
 #[derive(Default)]
 struct Kept {
     items: BTreeSet<Item>,
+    /// Saved states, and whole shelves of them.
+    states: BTreeSet<PathBuf>,
     /// Its size is measured only against a limit, with each file once however many links it has.
     limit: Option<u64>,
     inodes: HashSet<u64>,
@@ -47,44 +49,38 @@ impl Workspace {
                 runs.iter().map(String::as_str).filter(|id| self.is_live(id)).collect();
             let (kept, dropped) = self.choose(&runs, &live, policy)?;
             let mut paths = Vec::new();
-            for area in Area::ALL {
+            for area in Area::ALL.into_iter().filter(|area| *area != Area::States) {
                 let is_new = |name| {
                     matches!(area, Area::Downloads | Area::Digests) && age(&self.path(area, name)) < GRACE
                 };
-                let unused =
-                    self.entries(area)?.into_iter().filter(|&name| !kept.contains(&(area.used_as(), name)));
+                let unused = self
+                    .entries(area)?
+                    .into_iter()
+                    .filter(|&name| !kept.items.contains(&(area.used_as(), name)));
                 paths.extend(unused.filter(|&name| !is_new(name)).map(|name| self.path(area, name)));
             }
+            paths.extend(self.states_except(&kept.states)?);
             paths.extend(self.leftovers(&live)?);
             Ok(Doomed { runs: dropped, paths })
         })
     }
 
     /// What stays, and the runs that go. `runs` has the newest first.
-    fn choose(
-        &self,
-        runs: &[String],
-        live: &BTreeSet<&str>,
-        policy: Policy,
-    ) -> Result<(BTreeSet<Item>, Vec<String>)> {
+    fn choose(&self, runs: &[String], live: &BTreeSet<&str>, policy: Policy) -> Result<(Kept, Vec<String>)> {
         let (protected, others) = self.split_protected(runs, live)?;
         let mut kept = Kept { limit: policy.max_size, ..Kept::default() };
-        protected.iter().try_for_each(|id| self.keep_run(id, &mut kept).map(drop))?;
+        for id in protected {
+            self.keep_run(id, live.contains(id.as_str()), &mut kept, false)?;
+        }
         let (mut dropped, mut is_full) = (Vec::new(), false);
         for id in others {
             let is_old = policy.older_than.is_some_and(|limit| age(&self.run_path(id)) >= limit);
-            if !is_old && !is_full {
-                let added = self.keep_run(id, &mut kept)?;
-                is_full = kept.limit.is_some_and(|limit| kept.bytes > limit);
-                if is_full {
-                    added.iter().for_each(|item| _ = kept.items.remove(item));
-                }
-            }
+            is_full = is_full || !is_old && !self.keep_run(id, false, &mut kept, true)?;
             if is_old || is_full {
                 dropped.push(id.clone());
             }
         }
-        Ok((kept.items, dropped))
+        Ok((kept, dropped))
     }
 
     /// What killed processes left behind.
@@ -112,8 +108,7 @@ impl Workspace {
         runs: &'a [String],
         live: &BTreeSet<&str>,
     ) -> Result<(Vec<&'a String>, Vec<&'a String>)> {
-        let named = self.run_names()?.iter().map(|name| self.named(name)).collect::<Result<BTreeSet<_>>>();
-        let named = named.map_err(|error| match error {
+        let named = self.named_run_ids().map_err(|error| match error {
             Error::Damaged(_) => Error::Refused(format!(
                 "{error}, so nothing was removed; delete that file to give up the name"
             )),
@@ -124,32 +119,41 @@ impl Workspace {
         Ok(runs.iter().partition(|id| {
             let overlapped =
                 since.is_some_and(|since| age(&self.run_path(id)) <= since + Duration::from_secs(1));
-            live.contains(id.as_str()) || overlapped || named.contains(&Some((*id).clone()))
+            live.contains(id.as_str()) || overlapped || named.contains(*id)
         }))
     }
 
-    /// Adds a run's uses to what stays, and returns those that are new.
-    fn keep_run(&self, id: &str, kept: &mut Kept) -> Result<Vec<Item>> {
-        let mut added: Vec<Item> =
-            self.uses(id)?.into_iter().filter(|item| kept.items.insert(*item)).collect();
-        let keys = added.iter().filter(|(area, _)| *area == Area::Keys);
-        let made: Vec<Item> = keys.flat_map(|(_, key)| self.made_by(*key)).collect();
-        added.extend(made.into_iter().filter(|item| kept.items.insert(*item)));
-        if kept.limit.is_some() {
-            for path in added.iter().flat_map(|item| self.places(*item)).chain([self.run_path(id)]) {
+    /// Adds what a run uses to what stays, unless it `must_fit` and does not. Returns whether it did.
+    ///
+    /// A run that only found a key keeps its result and its states as the one that computed it does.
+    fn keep_run(&self, id: &str, is_live: bool, kept: &mut Kept, must_fit: bool) -> Result<bool> {
+        let mut items = self.uses(id)?;
+        // A live run keeps more of a key's states than one that has ended.
+        items.retain(|item| is_live || !kept.items.contains(item));
+        let keys = items.iter().filter(|(area, _)| *area == Area::Keys);
+        let results = Vec::from_iter(keys.filter_map(|(_, key)| self.made_by(*key)));
+        items.extend(results.into_iter().filter(|result| !kept.items.contains(result)));
+        let mut states = Vec::new();
+        for item in &items {
+            states.extend(self.states_of(*item, is_live)?);
+        }
+        if let Some(limit) = kept.limit {
+            let places = items.iter().flat_map(|item| self.places(*item)).chain([self.run_path(id)]);
+            for path in places.chain(states.iter().cloned()) {
                 kept.bytes += measure(&path, &mut kept.inodes, &|_| false);
             }
+            if must_fit && kept.bytes > limit {
+                return Ok(false);
+            }
         }
-        Ok(added)
+        kept.items.extend(items);
+        kept.states.extend(states);
+        Ok(true)
     }
 
-    /// The result that `key` led to, and the states that its step saved. A run that only found the key
-    /// keeps them as the one that computed it does.
-    pub(crate) fn made_by(&self, key: Digest) -> impl Iterator<Item = Item> + use<> {
-        self.outcome(key).ok().flatten().into_iter().flat_map(|outcome| {
-            let states = outcome.states.into_iter().map(|hash| (Area::States, hash));
-            [(Area::Results, outcome.result)].into_iter().chain(states)
-        })
+    /// The result that `key` led to.
+    pub(crate) fn made_by(&self, key: Digest) -> Option<Item> {
+        Some((Area::Results, self.outcome(key).ok()??.result))
     }
 
     pub(crate) fn places(&self, (used_as, name): Item) -> impl Iterator<Item = PathBuf> {

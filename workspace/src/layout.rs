@@ -29,6 +29,8 @@ pub enum Area {
     Checkpoints,
     /// What steps saved for other steps to continue from.
     States,
+    /// Which of those each key's step saved or continued from.
+    StateLists,
     /// Remote inputs.
     Downloads,
     /// The remembered digests of input files, by their path.
@@ -36,9 +38,9 @@ pub enum Area {
 }
 
 impl Area {
-    pub(crate) const ALL: [Area; 9] = {
+    pub(crate) const ALL: [Area; 10] = {
         use Area::*;
-        [Keys, Results, Locks, Logs, EarlierLogs, Checkpoints, States, Downloads, Digests]
+        [Keys, Results, Locks, Logs, EarlierLogs, Checkpoints, States, StateLists, Downloads, Digests]
     };
 
     pub(crate) fn name(self) -> &'static str {
@@ -50,6 +52,7 @@ impl Area {
             Area::EarlierLogs => "earlier-logs",
             Area::Checkpoints => "checkpoints",
             Area::States => "states",
+            Area::StateLists => "state-lists",
             Area::Downloads => "downloads",
             Area::Digests => "digests",
         }
@@ -58,7 +61,7 @@ impl Area {
     /// The area under which a run declares its use of an entry here. A key stands for all that it names.
     pub(crate) fn used_as(self) -> Area {
         match self {
-            Area::Locks | Area::Logs | Area::EarlierLogs | Area::Checkpoints => Area::Keys,
+            Area::Locks | Area::Logs | Area::EarlierLogs | Area::Checkpoints | Area::StateLists => Area::Keys,
             _ => self,
         }
     }
@@ -86,11 +89,15 @@ impl Workspace {
         }
         let root = std::path::absolute(root).or_cannot("open", root)?;
         // Listed first: `format` is the first file of a workspace that another process is creating.
-        let occupied = durable::list(&root)?.iter().any(|name| name != "lost+found");
+        let names = durable::list(&root)?;
+        let occupied = names.iter().any(|name| name != "lost+found");
         let marker = root.join("format");
         let refuse = |why: String| Err(Error::Refused(format!("`{}` {why}", root.display())));
         match if_present(fs::read(&marker).or_cannot("read", &marker))? {
-            None if ["keys", "results", "runs", "objects"].iter().all(|name| root.join(name).is_dir()) => {
+            None if ["keys", "results", "runs", "objects"]
+                .iter()
+                .all(|own| names.iter().any(|name| name == own)) =>
+            {
                 return refuse(format!("has lost its file `format`; {RESTORE_FORMAT}"));
             }
             None if occupied => {

@@ -7,6 +7,7 @@
 //! objects/DIGEST    hard links through which identical files are stored once
 //! runs/ID/          a run's record, the list of what it uses, and links to its results
 //! names/NAME        the ID of a named run
+//! pins/ID           the name that a run was started under, until a run of that name succeeds
 //! ```
 //!
 //! [`Area`] lists the rest. Small files end in their own digest, so damage is noticed.
@@ -24,6 +25,7 @@ mod logs;
 mod manifest;
 mod memo;
 mod modes;
+mod names;
 mod records;
 mod remove;
 mod results;
@@ -31,6 +33,7 @@ mod run;
 mod seal;
 mod shared;
 mod shelf;
+mod states;
 mod team;
 mod tidy;
 mod uses;
@@ -46,11 +49,12 @@ pub use lazy_json::LazyJson;
 pub use listing::{Found, Listing};
 pub use manifest::{Entry, Manifest};
 pub use memo::Snapshot;
-pub use records::{Invocation, RunSummary, Status, StepRecord, file_name};
+pub use records::{Commit, Invocation, RunSummary, Status, StepRecord, file_name};
 pub use results::{Depth, Health, Outcome, Stored};
 pub use run::{Lock, Run, Staging};
 pub use shared::{Offer, SharedCache, Tally};
 pub use shelf::{Shelf, check_name};
+pub use states::StateStore;
 pub use team::is_for_group;
 pub use uses::Uses;
 pub use waits::overlap;

@@ -27,6 +27,8 @@ pub enum Status {
     Cached,
     /// It gave an error, now or remembered.
     Failed,
+    /// It was stopped by Ctrl-C or another signal.
+    Interrupted,
     /// It did not start, because a step that it needs failed or the run was interrupted.
     Skipped,
     /// It has no result yet.
@@ -59,6 +61,15 @@ impl Invocation {
     }
 }
 
+/// The state of the git repository that holds a pipeline.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    /// The commit that was checked out.
+    pub hash: String,
+    /// Whether a tracked file differed from it, or it lacked the pipeline or one of its inputs.
+    pub is_dirty: bool,
+}
+
 /// A run without its steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunSummary {
@@ -77,6 +88,9 @@ pub struct RunSummary {
     pub engine_version: String,
     /// The commit of the repository that holds the pipeline.
     pub git_commit: Option<String>,
+    /// Whether there were uncommitted changes, so that the commit is not all that ran.
+    #[serde(default)]
+    pub git_dirty: bool,
     /// How many steps ended in each way.
     pub counts: BTreeMap<Status, usize>,
 }
@@ -91,6 +105,7 @@ impl RunSummary {
             invocation,
             engine_version: env!("CARGO_PKG_VERSION").to_owned(),
             git_commit: None,
+            git_dirty: false,
             counts: BTreeMap::new(),
         }
     }
@@ -98,6 +113,17 @@ impl RunSummary {
     /// How long it took, if it finished.
     pub fn seconds(&self) -> Option<f64> {
         Some(self.finished?.duration_since(self.started).as_secs_f64())
+    }
+
+    /// The commit, in words that say if it is not all that ran.
+    pub fn commit(&self) -> Option<String> {
+        let changes = if self.git_dirty { ", with uncommitted changes" } else { "" };
+        self.git_commit.as_ref().map(|commit| format!("{commit}{changes}"))
+    }
+
+    /// A name promises that the record outlasts a power cut.
+    fn durability(&self) -> Durability {
+        if self.name.is_some() { Durability::Synced } else { Durability::Lazy }
     }
 
     /// Its name, or else its ID.
@@ -137,8 +163,11 @@ pub struct StepRecord {
     pub needs: Vec<String>,
     /// Whether it promises the same bytes each time.
     pub deterministic: bool,
-    /// Everything that its ID counts.
+    /// The settings that its ID counts, with the values that it took from other results.
     pub config: LazyJson,
+    /// What its ID counts in place of `config`, if it takes such values. Their references are under `$values`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counted: Option<LazyJson>,
     /// The user's `step_metadata`.
     pub metadata: Value,
 }
@@ -160,32 +189,24 @@ impl Run {
         self.workspace().run_path(&self.summary.id).join(format!("{}.{extension}", file_name(step)))
     }
 
-    /// Completes the record, and gives the run its name.
-    pub fn finish(mut self, steps: &[StepRecord], git_commit: Option<String>) -> Result<RunSummary> {
+    /// Completes the record. A run that succeeded takes its name from any other that has it.
+    pub fn finish(mut self, steps: &[StepRecord], commit: Option<Commit>) -> Result<RunSummary> {
         steps.iter().for_each(|step| *self.summary.counts.entry(step.status).or_default() += 1);
-        // A name protects results, so a run that fell short does not take it from another.
-        let is_whole = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
-        if !is_whole
-            && self.summary.name.as_ref().is_some_and(|name| self.workspace().name_path(name).exists())
-        {
-            self.summary.name = None;
-        }
-        self.summary.git_commit = git_commit;
+        self.summary.git_dirty = commit.as_ref().is_some_and(|commit| commit.is_dirty);
+        self.summary.git_commit = commit.map(|commit| commit.hash);
         self.summary.finished = Some(Timestamp::now());
         let (workspace, summary) = (self.workspace(), &self.summary);
         let folder = workspace.run_path(&summary.id);
-        let durability = if summary.name.is_some() { Durability::Synced } else { Durability::Lazy };
-        durable::write_json(&folder.join("steps.json"), &steps, durability)?;
-        workspace.write_summary(summary, durability)?;
+        durable::write_json(&folder.join("steps.json"), &steps, summary.durability())?;
+        workspace.write_summary(summary)?;
         durable::remove(&folder.join(JOURNAL))?;
         if steps.len() <= MOST_LINKS {
             // The links are for browsing, and some systems have none.
             let _ = link_results(&folder.join("results"), steps);
         }
-        if let Some(name) = &summary.name {
-            durable::write_json(&workspace.name_path(name), &summary.id, durability)?;
-        }
-        Ok(summary.clone())
+        let is_whole = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
+        summary.name.iter().filter(|_| is_whole).try_for_each(|name| self.take_name(name))?;
+        Ok(workspace.with_held_name(summary.clone()))
     }
 }
 
@@ -217,26 +238,19 @@ impl Workspace {
         Ok(durable::list(&self.root().join("runs"))?.into_iter().rev().collect())
     }
 
-    /// Every name that a run has.
-    pub fn run_names(&self) -> Result<Vec<String>> {
-        durable::list(&self.root().join("names"))
-    }
-
     /// The run with this name or ID.
     pub fn run(&self, name_or_id: &str) -> Result<Option<RunSummary>> {
         check_name(name_or_id)?;
         let id = self.named(name_or_id)?.unwrap_or_else(|| name_or_id.to_owned());
-        let Some(mut summary) = durable::read_json::<RunSummary>(&self.run_path(&id).join("run.json"))?
-        else {
-            return Ok(None);
-        };
-        summary.name = summary.name.filter(|name| self.named(name).is_ok_and(|owner| owner == Some(id)));
-        Ok(Some(summary))
+        let summary = durable::read_json(&self.run_path(&id).join("run.json"))?;
+        Ok(summary.map(|summary| self.with_held_name(summary)))
     }
 
-    /// The name that a run asked for. It gets it only when it finishes.
-    pub fn requested_name(&self, id: &str) -> Result<Option<String>> {
-        Ok(durable::read_json::<RunSummary>(&self.run_path(id).join("run.json"))?.and_then(|run| run.name))
+    /// A record keeps the name that its run was started under, which may be another run's.
+    fn with_held_name(&self, mut run: RunSummary) -> RunSummary {
+        run.name =
+            run.name.filter(|name| self.named(name).is_ok_and(|holder| holder.as_ref() == Some(&run.id)));
+        run
     }
 
     /// The steps of a run, each after those that it needs. Until it finishes, only those that it started.
@@ -257,16 +271,8 @@ impl Workspace {
         Ok(steps)
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<Option<String>> {
-        durable::read_json(&self.name_path(name))
-    }
-
-    pub(crate) fn name_path(&self, name: &str) -> PathBuf {
-        self.root().join("names").join(name)
-    }
-
-    pub(crate) fn write_summary(&self, summary: &RunSummary, durability: Durability) -> Result<()> {
-        durable::write_json(&self.run_path(&summary.id).join("run.json"), summary, durability)
+    pub(crate) fn write_summary(&self, summary: &RunSummary) -> Result<()> {
+        durable::write_json(&self.run_path(&summary.id).join("run.json"), summary, summary.durability())
     }
 }
 

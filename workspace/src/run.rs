@@ -27,12 +27,14 @@ pub struct Run {
 }
 
 impl Workspace {
-    /// Starts the record of a run.
+    /// Starts the record of a run. It has its `name` at once, unless another run has that.
     pub fn begin(&self, invocation: Invocation, name: Option<&str>) -> Result<Run> {
         name.map(check_name).transpose()?;
         self.create()?;
         let cleaning = self.cleaning_lock()?;
-        cleaning.lock_shared().or_cannot("lock", self.root())?;
+        // No other run may take the name between the look at it and the taking.
+        if name.is_some() { cleaning.lock() } else { cleaning.lock_shared() }
+            .or_cannot("lock", self.root())?;
         let mut started = Timestamp::now();
         let id = loop {
             let id = format!("{}-{}", started.strftime("%Y%m%d-%H%M%S-%3f"), invocation.pipeline_tag());
@@ -48,7 +50,8 @@ impl Workspace {
         let live = durable::open_lock(&self.run_path(&id).join(LIVE))?;
         live.lock().or_cannot("lock", self.root())?;
         let summary = RunSummary::new(id, name, started, invocation);
-        self.write_summary(&summary, Durability::Lazy)?;
+        self.write_summary(&summary)?;
+        self.request_name(&summary)?;
         cleaning.unlock().or_cannot("unlock", self.root())?;
 
         let uses = Uses::new(&path, cleaning, list);
@@ -118,6 +121,10 @@ impl Run {
         if durability == Durability::Synced {
             let results = self.workspace.root().join(Area::Results.name());
             durable::sync_folder(&results).or_cannot("write", &results)?;
+        }
+        if !outcome.states.is_empty() {
+            // A key from the shared cache has used no state here, and without a list it would keep them all.
+            durable::open_lock(&self.workspace.path(Area::StateLists, key))?;
         }
         durable::write_json(&self.workspace.path(Area::Keys, key), &(key, outcome), durability)
     }

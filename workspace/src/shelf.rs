@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use crate::durable::{self, Durability};
+use crate::states::StateList;
 use crate::{Area, Digest, Error, OrCannot, Result, Workspace};
 
 /// In the name of a loan, this stands before that of its lender.
@@ -17,6 +18,7 @@ pub struct Shelf {
     written: Arc<Mutex<Vec<String>>>,
     hides_earlier: bool,
     elsewhere: Option<Arc<Elsewhere>>,
+    list: Option<StateList>,
 }
 
 /// The part of a shelf that is in the shared cache.
@@ -26,18 +28,6 @@ struct Elsewhere {
     hash: Digest,
     /// Those that were not tried yet.
     names: Mutex<Vec<String>>,
-}
-
-impl Workspace {
-    /// The states that were saved under `hash`, here or in the shared cache.
-    pub fn states(&self, hash: Digest) -> Shelf {
-        let elsewhere = self.shared().map(|cache| {
-            let mut names = cache.state_names(hash);
-            names.retain(|name| check_name(name).is_ok());
-            Arc::new(Elsewhere { workspace: self.clone(), hash, names: names.into() })
-        });
-        Shelf { elsewhere, ..Shelf::new(self.path(Area::States, hash)) }
-    }
 }
 
 impl Elsewhere {
@@ -62,7 +52,25 @@ impl Elsewhere {
 impl Shelf {
     /// The shelf in `folder`, which is created on the first write.
     pub fn new(folder: PathBuf) -> Self {
-        Shelf { folder, written: Arc::default(), hides_earlier: false, elsewhere: None }
+        Shelf { folder, written: Arc::default(), hides_earlier: false, elsewhere: None, list: None }
+    }
+
+    /// The states that were saved under `hash`, here or in the shared cache.
+    pub(crate) fn of_states(workspace: &Workspace, hash: Digest) -> Self {
+        let elsewhere = workspace.shared().map(|cache| {
+            let mut names = cache.state_names(hash);
+            names.retain(|name| check_name(name).is_ok());
+            Arc::new(Elsewhere { workspace: workspace.clone(), hash, names: names.into() })
+        });
+        Shelf { elsewhere, ..Shelf::new(workspace.path(Area::States, hash)) }
+    }
+
+    pub(crate) fn noting_in(self, list: StateList) -> Self {
+        Shelf { list: Some(list), ..self }
+    }
+
+    fn note(&self, name: &str) -> Result<()> {
+        self.list.as_ref().map_or(Ok(()), |list| list.note(name))
     }
 
     /// The same shelf, showing only what is written through it. For a step that must start afresh.
@@ -72,7 +80,9 @@ impl Shelf {
 
     /// Stores `bytes` under `name`. It is atomic, and durable when it returns.
     pub fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        durable::write_checked(&self.path(name)?, bytes, Durability::Synced)?;
+        let path = self.path(name)?;
+        self.note(name)?;
+        durable::write_checked(&path, bytes, Durability::Synced)?;
         self.written.lock().unwrap().push(name.to_owned());
         Ok(())
     }
@@ -83,6 +93,8 @@ impl Shelf {
             return Ok(None);
         }
         let path = self.path(name)?;
+        // A state can be used even if there is no room to note that.
+        let _ = self.note(name);
         match (durable::read_checked(&path), &self.elsewhere) {
             (Ok(None) | Err(Error::Damaged(_)), Some(elsewhere)) => {
                 elsewhere.download(name)?;
@@ -94,12 +106,13 @@ impl Shelf {
 
     /// Shows `name` on `other` too, under a name that starts with `alias`, in place of the last such loan.
     ///
-    /// It takes no space. A checkpoint that is lent to [shared states](Workspace::states) serves other
+    /// It takes no space. A checkpoint that is lent to [shared states](crate::StateStore) serves other
     /// steps if this one never ends.
     pub fn lend(&self, name: &str, other: &Shelf, alias: &str) -> Result<()> {
         let loan = format!("{alias}{}", self.loan_mark());
         let (from, to) = (self.path(name)?, other.path(&loan)?);
         other.end_loans(self)?;
+        other.note(&loan)?;
         // A loan only saves time, and some file systems have no hard links.
         if fs::create_dir_all(&other.folder).and_then(|()| fs::hard_link(from, to)).is_ok() {
             other.written.lock().unwrap().push(loan);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use engine_core::{Error, Result};
-use engine_workspace::{Depth, Health, RunSummary, StepRecord, Workspace, check_name};
+use engine_workspace::{Depth, Health, RunSummary, Status, StepRecord, Workspace, check_name};
 
 /// So few characters are more likely a misspelt name than an ID.
 const SHORTEST_PREFIX: usize = 4;
@@ -83,10 +83,28 @@ impl Found {
         lineage
     }
 
-    /// The folder of its result, once that is checked.
+    /// Why it has no result that can be used, with the cause if that lies in an earlier step.
+    fn lack(&self, workspace: &Workspace) -> Error {
+        let (step, run) = (self.step(), &self.record.run);
+        let fate = |step: &StepRecord| match (step.status, &step.error) {
+            (Status::Interrupted, _) => "was interrupted".to_owned(),
+            (_, Some(error)) => format!("failed: {error}"),
+            _ if run.finished.is_some() => "did not run".to_owned(),
+            _ if workspace.is_live(&run.id) => "is still running".to_owned(),
+            _ => "was killed before it ended".to_owned(),
+        };
+        let cause = self.lineage().into_iter().find(|need| need.error.is_some());
+        let why = match cause.filter(|_| step.status == Status::Skipped) {
+            Some(need) => format!("it needs `{}`, which {}", need.name, fate(need)),
+            None => format!("it {}", fate(step)),
+        };
+        Error::new(format!("`{}` has no result: {why}", step.name))
+    }
+
+    /// The folder of its result, once that is checked. For a remembered failure it is the files that were left.
     pub fn path(&self, workspace: &Workspace, depth: Depth) -> Result<PathBuf> {
-        let StepRecord { name, status, result, .. } = self.step();
-        let result = result.ok_or_else(|| Error::new(format!("`{name}` has no result: it is {status}")))?;
+        let StepRecord { name, result, .. } = self.step();
+        let result = result.ok_or_else(|| self.lack(workspace))?;
         workspace.fetch(self.step())?;
         match workspace.check(result, depth)? {
             Health::Sound(stored) => Ok(stored.path),
@@ -110,6 +128,9 @@ pub(crate) fn find(workspace: &Workspace, address: &str) -> Result<Found> {
 pub(crate) fn model(workspace: &Workspace, address: &str) -> Result<(PathBuf, Option<Found>)> {
     if !["model.json", "config.json"].iter().any(|file| Path::new(address).join(file).is_file()) {
         let found = find(workspace, address)?;
+        if found.step().error.is_some() {
+            return Err(found.lack(workspace));
+        }
         return Ok((found.path(workspace, Depth::Content)?, Some(found)));
     }
     // As after `engine export model model`. The folder would hide each model that is trained later.

@@ -22,6 +22,7 @@ mod settings_file;
 mod starter;
 mod steps;
 mod table;
+mod winner;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -27,6 +27,13 @@ pub(crate) fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -
                 None => drop(settings.insert(name, value.clone())),
             }
         }
+        // A value that it took from another step is a setting above, and that step's own come under it.
+        let origins = step.counted.as_ref().and_then(|counted| counted["$values"].as_object());
+        for (name, origin) in origins.into_iter().flatten().filter(|_| distance < FARTHEST) {
+            let need =
+                origin["$ref"].as_str().and_then(|id| by_id.get(id)).filter(|need| seen.insert(&need.id));
+            pending.extend(need.map(|need| (join(&prefix, name), *need, distance + 1)));
+        }
     }
     settings
 }

@@ -59,6 +59,7 @@ impl Job {
         let lost = || Settled::failed("its job ended without a result");
         RunOptions {
             name: None,
+            part_of: options.name,
             force: Vec::from_iter(self.step().is_forced.then(|| self.name.clone())),
             settled: before
                 .map(|(name, it)| (name.clone(), self.folder.receipt(&it.task).unwrap_or_else(lost)))
@@ -105,7 +106,7 @@ impl Job {
 
     /// Why a step that is out of time would get no further in another turn, if so.
     fn lack_of_progress(&self, step: &StepRecord) -> Option<String> {
-        let fault = step.error.as_ref().filter(|error| **error != Error::interrupted().to_string());
+        let fault = step.error.as_ref().filter(|_| step.status != Status::Interrupted);
         if !self.step().resumes || step.counters.values().all(|count| *count == 0) {
             Some("its job ran out of time with nothing saved; raise `time` in `step_resources`".to_owned())
         } else {

@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use engine_core::{Engine, read_metrics};
@@ -10,6 +11,7 @@ use crate::address::{self, Found};
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::settings;
+use crate::winner::Winner;
 
 /// Write a trained model to a folder, with a model card, for the engine, transformers or timm to load
 #[derive(clap::Args)]
@@ -23,8 +25,10 @@ pub(crate) struct Export {
 impl Export {
     pub fn execute(self, Engine { workspace, registry, .. }: &Engine, output: Output) -> Outcome {
         let (source, found) = address::model(workspace, &self.model)?;
-        let mut history = found.map(|found| history(&found, workspace)).unwrap_or_default();
-        history.metrics.splice(..0, read_metrics(&source).map(|metrics| ("training".to_owned(), metrics)));
+        let history = match &found {
+            Some(found) => history(found, &source, workspace),
+            None => History { metrics: Vec::from_iter(own_metrics(&source, None)), ..History::default() },
+        };
         let library = export(&source, &self.folder, &history, registry)?;
 
         let path = self.folder.display().to_string();
@@ -41,7 +45,27 @@ impl Export {
     }
 }
 
-fn history(found: &Found, workspace: &Workspace) -> History {
+type Scores = (String, BTreeMap<String, f64>);
+
+/// The metrics in a model's folder. Those of `select_best` are the ones that the winner was chosen by.
+fn own_metrics(folder: &Path, winner: Option<&Winner>) -> Option<Scores> {
+    let name = match winner {
+        Some(winner) => format!("{}, which chose the winner", scores_name(winner.scorer)),
+        None if folder.join("ranking.json").is_file() => "the scores that chose it from a sweep".to_owned(),
+        None => "training".to_owned(),
+    };
+    Some((name, read_metrics(folder)?))
+}
+
+fn scores_name(step: &StepRecord) -> String {
+    let name = address::split_point(&step.name).0;
+    match step.config["split"].as_str().filter(|_| step.config["type"] == "eval") {
+        Some(split) => format!("{name} on the {split} split"),
+        None => name.to_owned(),
+    }
+}
+
+fn history(found: &Found, folder: &Path, workspace: &Workspace) -> History {
     let (model, record) = (found.step(), &found.record);
     let facts = |step: &StepRecord| StepFacts {
         name: step.name.clone(),
@@ -49,18 +73,24 @@ fn history(found: &Found, workspace: &Workspace) -> History {
         digest: step.result.map(|digest| digest.to_string()).unwrap_or_default(),
         config: settings::without_env(step).unwrap_or_else(|| step.config.clone()),
     };
-    let scores =
-        record.steps.iter().filter(|step| step.config["type"] == "eval" && step.needs.contains(&model.name));
+    let winner = Winner::of(found, folder);
+    let is_score =
+        |step: &&StepRecord| step.config["type"] == "eval" && step.config["model"]["$ref"] == model.id;
+    let scores = record.steps.iter().filter(is_score).filter(|step| step.needs.contains(&model.name));
     let metrics = scores.filter_map(|step| {
         let metrics = match workspace.check(step.result?, Depth::Stamps).ok()? {
             Health::Sound(stored) => read_metrics(&stored.path),
             Health::Damaged(_) => step.remote_metrics.clone(),
         };
-        Some((format!("{} on {}", step.name, step.config["split"]), metrics?))
+        let point = address::split_point(&step.name).1;
+        Some((format!("{} {point}", scores_name(step)).trim_end().to_owned(), metrics?))
     });
     History {
         steps: found.lineage().into_iter().rev().chain([model]).map(facts).collect(),
-        metrics: metrics.collect(),
-        git_commit: record.run.git_commit.clone(),
+        metrics: own_metrics(folder, winner.as_ref()).into_iter().chain(metrics).collect(),
+        winner: winner.map(|winner| winner.in_words()),
+        git_commit: record.run.commit(),
+        has_overrides: !record.run.invocation.overrides.is_empty()
+            || !record.run.invocation.variables.is_empty(),
     }
 }

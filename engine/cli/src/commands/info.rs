@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use engine_core::Engine;
 use serde_json::json;
 
-use super::runs::{progress, run_json};
+use super::runs::{progress, requested_name, run_json};
 use crate::address::Record;
 use crate::failure::Outcome;
 use crate::output::{self, Output};
@@ -30,11 +30,12 @@ impl Info {
             let call = &run.invocation;
             let mut facts = Table::new(["run", &run.id]);
             run.name.iter().for_each(|name| facts.row(["name", name]));
+            requested_name(workspace, &run).iter().for_each(|name| facts.row(["started as", name]));
             facts.row(["workspace", &workspace.root().display().to_string()]);
             facts.row(["pipeline", &call.folder.join(&call.pipeline).display().to_string()]);
             call.overrides.iter().for_each(|text| facts.row(["-o", text]));
             call.variables.iter().for_each(|text| facts.row(["-D", text]));
-            run.git_commit.iter().for_each(|commit| facts.row(["commit", commit]));
+            run.commit().iter().for_each(|commit| facts.row(["commit", commit]));
             facts.row(["engine", &run.engine_version]);
             facts.row(["started", &output::time(run.started)]);
             facts.row(["steps", &progress(workspace, &run)]);

@@ -37,7 +37,7 @@ pub(crate) struct Run {
     /// Run this step even if it is cached
     #[arg(long, value_name = "STEP")]
     force: Vec<String>,
-    /// Check the pipeline and say what would run
+    /// Check the pipeline and say what would run. The exit status is 1 if a step would fail
     #[arg(long)]
     dry_run: bool,
     /// Have the steps that run report where their time goes, and write Chrome traces
@@ -99,11 +99,10 @@ impl Run {
         let (mut source, plan) = self.pipeline.plan(engine)?;
         plan.check_names(&self.force)?;
         if self.dry_run {
-            return super::status::print(
-                plan.forecast(&self.force, true).map_err(Failure::of_work)?,
-                engine,
-                output,
-            );
+            let forecasts = plan.forecast(&self.force, true).map_err(Failure::of_work)?;
+            super::status::print(&forecasts, engine, output);
+            let would_fail = forecasts.iter().any(|forecast| forecast.step.status == Status::Failed);
+            return Ok(if would_fail { FAILED.into() } else { ExitCode::SUCCESS });
         }
         if let Some(earlier) = self.name.as_ref().and_then(|name| engine.workspace.run(name).ok().flatten()) {
             engine.console.line(format_args!(
@@ -159,6 +158,9 @@ fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
     if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         signal_hook::flag::register(signal_hook::consts::SIGHUP, flag.clone())?;
     }
+    // `mpirun` passes this one on without killing the ranks a moment later.
+    #[cfg(unix)]
+    signal_hook::flag::register(signal_hook::consts::SIGUSR1, flag.clone())?;
     signal_hook::flag::register(SIGTERM, flag.clone()).map(drop)
 }
 

@@ -27,8 +27,7 @@ impl Runs {
         let read = |name: &String| workspace.run(name).ok().flatten();
         let mut ids = workspace.run_ids()?;
         if self.named {
-            ids = workspace.run_names()?.iter().filter_map(read).map(|run| run.id).collect();
-            ids.sort_unstable_by(|a, b| b.cmp(a));
+            ids = workspace.named_run_ids()?.into_iter().rev().collect();
         }
         let runs: Vec<_> =
             ids.iter().take(if self.all { usize::MAX } else { self.limit }).filter_map(read).collect();
@@ -39,7 +38,8 @@ impl Runs {
                 let time = run.seconds().map_or("-".to_owned(), output::duration);
                 let pipeline = run.invocation.pipeline.display().to_string();
                 table.row([
-                    run.label().to_owned(),
+                    requested_name(workspace, run)
+                        .map_or(run.label().to_owned(), |name| format!("{} ({name})", run.id)),
                     output::time(run.started),
                     time,
                     pipeline,
@@ -55,6 +55,11 @@ impl Runs {
         });
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The name that protects a run which does not have it, because it has not succeeded.
+pub(super) fn requested_name(workspace: &Workspace, run: &RunSummary) -> Option<String> {
+    workspace.requested_name(&run.id).ok().flatten().filter(|_| run.name.is_none())
 }
 
 pub(super) fn state(workspace: &Workspace, run: &RunSummary) -> &'static str {
@@ -73,6 +78,7 @@ pub(super) fn progress(workspace: &Workspace, run: &RunSummary) -> String {
 pub(super) fn run_json(workspace: &Workspace, run: &RunSummary) -> Value {
     let mut fields = json!(run);
     fields["run"] = run.label().into();
+    fields["requested_name"] = requested_name(workspace, run).into();
     fields["state"] = state(workspace, run).into();
     fields
 }

@@ -3,13 +3,14 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, Error, read_metrics};
-use engine_workspace::Depth;
+use engine_workspace::{Depth, Status};
 use serde_json::{Value, json};
 
 use crate::address;
 use crate::failure::Outcome;
 use crate::output::{self, Output};
 use crate::table::Table;
+use crate::winner::Winner;
 use crate::{settings, steps};
 
 /// Beyond this, the text lists no more files or ancestors. The JSON has them all.
@@ -35,6 +36,16 @@ impl Show {
         let manifest =
             step.result.filter(|_| path.is_ok()).and_then(|result| workspace.manifest(result).ok());
         let files = manifest.unwrap_or_default().files;
+        let winner = path.as_ref().ok().and_then(|path| Winner::of(&found, path));
+        let with_origin = |name: &String, value: &Value| {
+            let origin = step.counted.as_ref().and_then(|counted| counted["$values"][name]["$ref"].as_str());
+            let shown = engine_core::brief(value);
+            match origin.map(|id| lineage.iter().find(|need| need.id == id).map_or(id, |need| &need.name)) {
+                Some(origin) if value.get("$ref").is_some() => format!("not known, from `{origin}`"),
+                Some(origin) => format!("{shown}, from `{origin}`"),
+                None => shown,
+            }
+        };
         let json = || {
             let mut fields = steps::json(workspace, step);
             let ancestors: Vec<_> =
@@ -43,6 +54,7 @@ impl Show {
                 "name": step.name, "run": run.label(), "path": path.as_ref().ok().map(|path| path.display().to_string()),
                 "key": step.key, "result": step.result, "seconds": step.seconds, "deterministic": step.deterministic,
                 "metadata": step.metadata, "config": step.config, "lineage": ancestors, "metrics": metrics, "files": files,
+                "winner": winner,
             });
             more.as_object().into_iter().flatten().for_each(|(name, value)| fields[name] = value.clone());
             fields
@@ -50,12 +62,27 @@ impl Show {
         output.print(json, || {
             let mut facts = Table::new(["step", &format!("{}/{}", run.label(), step.name)]);
             facts.row(["id", &step.id]);
-            facts
-                .row(["status", &format!("{}, computed in {}", step.status, output::duration(step.seconds))]);
-            step.error.iter().for_each(|error| facts.row(["error", error]));
+            let time = output::duration(step.seconds);
+            facts.row([
+                "status",
+                &match step.status {
+                    Status::Ran | Status::Cached => format!("{}, computed in {time}", step.status),
+                    Status::Failed | Status::Interrupted => format!("{} after {time}", step.status),
+                    Status::Skipped | Status::Pending => step.status.to_string(),
+                },
+            ]);
+            step.error
+                .iter()
+                .filter(|_| step.status == Status::Failed)
+                .for_each(|error| facts.row(["error", error]));
+            winner.iter().for_each(|winner| facts.row(["winner", &winner.in_words()]));
             facts.row([
                 "path",
-                &path.as_ref().map_or_else(ToString::to_string, |path| path.display().to_string()),
+                &match &path {
+                    Ok(path) => path.display().to_string(),
+                    Err(_) if step.error.is_some() && step.result.is_none() => "none".to_owned(),
+                    Err(error) => error.to_string(),
+                },
             ]);
             if step.metadata != Value::Null {
                 facts.row(["metadata", &step.metadata.to_string()]);
@@ -65,7 +92,9 @@ impl Show {
                 &mut text,
                 "config",
                 usize::MAX,
-                settings::own(step).into_iter().map(|(name, value)| [name, engine_core::brief(value)]),
+                settings::own(step)
+                    .into_iter()
+                    .map(|(name, value)| [name.clone(), with_origin(&name, value)]),
             );
             section(
                 &mut text,

@@ -19,11 +19,12 @@ pub(crate) struct Status {
 impl Status {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
         let (_, plan) = self.pipeline.plan(engine)?;
-        print(plan.forecast(&[], false).map_err(Failure::of_work)?, engine, output)
+        print(&plan.forecast(&[], false).map_err(Failure::of_work)?, engine, output);
+        Ok(ExitCode::SUCCESS)
     }
 }
 
-pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -> Outcome {
+pub(super) fn print(forecasts: &[Forecast], engine: &Engine, output: Output) {
     let entry = |Forecast { step, reasons, description, .. }: &Forecast| {
         let mut fields = steps::json(&engine.workspace, step);
         fields["reasons"] = json!(reasons);
@@ -34,7 +35,7 @@ pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -
     output.print(json, || {
         let mut table = Table::new(["step", "status", "why"]);
         let mut descriptions = String::new();
-        for Forecast { step, reasons, description, .. } in &forecasts {
+        for Forecast { step, reasons, description, .. } in forecasts {
             table.row([&step.name, &step.status.to_string(), reasons.first().unwrap_or(&String::new())]);
             reasons.iter().skip(1).for_each(|reason| table.row(["", "", reason]));
             descriptions
@@ -42,5 +43,4 @@ pub(super) fn print(forecasts: Vec<Forecast>, engine: &Engine, output: Output) -
         }
         format!("{table}{descriptions}")
     });
-    Ok(ExitCode::SUCCESS)
 }

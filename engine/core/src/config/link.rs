@@ -133,6 +133,11 @@ impl Link {
         link
     }
 
+    /// Its field as a JSON pointer.
+    pub fn pointer(&self) -> String {
+        self.field.iter().map(|name| format!("/{}", name.replace('~', "~0").replace('/', "~1"))).collect()
+    }
+
     /// Takes over what the same link in another parse of the config knows.
     pub fn learn_from(&self, known: &Link) {
         fn copy<T: Clone>(to: &OnceLock<T>, from: &OnceLock<T>) {

@@ -139,10 +139,12 @@ impl<'a> Binder<'a> {
             return Err(error.context(format!("in the run `{run}`")).at("ref"));
         };
         let Some(result) = step.result.filter(|_| step.error.is_none()) else {
-            return Err(Error::new(format!(
-                "`{}` has no result in the run `{run}`: it is {}",
-                step.name, step.status
-            )));
+            let (name, status) = (&step.name, step.status);
+            let why = match &step.error {
+                Some(error) if status == engine_workspace::Status::Failed => format!("it failed: {error}"),
+                _ => format!("it is {status}"),
+            };
+            return Err(Error::new(format!("`{name}` has no result in the run `{run}`: {why}")));
         };
         check_reference(link, reference, &step.kind)?;
         workspace.fetch(step)?;

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use engine_workspace::{Digest, Snapshot, Status, StepRecord};
 use serde_json::Value;
@@ -29,6 +30,8 @@ pub(crate) struct Node {
     pub id: String,
     /// Everything that the ID counts.
     pub counted: Box<RawValue>,
+    /// If it [awaits values](Self::awaits_values): the same with those in place, or until then their references.
+    with_values: Mutex<Option<Box<RawValue>>>,
 }
 
 pub(crate) enum Binding {
@@ -76,6 +79,7 @@ impl Node {
             needs,
             id: String::new(),
             counted: Box::default(),
+            with_values: Mutex::default(),
         }
     }
 
@@ -100,7 +104,11 @@ impl Node {
 
     /// Sets the ID, once every link knows what it counts as.
     pub(super) fn identify(&mut self) -> Result<()> {
-        self.counted = to_raw_value(&self.instance.counted(View::Id)?)?;
+        let counted = self.instance.counted(View::Id)?;
+        self.counted = to_raw_value(&counted)?;
+        if self.awaits_values() {
+            self.with_values = Some(to_raw_value(&self.without_stand_ins(counted))?).into();
+        }
         let version =
             self.instance.step.version().map_or("dev".to_owned(), |version| format!("{version:03}"));
         self.id = format!(
@@ -111,9 +119,26 @@ impl Node {
         Ok(())
     }
 
+    /// Puts each reference to a value where its stand-in is, which no reader should take for a setting.
+    fn without_stand_ins(&self, mut counted: Value) -> Value {
+        counted.as_object_mut().and_then(|fields| fields.shift_remove("$values"));
+        for link in self.instance.links.iter().filter(|link| link.usage == Use::Value) {
+            if let Some(place) = counted.pointer_mut(&link.pointer()) {
+                *place = link.id.get().cloned().unwrap_or_default();
+            }
+        }
+        counted
+    }
+
+    /// Notes for its record the config that is `completed` with the values of other results.
+    pub fn note_values(&self, completed: &Instance) -> Result<()> {
+        *self.with_values.lock().unwrap() = Some(to_raw_value(&completed.counted(View::Id)?)?);
+        Ok(())
+    }
+
     /// Its record, before anything is known of its result.
     pub fn record(&self, status: Status, nodes: &[Node]) -> StepRecord {
-        let step = &self.instance.step;
+        let (step, with_values) = (&self.instance.step, self.with_values.lock().unwrap().clone());
         StepRecord {
             name: self.name.clone(),
             id: self.id.clone(),
@@ -128,7 +153,8 @@ impl Node {
             counters: step.counters().iter().map(|name| (name.to_string(), 0)).collect(),
             needs: self.needs.iter().map(|need| nodes[*need].name.clone()).collect(),
             deterministic: step.deterministic(),
-            config: self.counted.clone().into(),
+            counted: with_values.is_some().then(|| self.counted.clone().into()),
+            config: with_values.unwrap_or_else(|| self.counted.clone()).into(),
             metadata: self.instance.options.step_metadata.clone(),
         }
     }

@@ -90,16 +90,9 @@ impl Attempt<'_> {
             engine.workspace.retire_log(key)?;
         }
         if self.is_kept() {
-            let (uses, workspace, is_forced) = (self.run.uses(), engine.workspace.clone(), self.is_forced);
-            context.open_states = Box::new(move |hash| {
-                // If the use cannot be written down, neither can a state, and that error is reported.
-                let _ = uses.declare(Area::States, hash);
-                if is_forced {
-                    Shelf::new(workspace.path(Area::States, hash)).hiding_earlier()
-                } else {
-                    workspace.states(hash)
-                }
-            });
+            let (states, is_forced) = (self.run.states(key), self.is_forced);
+            context.open_states =
+                Box::new(move |hash| if is_forced { states.open_afresh(hash) } else { states.open(hash) });
         } else {
             // They outlast an interruption, and go with the checkpoints.
             let checkpoints = context.checkpoints.clone();

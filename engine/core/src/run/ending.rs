@@ -39,7 +39,8 @@ impl Ending {
     }
 
     pub fn failed(key: Option<Digest>, error: Error) -> Self {
-        Ending { error: Some(error), ..Ending::new(Status::Failed, key) }
+        let status = if error.is_interrupted() { Status::Interrupted } else { Status::Failed };
+        Ending { error: Some(error), ..Ending::new(status, key) }
     }
 
     /// The ending of a node with a stored outcome. It has `status` unless that is a failure.

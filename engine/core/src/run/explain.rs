@@ -28,7 +28,8 @@ impl<'a> History<'a> {
     pub fn changes(&mut self, node: &Node, with_references: bool) -> Result<Vec<String>> {
         let Some(last) = self.last(&node.name)? else { return Ok(vec!["new step".to_owned()]) };
         let mut changes = Vec::new();
-        compare("", &last.config, &serde_json::from_str(node.counted.get())?, with_references, &mut changes);
+        let counted = last.counted.as_ref().unwrap_or(&last.config);
+        compare("", counted, &serde_json::from_str(node.counted.get())?, with_references, &mut changes);
         Ok(changes)
     }
 
@@ -37,6 +38,7 @@ impl<'a> History<'a> {
         let mut reasons = self.changes(node, true)?;
         if let Some(last) = self.last(&node.name)?.filter(|_| reasons.is_empty()) {
             reasons.push(match &last.error {
+                _ if last.status == Status::Interrupted => "it was interrupted last time".to_owned(),
                 Some(error) => format!("it failed last time: {error}"),
                 _ if last.status == Status::Pending => "its last run has not finished".to_owned(),
                 _ if last.key == Some(key) => "its result was removed".to_owned(),

@@ -4,7 +4,7 @@ use engine_workspace::{Depth, Status, StepRecord};
 
 use super::ending::{Ending, Lookup, look_up};
 use super::explain::History;
-use super::resolve::resolve;
+use super::resolve::{Resolved, resolve};
 use crate::plan::{Node, select};
 use crate::{Plan, Result};
 
@@ -22,6 +22,8 @@ pub struct Forecast {
 
 impl Plan {
     /// Foresees a run with these steps forced, and asks pending steps to `describe` themselves.
+    ///
+    /// A step that cannot even do that would fail, and is foreseen so.
     pub fn forecast(self, force: &[String], describe: bool) -> Result<Vec<Forecast>> {
         let forced = select(&self.nodes, force)?;
         let mut history = History::new(&self);
@@ -29,20 +31,24 @@ impl Plan {
         let mut forecasts = Vec::new();
         for &index in &self.wanted {
             let node = &self.nodes[index];
-            let (ending, mut reasons) = self.foresee(node, forced[index], &endings, &mut history)?;
-            reasons.extend(ending.error.as_ref().map(ToString::to_string));
-            reasons.extend(self.uncertain_needs(node));
+            let (mut ending, mut reasons, resolved) =
+                self.foresee(node, forced[index], &endings, &mut history)?;
             let reads_remote = node
                 .needs
                 .iter()
                 .filter_map(|need| endings[*need].as_ref())
                 .any(|need| need.remote.is_some());
-            let description =
-                (describe && ending.status == Status::Pending && !node.awaits_values() && !reads_remote)
-                    .then(|| node.instance.step.describe(&self.engine.registry))
-                    .and_then(|described| {
-                        described.unwrap_or_else(|error| Some(format!("it would fail: {error}")))
-                    });
+            let whole = resolved.as_ref().map(|resolved| resolved.instance(node));
+            let described = whole
+                .or((!node.awaits_values()).then_some(&node.instance))
+                .filter(|_| describe && ending.status == Status::Pending && !reads_remote)
+                .map_or(Ok(None), |instance| instance.step.describe(&self.engine.registry));
+            let description = described.unwrap_or_else(|error| {
+                (ending, reasons) = (Ending::failed(ending.key, error), Vec::new());
+                None
+            });
+            reasons.extend(ending.error.as_ref().map(ToString::to_string));
+            reasons.extend(self.uncertain_needs(node));
             let (step, is_cacheable) = (ending.record(node, &self.nodes), node.instance.cacheable());
             forecasts.push(Forecast { step, is_cacheable, reasons, description });
             endings[index] = Some(ending);
@@ -56,12 +62,11 @@ impl Plan {
         is_forced: bool,
         endings: &[Option<Ending>],
         history: &mut History,
-    ) -> Result<(Ending, Vec<String>)> {
+    ) -> Result<(Ending, Vec<String>, Option<Resolved>)> {
         let is_pending =
             |need: &&usize| endings[**need].as_ref().is_some_and(|ending| ending.status == Status::Pending);
         let awaited =
             Vec::from_iter(node.needs.iter().filter(is_pending).map(|need| &self.nodes[*need].name));
-        let pending = |key, reasons| Ok((Ending::new(Status::Pending, key), reasons));
         if !awaited.is_empty() {
             let mut reasons =
                 if is_forced { vec!["forced".to_owned()] } else { history.changes(node, false)? };
@@ -69,31 +74,31 @@ impl Plan {
                 let awaited = crate::first_names(awaited, 1);
                 reasons.push(format!("follows {awaited}, and runs only if that gives new bytes"));
             }
-            return pending(None, reasons);
+            return Ok((Ending::new(Status::Pending, None), reasons, None));
         } else if let Some(ending) = Ending::for_lack(node, endings) {
-            return Ok((ending, vec!["a step that it needs fails".to_owned()]));
+            return Ok((ending, vec!["a step that it needs fails".to_owned()], None));
         }
         let resolved = match resolve(self, node, endings) {
             Ok(resolved) => resolved,
-            Err(error) => return Ok((Ending::failed(None, error), Vec::new())),
+            Err(error) => return Ok((Ending::failed(None, error), Vec::new(), None)),
         };
         let workspace = &self.engine.workspace;
         let reasons = match look_up(workspace, resolved.key, Depth::Stamps, |_| Ok(()))? {
             _ if is_forced => vec!["forced".to_owned()],
             _ if !resolved.instance(node).cacheable() => vec!["it is never cached".to_owned()],
-            Lookup::Hit(ending) => return Ok((*ending, Vec::new())),
+            Lookup::Hit(ending) => return Ok((*ending, Vec::new(), None)),
             lookup => {
                 match (workspace.shared().and_then(|cache| cache.find(&node.name, resolved.key)), lookup) {
                     (Some((outcome, manifest)), _) => {
                         let ending = Ending::remote(workspace, resolved.key, outcome, manifest);
-                        return Ok((ending, vec!["in the shared cache".to_owned()]));
+                        return Ok((ending, vec!["in the shared cache".to_owned()], None));
                     }
                     (None, Lookup::Damaged(why)) => vec![format!("its stored result is damaged: {why}")],
                     (None, _) => history.why_missing(node, resolved.key)?,
                 }
             }
         };
-        pending(Some(resolved.key), reasons)
+        Ok((Ending::new(Status::Pending, Some(resolved.key)), reasons, Some(resolved)))
     }
 
     /// Says so where a node's key follows bytes that its ID does not settle.

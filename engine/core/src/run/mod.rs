@@ -5,6 +5,7 @@ mod elsewhere;
 mod ending;
 mod explain;
 mod forecast;
+mod git;
 mod resolve;
 mod resources;
 mod scheduler;
@@ -13,13 +14,12 @@ mod values;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use engine_workspace::{RunSummary, StepRecord};
 
-use crate::plan::{Node, select};
+use crate::plan::{Binding, Node, select};
 use crate::{Error, Plan, Result};
 pub use elsewhere::{Need, Settled, Work};
 pub use explain::brief;
@@ -30,6 +30,8 @@ pub use forecast::Forecast;
 pub struct RunOptions {
     /// The run's name.
     pub name: Option<String>,
+    /// The name of the run that this one is part of, as a cluster's job is. It protects this one too.
+    pub part_of: Option<String>,
     /// The most steps at once. The default is one for each core.
     pub jobs: Option<NonZeroUsize>,
     /// Steps to run even if they are cached.
@@ -75,7 +77,8 @@ impl Plan {
         let pipeline = self.invocation.folder.join(&self.invocation.pipeline);
         let (run, steps) = std::thread::scope(|scope| -> Result<_> {
             let run = self.engine.workspace.begin(self.invocation.clone(), options.name.as_deref())?;
-            let commit = scope.spawn(|| git_commit(pipeline.parent()?));
+            options.part_of.iter().try_for_each(|name| run.pin(name))?;
+            let commit = scope.spawn(|| git::commit(&pipeline, self.local_inputs()));
             let mut endings = scheduler::run(&self, &run, options, &forced, on_failure);
             self.engine.workspace.shared().inspect(|cache| cache.flush(&options.interrupt));
             let record = |&index: &usize| {
@@ -86,15 +89,12 @@ impl Plan {
         })?;
         Ok(Report { run, steps, _nodes: self.nodes })
     }
-}
 
-fn git_commit(folder: &Path) -> Option<String> {
-    folder.ancestors().find(|folder| folder.join(".git").exists())?;
-    let output = Command::new("git")
-        .args(["rev-parse", "HEAD"])
-        .current_dir(folder)
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    fn local_inputs(&self) -> impl Iterator<Item = &Path> {
+        let bindings = self.wanted.iter().flat_map(|index| &self.nodes[*index].bindings);
+        bindings.filter_map(|binding| match binding {
+            Binding::Path { path, is_download: false, .. } => Some(&**path),
+            _ => None,
+        })
+    }
 }

@@ -51,11 +51,7 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
             };
             if link.usage == Use::Value {
                 let value = values::pick(&plan.engine.workspace, stored, reference)?;
-                values::put(
-                    written.get_or_insert_with(|| Value::clone(&node.variant.written)),
-                    &link.field,
-                    value,
-                );
+                values::put(written.get_or_insert_with(|| Value::clone(&node.variant.written)), link, value);
                 return Ok(());
             }
             reads.push(stored.digest);
@@ -64,6 +60,7 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
         follow().map_err(|error: Error| error.under(&link.field))?;
     }
     let completed = written.map(|written| complete(plan, node, written)).transpose()?;
+    completed.iter().try_for_each(|instance| node.note_values(instance))?;
     let key = identity::digest(&completed.as_ref().unwrap_or(&node.instance).counted(View::Key)?);
     Ok(Resolved { key, completed, reads })
 }

@@ -3,7 +3,7 @@
 use engine_workspace::{Digest, Entry, OrCannot, Stored, Workspace};
 use serde_json::Value;
 
-use crate::config::Reference;
+use crate::config::{Link, Reference};
 use crate::source::get_field;
 use crate::{Error, Result};
 
@@ -73,9 +73,7 @@ fn parse(file: &Entry, bytes: Vec<u8>) -> Result<Value> {
     Ok(text.trim_end_matches(['\r', '\n']).into())
 }
 
-/// Replaces the reference at `field` by its value.
-pub(super) fn put(written: &mut Value, field: &[String], value: Value) {
-    let pointer: String =
-        field.iter().map(|name| format!("/{}", name.replace('~', "~0").replace('/', "~1"))).collect();
-    *written.pointer_mut(&pointer).expect("the reference was read from this field") = value;
+/// Replaces the reference of `link` by its value.
+pub(super) fn put(written: &mut Value, link: &Link, value: Value) {
+    *written.pointer_mut(&link.pointer()).expect("the reference was read from this field") = value;
 }

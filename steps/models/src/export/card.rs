@@ -19,8 +19,12 @@ pub struct History {
     pub steps: Vec<StepFacts>,
     /// The metrics of the model itself and of the steps that scored it, each under a name.
     pub metrics: Vec<(String, BTreeMap<String, f64>)>,
-    /// The commit of the repository that held the pipeline.
+    /// If it was chosen from a sweep: which point won, and by what.
+    pub winner: Option<String>,
+    /// The commit of the repository that held the pipeline, and whether there were uncommitted changes.
     pub git_commit: Option<String>,
+    /// Whether the command line changed or completed the pipeline's settings.
+    pub has_overrides: bool,
 }
 
 /// One step of a [`History`].
@@ -54,6 +58,7 @@ pub(super) fn write(
             table(["Head", "Inputs", "Outputs"], network.heads.iter().map(signature)),
         ),
         section("Use", usage(network, library)),
+        section("Selection", history.winner.as_deref().map(selection).unwrap_or_default()),
         section("Metrics", table(["Step", "Metric", "Value"], metrics(history))),
         section("Pipeline", pipeline(history)?),
         section("Files", table(["File", "SHA-256"], digests(folder)?)),
@@ -122,6 +127,13 @@ fn usage(network: &Network, library: Option<Library>) -> String {
         + &in_python.map_or(String::new(), |call| format!("\n```python\nmodel = {call}\n```\n"))
 }
 
+fn selection(winner: &str) -> String {
+    format!(
+        "The winner of a sweep: {}. The scores that chose it are likely to be better than those on new data.\n",
+        as_text(&winner.replace('`', ""))
+    )
+}
+
 fn metrics(history: &History) -> impl Iterator<Item = [String; 3]> {
     history.metrics.iter().flat_map(|(step, metrics)| {
         metrics.iter().map(|(name, value)| [step.clone(), name.clone(), value.to_string()])
@@ -135,10 +147,10 @@ fn pipeline(history: &History) -> Result<String> {
     let rows = history.steps.iter().map(|step| [step.name.clone(), step.id.clone(), step.digest.clone()]);
     let configs: Map<String, Value> =
         history.steps.iter().map(|step| (step.name.clone(), step.config.clone())).collect();
-    let commit = history
-        .git_commit
-        .as_ref()
-        .map_or(String::new(), |commit| format!(" The pipeline's commit was {}.", as_text(commit)));
+    let overrides = if history.has_overrides { " The command line gave further settings." } else { "" };
+    let commit = history.git_commit.as_ref().map_or(String::new(), |commit| {
+        format!(" The pipeline's commit was {}.{overrides}", as_text(commit))
+    });
     Ok(format!(
         "{}\nAll settings follow, with each input file or folder as the BLAKE3 digest of its content.{commit}\n\n```json\n{}\n```\n",
         table(["Step", "ID", "BLAKE3 of its result"], rows),
