@@ -3,7 +3,9 @@
 mod arrays;
 mod delimited;
 mod images;
+mod shards;
 mod text;
+mod titles;
 mod typed_tables;
 
 use engine_formats::table::{Kind, Labels, Options, Table};

@@ -11,7 +11,7 @@ fn rows_without(path: &std::path::Path, dropped: &[&str]) -> Vec<String> {
 
 #[test]
 fn parquet_from_pyarrow_reads_in_every_codec_and_type() {
-    for codec in ["snappy", "zstd", "gzip", "lz4"] {
+    for codec in ["snappy", "zstd", "gzip", "lz4", "brotli"] {
         let path = fixture(&format!("{codec}.parquet"));
         let expected = [
             r#"1 0.5 1.25 @1709251200 @1709294400 "true" "007""#,
@@ -21,6 +21,15 @@ fn parquet_from_pyarrow_reads_in_every_codec_and_type() {
         assert_eq!(rows_without(&path, &["tags"]), expected);
         assert_says(&show_file(&path, &Options::default()), &["column `tags`", "lists", "`drop`"]);
     }
+}
+
+#[test]
+fn a_parquet_page_that_fails_its_checksum_is_refused() {
+    let mut bytes = std::fs::read(fixture("checksums.parquet")).unwrap();
+    assert_eq!(show(&bytes), "x\n1.5\n2.5");
+    let value = bytes.windows(8).position(|window| window == 2.5f64.to_le_bytes()).unwrap();
+    bytes[value + 6] ^= 1;
+    assert_says(&show(&bytes), &["column `x`", "checksum"]);
 }
 
 #[test]

@@ -17,6 +17,12 @@ impl Block {
         Self { cells: Vec::new(), strings: vec![Labels::default(); columns], rows: 0 }
     }
 
+    /// Adds rows in which no cell has a value.
+    pub(super) fn push_missing(&mut self, rows: usize) {
+        self.rows += rows;
+        self.cells.resize(self.rows * self.strings.len(), f64::NAN);
+    }
+
     /// Whole rows of cells.
     pub fn cells(&self) -> &[f64] {
         &self.cells

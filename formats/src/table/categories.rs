@@ -52,9 +52,15 @@ pub(super) struct Categories {
     spellings: HashMap<ShortName, u32, RandomState>,
     /// The numbers of false and true, which each program writes in a letter case of its own.
     truths: [Option<usize>; 2],
+    /// Whether names are reduced to their [`plain_spelling`].
+    merges_spellings: bool,
 }
 
 impl Categories {
+    pub fn new(merges_spellings: bool) -> Self {
+        Self { merges_spellings, ..Self::default() }
+    }
+
     /// The number of a cell that is spelled exactly like one that was added.
     #[inline]
     pub fn find_short(&self, spelling: ShortName) -> Option<f64> {
@@ -69,6 +75,7 @@ impl Categories {
 
     pub fn add(&mut self, spelling: &str) -> usize {
         let name = canonical(spelling);
+        let name = if self.merges_spellings { plain_spelling(&name).into() } else { name };
         let mut insert = || self.names.insert_full((*name).into()).0;
         let number = match ["false", "true"].iter().position(|truth| name.eq_ignore_ascii_case(truth)) {
             Some(truth) => *self.truths[truth].get_or_insert_with(insert),
@@ -103,6 +110,16 @@ fn canonical(name: &str) -> Cow<'_, str> {
             .into(),
         _ => compose_accents(name),
     }
+}
+
+/// A name in lower case and ordinary width, without a final full stop.
+pub fn plain_spelling(name: &str) -> String {
+    // East Asian keyboards type a full-width twin of each ASCII character.
+    let narrow = |c: char| {
+        if ('\u{ff01}'..='\u{ff5e}').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c }
+    };
+    let name = String::from_iter(name.chars().map(narrow));
+    Some(name.trim_end_matches('.')).filter(|bare| !bare.is_empty()).unwrap_or(&name).to_lowercase()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod chunks;
 mod convert;
 mod date;
 mod delimited;
+mod file;
 mod json_lines;
 mod labels;
 mod missing;
@@ -23,6 +24,8 @@ mod short_number;
 mod totals;
 
 pub use block::Block;
+pub use categories::plain_spelling;
+pub use file::Shard;
 pub use labels::Labels;
 pub use names::{NameIndex, same_name};
 pub use number::is_scale;
@@ -31,12 +34,13 @@ pub use options::Options;
 use crate::{Error, Result};
 use block::Merger;
 use categories::Categories;
-use convert::{Column, Converter};
-use missing::Markers;
+use convert::Column;
+use file::File;
 use profile::Profile;
-use rows::Rows;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use rayon::prelude::*;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::RwLock;
 use totals::Totals;
 
@@ -56,53 +60,91 @@ pub enum Kind {
     Text,
 }
 
-/// One or more files with the same columns, in any order.
+/// One or more parts with the same columns, in any order. A part is one file, or the shards of one.
 pub struct Table {
     files: Vec<File>,
+    /// The files of each part.
+    parts: Vec<Range<usize>>,
     options: Options,
     /// Columns in which `007` or `NA` may be a code, though their first rows do not say so.
     perhaps_codes: BTreeSet<String>,
 }
 
-struct File {
-    path: PathBuf,
-    rows: Box<dyn Rows>,
-    index: NameIndex,
-    profiles: Vec<Profile>,
-    markers: Vec<Markers>,
-    /// The units that the options give, by position.
-    units: BTreeMap<usize, String>,
-}
-
 /// What [`Table::read`] found besides the cells.
 #[derive(Debug)]
 pub struct Contents {
-    /// The number of rows in each file.
+    /// The number of rows in each part.
     pub rows: Vec<usize>,
     /// For each column that was read, the names of its categories.
     pub labels: Vec<Labels>,
 }
 
 impl Table {
-    /// Opens files of delimited text, JSON Lines or Parquet. The first one names the columns.
+    /// Opens files of delimited text, JSON Lines or Parquet, each as a part. The first one names the columns.
     pub fn open(paths: &[impl AsRef<Path>], options: &Options) -> Result<Self> {
-        let files = paths.iter().map(|path| File::open(path.as_ref(), options));
-        Ok(Self {
-            files: files.collect::<Result<_>>()?,
-            options: options.clone(),
-            perhaps_codes: BTreeSet::new(),
-        })
+        let part = |path: &Path| [Shard::from(path.to_owned())];
+        Self::open_shards(&Vec::from_iter(paths.iter().map(|path| part(path.as_ref()))), options)
+    }
+
+    /// Like [`open`](Self::open), with one or more files for each part.
+    pub fn open_shards(parts: &[impl AsRef<[Shard]>], options: &Options) -> Result<Self> {
+        let (mut files, mut ranges) = (Vec::new(), Vec::new());
+        for shards in parts {
+            // Collected first, so that the error is that of the first bad file whatever the threads did.
+            let opened: Vec<_> = shards.as_ref().par_iter().map(|shard| File::open(shard, options)).collect();
+            let mut opened = opened.into_iter().collect::<Result<Vec<_>>>()?;
+            if let [first, rest @ ..] = &mut opened[..]
+                && first.rows.omits_empty_columns()
+            {
+                rest.iter().for_each(|file| first.complete(&file.names, options));
+                rest.iter_mut().for_each(|file| file.complete(&first.names, options));
+            }
+            ranges.push(files.len()..files.len() + opened.len());
+            files.extend(opened);
+        }
+        Ok(Self { files, parts: ranges, options: options.clone(), perhaps_codes: BTreeSet::new() })
     }
 
     /// The columns' names.
     pub fn names(&self) -> &[String] {
-        self.files.first().map_or(&[], |file| file.rows.names())
+        self.files.first().map_or(&[], |file| &file.names)
     }
 
-    /// What was found about each file's layout, to tell the user.
+    /// Lets a part lack these columns in all its files. They are then empty there.
+    pub fn allow_absent(&mut self, names: &[String]) {
+        for part in &self.parts {
+            let files = &mut self.files[part.clone()];
+            if files.iter().all(|file| names.iter().all(|name| file.index.find(name).is_none())) {
+                files.iter_mut().for_each(|file| file.complete(names, &self.options));
+            }
+        }
+    }
+
+    /// What was found about each part's layout, to tell the user.
     pub fn notes(&self) -> Vec<String> {
-        let name = |file: &File| file.path.file_name().unwrap_or_default().display().to_string();
-        self.files.iter().map(|file| format!("{}: {}", name(file), file.rows.describe())).collect()
+        let mut notes = Vec::new();
+        for part in &self.parts {
+            let layouts =
+                Vec::from_iter(self.files[part.clone()].iter().map(|file| (file, file.rows.describe())));
+            for alike in layouts.chunk_by(|(_, a), (_, b)| a == b) {
+                let (name, layout) = (alike[0].0.path.file_name().unwrap_or_default().display(), &alike[0].1);
+                notes.push(match alike.len() - 1 {
+                    0 => format!("{name}: {layout}"),
+                    more => format!("{name} and {more} more file(s): {layout}"),
+                });
+            }
+        }
+        notes
+    }
+
+    /// Whether a column's first rows have JSON lists of plain values.
+    pub fn has_lists(&self, name: &str) -> Result<bool> {
+        Ok(self.pooled(name)?.lists > 0)
+    }
+
+    /// Whether a column's first rows have what cannot be read, such as records.
+    pub fn is_unreadable(&self, name: &str) -> Result<bool> {
+        Ok(self.pooled(name)?.unreadable > 0)
     }
 
     /// The type that the first rows suggest for a column. Text is never inferred.
@@ -177,16 +219,21 @@ impl Table {
         columns: &[(String, Kind)],
         mut sink: impl FnMut(&Block) -> std::result::Result<(), E> + Send,
     ) -> std::result::Result<Contents, E> {
-        let categories: Vec<RwLock<Categories>> = columns.iter().map(|_| RwLock::default()).collect();
+        let merges = |name: &str| self.options.merged_spellings.iter().any(|merged| same_name(merged, name));
+        let categories =
+            Vec::from_iter(columns.iter().map(|(name, _)| RwLock::new(Categories::new(merges(name)))));
         let mut merger = Merger::new(columns.iter().map(|(_, kind)| *kind).collect(), &categories);
-        let converters = self.files.iter().map(|file| self.converter(file, columns, &categories));
-        let mut rows = Vec::new();
-        for (file, converter) in self.files.iter().zip(converters.collect::<Result<Vec<_>>>()?) {
+        let unit =
+            |(name, kind): &(String, Kind)| if *kind == Kind::Number { self.unit(name) } else { Ok("") };
+        let units = columns.iter().map(unit).collect::<Result<Vec<_>>>()?;
+        let wanted = self.files.iter().map(|file| self.columns_of(file, columns, &units, &categories));
+        let (mut counts, mut total) = (Vec::new(), 0);
+        for (file, wanted) in self.files.iter().zip(wanted.collect::<Result<Vec<_>>>()?) {
             let (mut count, mut totals) = (0, Totals::new(columns.len()));
             let mut refusal = None;
-            let read = file.rows.read(&converter, &mut |mut block| {
+            let read = file.read(wanted, &mut |mut block| {
                 count += block.rows;
-                if u32::try_from(count).is_err() {
+                if u32::try_from(total + count).is_err() {
                     return Err(Error::new(&file.path, format!("a table has at most {} rows", u32::MAX)));
                 }
                 merger.merge(&mut block);
@@ -195,30 +242,33 @@ impl Table {
                 if refusal.is_some() { Err(Error::new(&file.path, "reading was stopped")) } else { Ok(()) }
             });
             refusal.map_or(read.map_err(E::from), Err)?;
-            if count == 0 {
-                return Err(Error::new(&file.path, "the table has no rows").into());
-            }
             if let Some(what) = totals.find(count, &merger) {
                 let cause = format!(
                     "a row at the end is {what} of those above it; delete it, or set `comment` to how it starts"
                 );
                 return Err(Error::new(&file.path, cause).into());
             }
-            rows.push(count);
+            counts.push(count);
+            total += count;
         }
+        let rows_of = |part: &Range<usize>| match counts[part.clone()].iter().sum::<usize>() {
+            0 => Err(Error::new(&self.files[part.start].path, "the table has no rows")),
+            rows => Ok(rows),
+        };
+        let rows = self.parts.iter().map(rows_of).collect::<Result<_>>()?;
         Ok(Contents { rows, labels: merger.finish() })
     }
 
-    fn converter<'a>(
+    fn columns_of<'a>(
         &'a self,
         file: &'a File,
         columns: &'a [(String, Kind)],
+        units: &[&str],
         categories: &'a [RwLock<Categories>],
-    ) -> Result<Converter<'a>> {
+    ) -> Result<Vec<Column<'a>>> {
         let (numbers, options) = (file.numbers(), &self.options);
-        let columns = columns.iter().zip(categories).map(|((name, kind), categories)| {
+        let columns = columns.iter().zip(units).zip(categories).map(|(((name, kind), unit), categories)| {
             let position = file.position(name)?;
-            let unit = if *kind == Kind::Number { self.unit(name)? } else { "" };
             let parser =
                 file.profiles[position].parser((*kind, unit), &numbers, file.rows.delimiter(), options);
             let parser =
@@ -227,36 +277,6 @@ impl Table {
             let (markers, first_words) = (&file.markers[position], &file.profiles[position].distinct_words);
             Ok(Column { name, position, parser, refuses_codes, categories, markers, first_words })
         });
-        Ok(Converter { columns: columns.collect::<Result<_>>()? })
-    }
-}
-
-impl File {
-    fn open(path: &Path, options: &Options) -> Result<Self> {
-        let rows = rows::open(path, options)?;
-        let index = NameIndex::new(rows.names());
-        let mut markers = vec![Markers::new(options.missing.as_ref()); rows.names().len()];
-        for (name, given) in &options.missing_by_column {
-            index.find(name).into_iter().for_each(|position| markers[position] = Markers::new(Some(given)));
-        }
-        let units = options.units.iter().filter_map(|(name, unit)| Some((index.find(name)?, unit.clone())));
-        let (units, profiles) = (units.collect(), Profile::of_columns(&*rows, &markers)?);
-        Ok(Self { path: path.into(), rows, index, profiles, markers, units })
-    }
-
-    /// All its columns of numbers as one.
-    fn numbers(&self) -> Profile {
-        let mut numbers = Profile::default();
-        let columns = self.profiles.iter().filter(|column| column.kind() == Kind::Number);
-        columns.for_each(|column| numbers.absorb(column));
-        numbers
-    }
-
-    fn position(&self, name: &str) -> Result<usize> {
-        let names = self.rows.names();
-        self.index.find(name).ok_or_else(|| {
-            let listed: Vec<String> = names.iter().take(30).map(|name| format!("`{name}`")).collect();
-            Error::new(&self.path, format!("there is no column `{name}`; the file has {}", listed.join(", ")))
-        })
+        columns.collect()
     }
 }

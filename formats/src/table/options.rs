@@ -29,6 +29,10 @@ pub struct Options {
     pub missing: Option<Vec<String>>,
     /// `missing`, for single columns.
     pub missing_by_column: BTreeMap<String, Vec<String>>,
+    /// The columns in which categories with the same [`plain_spelling`](super::plain_spelling) are one.
+    pub merged_spellings: Vec<String>,
+    /// Whether a line with all its cells empty is a row, if it has quotes or another row follows.
+    pub keeps_empty_rows: bool,
     /// The text encoding, if it is not UTF-8 and the file has no byte-order mark.
     pub encoding: Option<String>,
 }

@@ -52,6 +52,9 @@ pub(super) struct Profile {
     words: usize,
     /// The words that are quantities in some other spelling.
     measures: usize,
+    /// The words that are lists, and those that no column can hold.
+    pub lists: usize,
+    pub unreadable: usize,
     /// The cells without a value, other than `NA`.
     gaps: usize,
     zero_padded: usize,
@@ -84,6 +87,13 @@ impl Profile {
             if open.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         Ok(profiles)
+    }
+
+    /// That of a column which has one cell in all its rows.
+    pub fn of_constant(cell: &str, markers: &Markers) -> Self {
+        let mut profile = Self::default();
+        profile.add_text(cell.trim(), 1, markers);
+        profile
     }
 
     /// A word that most of the numbers lack is no unit: it may be the `million` in `3 million`.
@@ -123,7 +133,14 @@ impl Profile {
             Cell::Raw(text) => self.add_text(text.trim(), line, markers),
             Cell::Number(value) => self.add_number(*value),
             Cell::Date(_) => self.dates += 1,
-            Cell::List(_) | Cell::Unsupported(_) => self.add_word(&cell.text()),
+            Cell::List(items) => {
+                self.lists += 1;
+                self.add_word(items);
+            }
+            Cell::Unsupported(what) => {
+                self.unreadable += 1;
+                self.add_word(what);
+            }
         }
     }
 
@@ -186,6 +203,8 @@ impl Profile {
         self.dates += other.dates;
         self.words += other.words;
         self.measures += other.measures;
+        self.lists += other.lists;
+        self.unreadable += other.unreadable;
         self.gaps += other.gaps;
         self.zero_padded += other.zero_padded;
         self.lettered += other.lettered;

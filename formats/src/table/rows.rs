@@ -99,7 +99,7 @@ pub(super) type Visit<'a> = dyn FnMut(u64, &[Cell]) -> ControlFlow<()> + 'a;
 pub(super) type Emit<'a> = dyn FnMut(Block) -> Result<()> + Send + 'a;
 
 /// The rows of one file.
-pub(super) trait Rows: Sync {
+pub(super) trait Rows: Send + Sync {
     fn names(&self) -> &[String];
 
     /// The format and layout, in a few words.
@@ -108,6 +108,11 @@ pub(super) trait Rows: Sync {
     /// The separator, which hints at how numbers are written.
     fn delimiter(&self) -> Option<u8> {
         None
+    }
+
+    /// Whether a column may be left out where it has no value.
+    fn omits_empty_columns(&self) -> bool {
+        false
     }
 
     /// An error at a place that `scan` gave.

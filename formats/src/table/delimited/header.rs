@@ -1,4 +1,4 @@
-//! Tells titles, the header and a row of units from rows of data.
+//! Tells the header and a row of units from rows of data.
 
 use crate::table::missing::Markers;
 use crate::table::number::{Decimal, Written};
@@ -13,7 +13,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
@@ -32,55 +32,27 @@ pub(super) fn usual_width(records: &[Record]) -> (usize, usize) {
     counts.into_iter().map(|(width, count)| (count, width)).max().unwrap_or((0, 0))
 }
 
-/// Counts the records at the top that are too sparse to be the table's first row.
-pub(super) fn count_titles(records: &[Record], has_header: bool, markers: &Markers) -> usize {
-    let width = records.iter().map(Record::extent).max().unwrap_or(0).min(usual_width(records).1);
-    let is_title = |record: &Record| {
-        if !has_header {
-            // A sparse row of data must not be lost, so only a line without any separator is a title.
-            return record.cells.len() == 1 && width > 2;
-        }
-        // A header may leave its first cell empty, above row numbers.
-        let named = record.filled() + usize::from(record.cells[0].is_empty());
-        record.filled() * 2 <= width && named < width
-    };
-    let sparse = records.iter().position(|record| !is_title(record)).unwrap_or(0);
-
-    // A fuller title may be a header whose last names are empty, so the true header must show itself.
-    let is_header = |at: &usize| {
-        let (row, below) = (&records[*at], &records[at + 1..]);
-        let names_numbers = |(column, name): (usize, &String)| {
-            !name.is_empty() && mostly(&values(below, column, markers), is_number)
-        };
-        may_be_names(row, below, markers)
-            && (records[..*at].iter().all(|title| title.cells.len() < width)
-                || row.cells.iter().enumerate().any(names_numbers))
-    };
-    let full = records.iter().position(|record| record.extent() >= width);
-    full.filter(|&full| has_header && full > sparse).filter(is_header).unwrap_or(sparse)
-}
-
 /// The unit of a cell that is a number, which is empty if the number is bare.
 fn unit_of(cell: &str) -> Option<&str> {
     let cell = Written::of_number(cell)?;
     cell.value(Decimal::Point).or(cell.value(Decimal::Comma)).map(|_| cell.unit)
 }
 
-fn is_number(cell: &str) -> bool {
+pub(super) fn is_number(cell: &str) -> bool {
     unit_of(cell).is_some()
 }
 
-fn is_date(cell: &str) -> bool {
+pub(super) fn is_date(cell: &str) -> bool {
     [false, true].iter().any(|&day_first| date::parse(cell, day_first).is_some())
 }
 
 /// A column's cells that have a value.
-fn values<'a>(records: &'a [Record], column: usize, markers: &Markers) -> Vec<&'a str> {
+pub(super) fn values<'a>(records: &'a [Record], column: usize, markers: &Markers) -> Vec<&'a str> {
     let cells = records.iter().filter_map(|record| record.cells.get(column)).map(String::as_str);
     cells.filter(|cell| !markers.contain(cell, Kind::Number)).collect()
 }
 
-fn mostly(cells: &[&str], is_so: fn(&str) -> bool) -> bool {
+pub(super) fn mostly(cells: &[&str], is_so: fn(&str) -> bool) -> bool {
     cells.iter().filter(|cell| is_so(cell)).count() * 2 > cells.len()
 }
 

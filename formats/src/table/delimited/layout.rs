@@ -1,7 +1,8 @@
 //! Finds the separator, the header and whatever stands above it.
 
-use super::header::{Record, count_titles, is_units, may_be_names, resembles_data, usual_width};
-use super::records::{Dialect, Found, Records};
+use super::header::{Record, is_units, may_be_names, resembles_data, usual_width};
+use super::records::{Dialect, EmptyRows, Found, Records};
+use super::titles::{count_titles, may_be_table};
 use crate::table::chunks::Chunk;
 use crate::table::missing::Markers;
 use crate::table::{Options, same_name};
@@ -27,6 +28,7 @@ pub(super) struct Layout {
     pub has_units: bool,
     /// Lines above the table, such as a title.
     pub title_lines: usize,
+    pub empty_rows: Option<EmptyRows>,
     /// The byte at which the rows start.
     pub start: usize,
 }
@@ -49,6 +51,12 @@ impl Layout {
         };
         let (first, rest) = (&records[title_lines], &records[title_lines + 1..]);
         let fault = |cause: String| Error::at_line(path, head.line_at(first.start), cause);
+        if may_be_table(&records[..title_lines]) {
+            let above = head.line_at(first.start) - 1;
+            return Err(fault(format!(
+                "a wider table seems to start here; set `skip_rows` to {above} if the lines above are not data"
+            )));
+        }
         let has_header = match (options.header, &options.columns) {
             (Some(header), _) => header,
             (None, Some(names))
@@ -63,10 +71,17 @@ impl Layout {
             (None, None) if resembles_data(first, rest, &markers) => return Err(fault(NO_HEADER.into())),
             (None, None) => true,
         };
-        let names = name_columns(first, rest, has_header, options).map_err(fault)?;
+        let width = width(text, first, &dialect);
+        let names = name_columns(first, width, has_header, options).map_err(fault)?;
         let units = rest.split_first().filter(|(row, below)| has_header && is_units(row, below, &markers));
         let start = if has_header { units.map_or(first, |(row, _)| row).end } else { first.start };
-        Ok(Self { dialect, names, has_header, has_units: units.is_some(), title_lines, start })
+        // In a single column that has a blank line after each row, those lines are only spacing.
+        let mut pairs = records[title_lines..].windows(2);
+        let need_quotes = first.cells.len() == 1 && pairs.all(|pair| pair[0].end < pair[1].start);
+        let empty_rows =
+            options.keeps_empty_rows.then_some(EmptyRows { cells: first.cells.len(), need_quotes });
+        let has_units = units.is_some();
+        Ok(Self { dialect, names, has_header, has_units, title_lines, empty_rows, start })
     }
 }
 
@@ -94,13 +109,23 @@ fn find_dialect(text: &str, top: usize, options: &Options) -> Dialect {
     with(options.delimiter.unwrap_or_else(|| best().map_or(b',', |(_, delimiter)| delimiter)))
 }
 
+/// The cells of the `first` row, but for empty ones at its end below which the text has nothing.
+fn width(text: &str, first: &Record, dialect: &Dialect) -> usize {
+    let (mut record, mut width) = (Records::new(text, first.end, dialect), first.extent());
+    while width < first.cells.len() && matches!(record.advance(), Found::Record | Found::RecordOfLines) {
+        while width < record.width().min(first.cells.len()) && !record.fits(width) {
+            width += 1;
+        }
+    }
+    width
+}
+
 fn name_columns(
     first: &Record,
-    rest: &[Record],
+    width: usize,
     has_header: bool,
     options: &Options,
 ) -> std::result::Result<Vec<String>, String> {
-    let width = rest.iter().map(Record::extent).fold(first.extent(), usize::max).min(first.cells.len());
     let name = |index: usize| match &first.cells[index] {
         _ if !has_header => format!("column_{}", index + 1),
         name if name.is_empty() => format!("unnamed_{}", index + 1),

@@ -6,6 +6,7 @@ mod header;
 mod layout;
 mod records;
 mod separators;
+mod titles;
 
 use super::Options;
 use super::block::Block;
@@ -39,6 +40,15 @@ pub(super) struct Delimited {
     layout: Layout,
 }
 
+/// What is left at the end of a chunk.
+#[derive(Default)]
+struct Rest {
+    /// Rows without values, which count only if another row follows. Spreadsheets pad their files with them.
+    empty_rows: usize,
+    /// The last record, if its quote is still open.
+    open: Option<Chunk>,
+}
+
 impl Delimited {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let head = Chunks::open(path, options.encoding.as_deref(), HEAD_BYTES)?.next();
@@ -57,20 +67,22 @@ impl Delimited {
         }))
     }
 
-    /// Shows `visit` each whole record of a chunk. Breaks if `visit` does, and otherwise gives back the last
-    /// record if its quote is still open.
+    /// Shows `visit` each whole record of a chunk. Breaks if `visit` does, and otherwise gives back the rest.
     fn walk(
         &self,
         chunk: &Chunk,
         mut visit: impl FnMut(&Records, Found) -> Result<ControlFlow<()>>,
-    ) -> Result<ControlFlow<(), Option<Chunk>>> {
+    ) -> Result<ControlFlow<(), Rest>> {
         let (mut record, width) =
             (Records::new(chunk.text(&self.path)?, 0, &self.layout.dialect), self.layout.names.len());
+        record.kept = self.layout.empty_rows;
         loop {
-            let cause = match record.advance() {
-                Found::End => return Ok(ControlFlow::Continue(None)),
+            let found = record.advance();
+            let rest = |open| Ok(ControlFlow::Continue(Rest { empty_rows: record.empty_rows, open }));
+            let cause = match found {
+                Found::End => return rest(None),
                 Found::OpenQuote if chunk.bytes.len() - record.span.start <= MAX_ROW_BYTES => {
-                    return Ok(ControlFlow::Continue(Some(chunk.tail(record.span.start))));
+                    return rest(Some(chunk.tail(record.span.start)));
                 }
                 Found::OpenQuote | Found::StrayQuote => OPEN_QUOTE.into(),
                 found if record.fits(width) => match visit(&record, found)? {
@@ -87,8 +99,8 @@ impl Delimited {
         }
     }
 
-    /// Converts a chunk's whole records, and gives back the last one if its quote is still open.
-    fn convert(&self, chunk: &Chunk, converter: &Converter) -> Result<(Block, Option<Chunk>)> {
+    /// Converts a chunk's whole records.
+    fn convert(&self, chunk: &Chunk, converter: &Converter) -> Result<(Block, Rest)> {
         let (text, width) = (chunk.text(&self.path)?, self.layout.names.len());
         let fault = |byte: usize, cause: String| self.fault(chunk.line_at(byte), cause);
         // Among numbers a header fails to convert; among words it would pass for a row.
@@ -110,7 +122,7 @@ impl Delimited {
                 let pushed = converter.push(&mut block, batch_rows.min(grid.rows - first), column);
                 pushed.map_err(|(row, cause)| fault(grid.row_start(first + row), cause))?;
             }
-            return Ok((block, None));
+            return Ok((block, Rest::default()));
         }
 
         let mut spans: Vec<Range<usize>> = Vec::new();
@@ -123,6 +135,7 @@ impl Delimited {
             } else if is_header(&|position| record.cells[position].clone()) {
                 return Err(fault(record.span.start, REPEATED_HEADER.into()));
             }
+            spans.resize(spans.len() + record.empty_rows * width, 0..0);
             spans.extend_from_slice(&record.cells[..width]);
             Ok(ControlFlow::Continue(()))
         });
@@ -135,7 +148,7 @@ impl Delimited {
             let pushed = converter.push(&mut block, batch.len() / width, column);
             pushed.map_err(|(row, cause)| fault(batch[row * width].start, cause))?;
         }
-        Ok((block, walked?.continue_value().flatten()))
+        Ok((block, walked?.continue_value().unwrap_or_default()))
     }
 
     /// Whether each line of a record would be a good row if its quotes were ordinary characters.
@@ -212,21 +225,26 @@ impl Rows for Delimited {
             });
             match walked? {
                 ControlFlow::Break(()) => return Ok(()),
-                ControlFlow::Continue(record) => open = record,
+                ControlFlow::Continue(rest) => open = rest.open,
             }
         }
         self.check_closed(open)
     }
 
     fn read(&self, converter: &Converter, emit: &mut Emit) -> Result<()> {
-        let mut open: Option<Chunk> = None;
+        let (mut open, mut empty_rows): (Option<Chunk>, _) = (None, 0);
         // Each chunk is converted on the guess that it starts outside quotes, and again if it did not.
         let guess = |chunk: Result<Chunk>| chunk.map(|chunk| (self.convert(&chunk, converter), chunk));
         map_in_order(self.chunks()?, 4, guess, |guessed| {
             let ((converted, chunk), was_open) = (guessed?, open.is_some());
             let Some(chunk) = continued(&mut open, chunk) else { return Ok(()) };
-            let (block, record) = if was_open { self.convert(&chunk, converter)? } else { converted? };
-            open = record;
+            let (block, rest) = if was_open { self.convert(&chunk, converter)? } else { converted? };
+            if block.rows > 0 && empty_rows > 0 {
+                let mut empty = converter.block();
+                empty.push_missing(std::mem::take(&mut empty_rows));
+                emit(empty)?;
+            }
+            (open, empty_rows) = (rest.open, empty_rows + rest.empty_rows);
             emit(block)
         })?;
         self.check_closed(open)

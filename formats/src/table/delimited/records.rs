@@ -29,6 +29,15 @@ pub(super) enum Found {
     End,
 }
 
+/// Which lines that have nothing in their cells are rows without values.
+#[derive(Clone, Copy)]
+pub(super) struct EmptyRows {
+    /// The fewest cells that they have.
+    pub cells: usize,
+    /// Whether only those with quotes are, as the others space the rows.
+    pub need_quotes: bool,
+}
+
 /// A cursor over the records of a text.
 pub(super) struct Records<'a> {
     text: &'a str,
@@ -38,17 +47,22 @@ pub(super) struct Records<'a> {
     pub span: Range<usize>,
     /// Those of its cells, inside any quotes.
     pub cells: Vec<Range<usize>>,
+    /// Without this, every empty line is skipped.
+    pub kept: Option<EmptyRows>,
+    /// How many empty rows the last [`advance`](Self::advance) passed. One with quotes is a record like any other.
+    pub empty_rows: usize,
 }
 
 impl<'a> Records<'a> {
     /// Stands before the record at the byte `start`.
     pub fn new(text: &'a str, start: usize, dialect: &'a Dialect) -> Self {
         let separators = Separators::new(text.as_bytes(), dialect.delimiter);
-        Self { text, dialect, separators, span: start..start, cells: Vec::new() }
+        Self { text, dialect, separators, span: start..start, cells: Vec::new(), kept: None, empty_rows: 0 }
     }
 
     /// Moves to the next record that is neither blank nor a comment.
     pub fn advance(&mut self) -> Found {
+        self.empty_rows = 0;
         while self.span.end < self.text.len() {
             self.span.start = self.span.end;
             let rest = &self.text[self.span.start..];
@@ -57,7 +71,11 @@ impl<'a> Records<'a> {
                 continue;
             }
             match self.split() {
-                Found::Record if self.fits(0) => {}
+                Found::Record if self.fits(0) => match self.kept.filter(|kept| self.width() >= kept.cells) {
+                    Some(_) if self.text().contains('"') => return Found::Record,
+                    Some(kept) => self.empty_rows += usize::from(!kept.need_quotes),
+                    None => {}
+                },
                 found => return found,
             }
         }

@@ -194,6 +194,10 @@ impl Rows for JsonLines {
         "JSON Lines".into()
     }
 
+    fn omits_empty_columns(&self) -> bool {
+        true
+    }
+
     fn fault(&self, line: u64, cause: String) -> Error {
         Error::at_line(&self.path, line, cause)
     }
