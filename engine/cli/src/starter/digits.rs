@@ -5,7 +5,7 @@ use std::path::Path;
 
 use engine_core::Result;
 
-use super::{Proposal, Request, table};
+use super::{Proposal, Request, Task, table};
 
 pub(crate) const FILE: &str = "digits.csv";
 const CREDIT: &str = "The table is from \"Optical Recognition of Handwritten Digits\" by E. Alpaydin and C. Kaynak, \
@@ -22,7 +22,7 @@ pub(crate) fn table() -> Vec<u8> {
 /// The pipeline for the table at `data`, which lies beside it.
 pub(crate) fn propose(data: &Path) -> Result<Proposal> {
     let targets = &["digit".to_owned()];
-    let task = Some(table::Task::Classification);
+    let task = Some(Task::Classification);
     let mut proposal =
         table::propose(&Request { data, written: FILE, targets, task, reading: Default::default() })?;
     proposal.summary = format!("{}\n{CREDIT}", proposal.summary);

@@ -12,7 +12,27 @@ use engine_core::{Error, Result, ResultExt};
 use serde_json::{Map, Value};
 
 use proposal::Proposal;
-pub(crate) use table::Task;
+
+/// What a model is to predict.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Task {
+    Classification,
+    Regression,
+    Segmentation,
+    NextToken,
+}
+
+impl Task {
+    /// As `--task` spells it.
+    fn name(self) -> &'static str {
+        match self {
+            Task::Classification => "classification",
+            Task::Regression => "regression",
+            Task::Segmentation => "segmentation",
+            Task::NextToken => "next-token",
+        }
+    }
+}
 
 /// What the user said about the data.
 pub(crate) struct Request<'a> {
@@ -28,8 +48,8 @@ pub(crate) struct Request<'a> {
 pub(crate) fn propose(request: &Request) -> Result<Proposal> {
     let data = request.data;
     let is_folder = data.metadata().context(format!("cannot read `{}`", data.display()))?.is_dir();
-    let has_target = !request.targets.is_empty() || request.task.is_some();
-    let extension = engine_core::extension(data);
+    let has_target = !request.targets.is_empty();
+    let is_text = ["txt", "md"].contains(&engine_core::extension(data).as_str());
     let proposal = match (is_folder, has_target) {
         (true, true) => {
             let error =
@@ -37,7 +57,9 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
             return Err(error.hint("name the table's file, or leave the target out for images or text"));
         }
         (true, false) => images::propose(request).transpose().unwrap_or_else(|| text::propose(request)),
-        (false, false) if ["txt", "md"].contains(&extension.as_str()) => text::propose(request),
+        (false, false) if request.task.map_or(is_text, |task| task == Task::NextToken) => {
+            text::propose(request)
+        }
         (false, _) => table::propose(request),
     };
     // The readers' errors name fields of a pipeline that does not exist yet.

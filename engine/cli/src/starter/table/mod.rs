@@ -7,7 +7,7 @@ use engine_formats::table::NameIndex;
 use serde_json::Map;
 
 use super::proposal::{Fields, listed, quoted};
-use super::{Proposal, Request};
+use super::{Proposal, Request, Task};
 use sample::Sample;
 
 /// Names that leave no doubt about which column is the target.
@@ -16,23 +16,10 @@ const TARGET_NAMES: [&str; 3] = ["target", "label", "class"];
 const MOST_CLASSES: usize = 20;
 const FEWEST_ROWS: usize = 10;
 
-/// What a column of numbers is predicted as.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Task {
-    Classification,
-    Regression,
-}
-
-impl Task {
-    fn name(self) -> &'static str {
-        match self {
-            Task::Classification => "classification",
-            Task::Regression => "regression",
-        }
-    }
-}
-
 pub(super) fn propose(request: &Request) -> Result<Proposal> {
+    if let Some(task @ (Task::Segmentation | Task::NextToken)) = request.task {
+        return Err(Error::new(format!("a table's column cannot be the target of {}", task.name())));
+    }
     let mut reading = request.reading.clone();
     let choices: Map<_, _> =
         ["drop", "types"].iter().filter_map(|name| reading.shift_remove_entry(*name)).collect();
