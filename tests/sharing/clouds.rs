@@ -111,6 +111,70 @@ fn google_cloud_storage_serves_a_colleague() {
     }
 }
 
+/// A server of tokens that checks each request as Google's would, and a file of credentials that names it.
+fn external_account(source: impl Fn(&str) -> Value, impersonates: bool) -> (Sandbox, Arc<AtomicUsize>) {
+    let exchanges = Arc::new(AtomicUsize::new(0));
+    let counted = exchanges.clone();
+    let server = serve(move |request| {
+        let (body, by) = (String::from_utf8_lossy(&request.body), request.header("authorization"));
+        let is_exchange = ["grant-type%3Atoken-exchange", "audience=%2F%2Fpool", "subject_token=sesame-id"];
+        let answer = match request.path.as_str() {
+            "/id?audience=pool" if by == Some("Bearer sesame-job") => json!({"value": "sesame-id"}),
+            "/token" if is_exchange.iter().all(|part| body.contains(part)) => {
+                counted.fetch_add(1, Relaxed);
+                json!({"access_token": if impersonates { "sesame-pool" } else { "sesame-access" }, "expires_in": 3600})
+            }
+            "/robot:generateAccessToken" if by == Some("Bearer sesame-pool") => {
+                json!({"accessToken": "sesame-access"})
+            }
+            _ => {
+                return response(
+                    "400 Bad Request",
+                    json!({"error": "invalid_grant", "echo": body}).to_string(),
+                );
+            }
+        };
+        response("200 OK", answer.to_string())
+    });
+    let credentials = json!({
+        "type": "external_account",
+        "audience": "//pool",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": format!("http://{server}/token"),
+        "service_account_impersonation_url": impersonates.then(|| format!("http://{server}/robot:generateAccessToken")),
+        "credential_source": source(&server),
+    });
+    let sandbox = colleague(&chain());
+    sandbox.write("credentials.json", credentials.to_string()).write("id", "sesame-id\n");
+    (sandbox, exchanges)
+}
+
+#[test]
+fn an_external_account_signs_in_and_a_bearer_token_comes_before_it() {
+    let run = |sandbox: &Sandbox, more: &[&str], token: &str, words: &str| {
+        let mut command = admitting("Bearer sesame-access").run(sandbox, "gs://team");
+        command
+            .args(more)
+            .env("GOOGLE_APPLICATION_CREDENTIALS", "credentials.json")
+            .env("GOOGLE_BEARER_TOKEN", token);
+        assert_no_secret(sandbox, &Call::of(&mut command).fails(0, &[words]));
+    };
+    let (sandbox, exchanges) = external_account(|_| json!({"file": "id"}), false);
+    run(&sandbox, &[], "", "uploaded 3");
+    assert_eq!(exchanges.load(Relaxed), 1);
+    run(sandbox.write("id", "sesame-old"), &[], "", "400 Bad Request invalid_grant");
+
+    let format = json!({"type": "json", "subject_token_field_name": "value"});
+    let from_url = |server: &str| json!({"url": format!("http://{server}/id?audience=pool"), "headers": {"Authorization": "Bearer sesame-job"}, "format": format});
+    let (sandbox, _) = external_account(from_url, true);
+    run(&sandbox, &[], "", "--instance-credentials");
+    run(&sandbox, &["--instance-credentials"], "", "uploaded 3");
+
+    let (sandbox, _) = external_account(|_| json!({"executable": {"command": "false"}}), false);
+    run(&sandbox, &[], "", "set GOOGLE_BEARER_TOKEN");
+    run(&sandbox, &[], "sesame-access", "uploaded 3");
+}
+
 #[test]
 fn keys_and_region_come_from_a_profile() {
     let (cloud, sandbox) = (admitting("/eu-north-1/"), colleague(&chain()));

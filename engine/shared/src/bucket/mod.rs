@@ -1,6 +1,7 @@
 //! A shared cache on S3 or Google Cloud Storage.
 
 mod amazon;
+mod federation;
 mod google;
 mod transport;
 
