@@ -152,3 +152,17 @@ fn using_a_model_that_diverged_says_so() {
     }
     sandbox.run(&[&wild[..], &["--dry-run"]].concat()).fails(1, &[]);
 }
+
+#[test]
+fn numbers_in_messages_are_short() {
+    let sandbox = with_table();
+    sandbox.pipeline(json!({"data": table("kind"), "model": train(json!({}))}));
+    for (setting, shown) in [
+        ("model.clip_grad_norm=-1e300", "-1e300"),
+        ("model.clip_grad_norm=1e-300", "1e-300"),
+        ("model.model.dropout=1e30", "1e30"),
+    ] {
+        let call = sandbox.run(&["-o", &format!("steps.{setting}")]);
+        assert!(call.stderr.contains(&format!("not {shown}")), "{}", call.stderr);
+    }
+}

@@ -47,6 +47,7 @@ pub fn registry() -> Registry {
 
 /// Runs the command line of this process with the steps and parts in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
+    engine_core::machine::limit_heaps();
     #[cfg(feature = "gpu")]
     engine_train::gpu::install(engine_gpu::Wgpu::default());
     let arguments = match Arguments::try_parse() {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
+use engine_core::numbers::rounded;
 use engine_workspace::Status;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -46,17 +47,7 @@ pub(crate) fn print_error(rendered: &str) {
 
 /// `accuracy=0.9767 count=86`.
 pub(crate) fn metrics(metrics: &BTreeMap<String, f64>) -> String {
-    metrics.iter().map(|(name, value)| format!("{name}={}", number(*value))).collect::<Vec<_>>().join(" ")
-}
-
-/// About four significant digits, and whole numbers in full.
-pub(crate) fn number(value: f64) -> String {
-    match value.abs() {
-        size if size >= 1e15 || size > 0.0 && size < 1e-3 => format!("{value:.3e}"),
-        size if size >= 1000.0 || value.fract() == 0.0 => format!("{value:.0}"),
-        size if size >= 10.0 => format!("{value:.2}"),
-        _ => format!("{value:.4}"),
-    }
+    metrics.iter().map(|(name, value)| format!("{name}={}", rounded(*value))).collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) fn duration(seconds: f64) -> String {

@@ -50,6 +50,7 @@ mod identity;
 mod lists;
 pub mod machine;
 mod metrics;
+pub mod numbers;
 mod plan;
 mod registry;
 pub mod remote;

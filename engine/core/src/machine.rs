@@ -1,4 +1,10 @@
-//! What this process may use, within the limits of its container.
+//! What this process may use, within the limits of its container and its shell.
+
+#[cfg(unix)]
+mod abort;
+mod reservation;
+mod shortage;
+mod ulimit;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,6 +12,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
+#[cfg(unix)]
+pub use self::abort::AbortAsError;
+pub use self::reservation::Reservation;
+pub use self::shortage::{MemoryUse, require_memory};
+pub use self::ulimit::limit_heaps;
 use crate::{Error, Result};
 
 /// The cores that it may run on.
@@ -23,8 +34,15 @@ pub(crate) fn host_name() -> String {
     System::host_name().unwrap_or_else(|_| "an unnamed host".to_owned())
 }
 
-/// The bytes that are free, or `ENGINE_MEMORY` if that is less. A system that does not tell sets no limit.
+/// The bytes that are free, within `ENGINE_MEMORY`, `ulimit` and the container's limit.
+///
+/// A system that does not tell sets no limit.
 pub fn available_memory() -> u64 {
+    tightest_limit().0
+}
+
+/// The bytes that are available, and the setting that leaves no more, if it is one.
+fn tightest_limit() -> (u64, Option<&'static str>) {
     // That of a container, a Slurm job or a service.
     static GROUP_LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| {
         own_process(ProcessRefreshKind::nothing(), |process| Some(process.cgroup_limits()?.total_memory))?
@@ -33,7 +51,13 @@ pub fn available_memory() -> u64 {
         system.refresh_memory();
         system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory))
     });
-    [free, *GROUP_LIMIT, memory_cap().ok().flatten()].into_iter().flatten().min().unwrap_or(u64::MAX)
+    let named = [
+        GROUP_LIMIT.map(|bytes| (bytes, "the limit of its job or container")),
+        memory_cap().ok().flatten().map(|bytes| (bytes, "ENGINE_MEMORY")),
+        ulimit::room(),
+    ];
+    let named = named.into_iter().flatten().map(|(bytes, name)| (bytes, Some(name)));
+    named.chain(free.map(|bytes| (bytes, None))).min().unwrap_or((u64::MAX, None))
 }
 
 fn own_process<T>(wanted: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) -> Option<T> {

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
+use engine_core::numbers::rounded;
 use engine_core::{Any, Config, Context, Error, Point, Result, ResultExt, Scores, Step, Sweep, brief};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
@@ -86,11 +87,13 @@ impl Step for SelectBest {
         let sign = if self.minimizes()? { 1.0 } else { -1.0 };
         ranked.sort_by(|a, b| (sign * a.metrics[&self.metric]).total_cmp(&(sign * b.metrics[&self.metric])));
         let best = ranked.first().ok_or_else(|| Error::new("no point of the sweep succeeded").at("from"))?;
-        let spread =
-            best.metrics.get(&format!("{}_std", self.metric)).map(|spread| format!(" ± {spread:.4}"));
-        let (name, value) = (&self.metric, best.metrics[&self.metric]);
+        let spread = best
+            .metrics
+            .get(&format!("{}_std", self.metric))
+            .map(|spread| format!(" ± {}", rounded(*spread)));
+        let (name, value) = (&self.metric, rounded(best.metrics[&self.metric]));
         context.notice(format!(
-            "{name} is {value:.4}{} at {}",
+            "{name} is {value}{} at {}",
             spread.unwrap_or_default(),
             describe(&best.settings)
         ));

@@ -43,6 +43,12 @@ pub trait Operation: Any + Send + Sync {
         false
     }
 
+    /// The bytes of the tables that it builds when it first runs. One that grows with the shapes must wait until
+    /// then, so that a graph that is too large can be refused.
+    fn table_bytes(&self) -> usize {
+        0
+    }
+
     /// Its multiply-adds, if it is dominated by them.
     fn work(&self) -> usize {
         0

@@ -1,9 +1,10 @@
 //! Checks that a setting lies in its range.
 
+use engine_core::numbers::exact;
 use engine_core::{Error, Result};
 
 fn require(holds: bool, field: &str, rule: &str, value: f64) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::new(format!("must be {rule}, not {value}")).at(field)) }
+    if holds { Ok(()) } else { Err(Error::new(format!("must be {rule}, not {}", exact(value))).at(field)) }
 }
 
 /// Above zero, and still so as an `f32`.

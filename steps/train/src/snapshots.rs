@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 
 use engine_core::{Config, Context, Error, Files, Input, Result, Step};
 use engine_data::Seen;
-use engine_nn::kernels::Buffer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -50,7 +49,7 @@ impl Step for AverageSnapshots {
         let first = all.len().checked_sub(count).ok_or_else(too_few)?;
 
         let (mut machine, mut average) =
-            (Machine::new(1, context.cores())?, Buffer::zeros(network.parameters.flat_len()));
+            (Machine::new(1, context.cores())?, weights::zeros(&network.parameters)?);
         for (index, &update) in all[first..].iter().enumerate() {
             context.stop_if_interrupted()?;
             let snapshot = weights::read(&TrainedModel::snapshot_path(folder, update), &network.parameters)

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use engine_core::machine::{MemoryUse, available_memory, require_memory};
 use engine_core::{Error, Result};
 use engine_formats::safetensors::{self, Reader};
 use engine_nn::kernels::Buffer;
@@ -19,9 +20,24 @@ pub fn write(path: &Path, parameters: &Parameters, flat: &[f32]) -> Result<()> {
     )?)
 }
 
+/// The memory of one flat array.
+pub fn memory_use(parameters: &Parameters) -> MemoryUse {
+    MemoryUse::new(
+        "the model's weights",
+        parameters.flat_len() * size_of::<f32>(),
+        "use a machine with more memory",
+    )
+}
+
+/// A flat array of zeros, if there is memory for it.
+pub fn zeros(parameters: &Parameters) -> Result<Buffer> {
+    require_memory("loading the model", &[memory_use(parameters)], available_memory())?;
+    Ok(Buffer::zeros(parameters.flat_len()))
+}
+
 /// Reads a file that has all of `parameters`.
 pub fn read(path: &Path, parameters: &Parameters) -> Result<Buffer> {
-    let (file, mut flat) = (Reader::open(path)?, Buffer::zeros(parameters.flat_len()));
+    let (file, mut flat) = (Reader::open(path)?, zeros(parameters)?);
     fill(parameters, &mut flat, |parameter, place| import(&file, &parameter.name, parameter, place))?;
     Ok(flat)
 }

@@ -2,14 +2,14 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::process::ExitCode;
 
-use engine_core::{Engine, Error, Result, brief};
+use engine_core::{Engine, Error, Result, brief, numbers};
 use engine_workspace::{Status, Workspace};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::address::{self, Record, Selection, split_point};
 use crate::failure::Outcome;
-use crate::output::{self, Output};
+use crate::output::Output;
 use crate::table::Table;
 use crate::{settings, steps};
 
@@ -83,7 +83,7 @@ impl Compare {
     fn text(&self, rows: &[Row], settings: &BTreeSet<String>, metrics: &BTreeSet<String>) -> String {
         let columns = settings.iter().chain(metrics).map(String::as_str);
         let mut table = Table::new(["run", "step", "status"].into_iter().chain(columns));
-        let number = |value: &f64| if self.csv { value.to_string() } else { output::number(*value) };
+        let number = |value: &f64| if self.csv { numbers::exact(*value) } else { numbers::rounded(*value) };
         for row in rows {
             // The settings say what the point in the name would.
             let step = if self.csv || settings.is_empty() { &row.step } else { split_point(&row.step).0 };

@@ -141,6 +141,8 @@ pub(super) fn run(
     options: &RunOptions,
 ) -> Result<Report, Failure> {
     catch_interrupts(&options.interrupt).map_err(Failure::of_work)?;
+    #[cfg(unix)]
+    let _on_abort = engine_core::machine::AbortAsError::of_refused_memory().map_err(Failure::of_work)?;
     let mut failures = 0;
     let mut show = |error: &Error| {
         failures += 1;

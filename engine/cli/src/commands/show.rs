@@ -2,7 +2,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use engine_core::{Engine, Error, read_metrics};
+use engine_core::{Engine, Error, numbers, read_metrics};
 use engine_workspace::{Depth, Status};
 use serde_json::{Value, json};
 
@@ -106,7 +106,7 @@ impl Show {
                 &mut text,
                 "metrics",
                 usize::MAX,
-                metrics.iter().flatten().map(|(name, value)| [name.clone(), value.to_string()]),
+                metrics.iter().flatten().map(|(name, value)| [name.clone(), numbers::exact(*value)]),
             );
             section(
                 &mut text,

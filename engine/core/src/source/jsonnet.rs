@@ -41,7 +41,8 @@ pub(super) fn evaluate(path: &Path, text: &str, variables: &[String]) -> Result<
     let refusal = |why: &str| Error::new(format!("cannot evaluate `{}`{why}", path.display()));
     // The library asks for the room of a whole range at once, and a request that is refused aborts.
     #[cfg(unix)]
-    let _on_abort = super::abort::Explained::new(refusal(": the system refused it the memory").message())?;
+    let _on_abort =
+        crate::machine::AbortAsError::of_pipeline(refusal(": the system refused it the memory").message())?;
     let (before, most_memory) = (Usage::now(), MOST_MEMORY.min(available_memory() / 2));
     let start = |stack: usize| {
         let (path, text, variables) = (path.to_owned(), text.to_owned(), variables.clone());

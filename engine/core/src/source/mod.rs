@@ -1,7 +1,5 @@
 //! A pipeline as it was written: its file, the overrides on top, and the place of each field.
 
-#[cfg(unix)]
-mod abort;
 mod imports;
 mod json;
 mod jsonnet;

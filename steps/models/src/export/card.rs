@@ -136,7 +136,7 @@ fn selection(winner: &str) -> String {
 
 fn metrics(history: &History) -> impl Iterator<Item = [String; 3]> {
     history.metrics.iter().flat_map(|(step, metrics)| {
-        metrics.iter().map(|(name, value)| [step.clone(), name.clone(), value.to_string()])
+        metrics.iter().map(|(name, value)| [step.clone(), name.clone(), engine_core::numbers::exact(*value)])
     })
 }
 

@@ -1,6 +1,7 @@
 //! What runs the plans of a text that grows, and keeps their cache.
 
 use engine_core::Result;
+use engine_core::machine::{MemoryUse, available_memory, require_memory};
 use engine_nn::kernels::{InstructionSet, Team};
 use engine_nn::{Arena, Key, Plan, Precision, Shard, Value};
 use engine_train::gpu::{Array, Card, Loaded, Run};
@@ -35,6 +36,12 @@ impl<'a> Processor<'a> {
     pub fn admit(&mut self, plan: Plan, [ids, count, logits]: [Value; 3]) -> Result<Program> {
         let loaded = match self {
             Self::Cpu { arena, .. } => {
+                if !arena.holds(&plan) {
+                    let what = "the keys, values and activations of the text";
+                    let bytes = plan.memory().saturating_add(plan.table_bytes());
+                    let uses = [MemoryUse::new(what, bytes, "use a shorter `prompt` or fewer `tokens`")];
+                    require_memory("generating", &uses, available_memory())?;
+                }
                 arena.fit(&plan);
                 None
             }

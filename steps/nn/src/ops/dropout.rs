@@ -73,7 +73,7 @@ impl Graph {
     /// A new stream, unless nothing is to be dropped here.
     pub(super) fn noise(&mut self, rate: f32) -> Result<Option<Noise>> {
         self.require((0.0..1.0).contains(&rate), || {
-            format!("dropout must be at least 0 and below 1, not {rate}")
+            format!("dropout must be at least 0 and below 1, not {rate:?}")
         })?;
         self.noise_streams += 1;
         Ok((rate > 0.0 && self.training()).then_some(Noise { rate, stream: self.noise_streams }))

@@ -1,5 +1,7 @@
 //! Average pooling, means and upsampling: each is a fixed mixture of the positions along an axis.
 
+use std::sync::{Arc, LazyLock};
+
 use engine_kernels::resample::resample;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,10 +23,29 @@ pub enum Interpolation {
 /// No side of a resized image is longer.
 const LONGEST_SIDE: usize = 1 << 16;
 
+/// The input positions that one output position mixes, with their weights.
+type Terms = Vec<(usize, f32)>;
+type Table = LazyLock<Vec<Terms>, Box<dyn FnOnce() -> Vec<Terms> + Send>>;
+
 struct Resample {
-    mixture: Vec<Vec<(usize, f32)>>,
+    /// The terms of each output position.
+    mixture: Arc<Table>,
+    /// A bound on the number of all terms.
+    terms: usize,
+    /// The positions of the input and of the output.
     positions: usize,
+    outputs: usize,
     inner: usize,
+}
+
+fn transposed(mixture: &[Terms], positions: usize) -> Vec<Terms> {
+    let mut counts = vec![0; positions];
+    mixture.iter().flatten().for_each(|&(input, _)| counts[input] += 1);
+    let mut transposed = Vec::from_iter(counts.into_iter().map(Vec::with_capacity));
+    for (output, terms) in mixture.iter().enumerate() {
+        terms.iter().for_each(|&(input, weight)| transposed[input].push((output, weight)));
+    }
+    transposed
 }
 
 impl Operation for Resample {
@@ -42,16 +63,20 @@ impl Operation for Resample {
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        let mut mixture = vec![Vec::new(); self.positions];
-        for (output, terms) in self.mixture.iter().enumerate() {
-            terms.iter().for_each(|&(input, weight)| mixture[input].push((output, weight)));
-        }
-        let transposed = Self { mixture, positions: self.mixture.len(), inner: self.inner };
+        let (forward, positions) = (self.mixture.clone(), self.positions);
+        let mixture = Arc::new(Table::new(Box::new(move || transposed(&forward, positions))));
+        let transposed = Self { mixture, positions: self.outputs, outputs: positions, ..*self };
         Ok(vec![Some(graph.apply(transposed, &[node.upstream], &graph.shape(node.inputs[0])))])
     }
 
     fn treats_examples_apart(&self) -> bool {
         true
+    }
+
+    fn table_bytes(&self) -> usize {
+        // The allocator keeps up to three words beside each list.
+        let lists = self.outputs.saturating_mul(size_of::<Terms>() + 3 * size_of::<usize>());
+        lists.saturating_add(self.terms.saturating_mul(size_of::<(usize, f32)>()))
     }
 }
 
@@ -60,7 +85,7 @@ impl Graph {
     pub fn average_pool(&mut self, mut x: Value, pooling: Pooling) -> Result<Value> {
         let (window, Pooling { size, stride, padding }) = (pooling.over(self, x)?, pooling);
         for axis in 0..2 {
-            x = self.mix(x, axis + 1, window.output()[axis], |position| {
+            x = self.mix(x, axis + 1, [window.output()[axis], size], move |position| {
                 let covered = (position * stride).saturating_sub(padding)
                     ..window.input[axis].min(position * stride + size - padding);
                 covered.map(|source| (source, 1.0 / size as f32)).collect()
@@ -74,7 +99,8 @@ impl Graph {
         let [examples, height, width, channels] = self.image_axes(x)?;
         let pixels = height * width;
         let x = self.reshape(x, &[examples, pixels, channels])?;
-        let means = self.mix(x, 1, 1, |_| (0..pixels).map(|pixel| (pixel, 1.0 / pixels as f32)).collect());
+        let means = self
+            .mix(x, 1, [1, pixels], move |_| (0..pixels).map(|pixel| (pixel, 1.0 / pixels as f32)).collect());
         self.reshape(means, &[examples, channels])
     }
 
@@ -84,7 +110,7 @@ impl Graph {
         let sane = size.iter().all(|side| (1..=LONGEST_SIDE).contains(side));
         self.require(sane, || format!("cannot resize to {size:?}: a side is from 1 to {LONGEST_SIDE}"))?;
         for (axis, from, to) in [(1, height, size[0]), (2, width, size[1])] {
-            x = self.mix(x, axis, to, |position| match interpolation {
+            x = self.mix(x, axis, [to, 2], move |position| match interpolation {
                 Interpolation::Nearest => vec![(position * from / to, 1.0)],
                 Interpolation::Bilinear => {
                     let source = ((position as f64 + 0.5) * from as f64 / to as f64 - 0.5).max(0.0);
@@ -96,17 +122,19 @@ impl Graph {
         Ok(x)
     }
 
-    /// Gives `axis` this length; `terms` says what each of its positions mixes.
+    /// Gives `axis` the length `len`; `terms` says what each of its positions mixes, which is `widest` others at most.
     pub(super) fn mix(
         &mut self,
         x: Value,
         axis: usize,
-        len: usize,
-        terms: impl Fn(usize) -> Vec<(usize, f32)>,
+        [len, widest]: [usize; 2],
+        terms: impl Fn(usize) -> Terms + Send + 'static,
     ) -> Value {
         let mut shape = self.shape(x);
         let operation = Resample {
-            mixture: (0..len).map(terms).collect(),
+            mixture: Arc::new(Table::new(Box::new(move || (0..len).map(terms).collect()))),
+            terms: len.saturating_mul(widest),
+            outputs: len,
             positions: shape[axis],
             inner: count(&shape[axis + 1..]),
         };

@@ -35,7 +35,8 @@ impl Graph {
             None => self.constant(&[examples, tokens], 1.0 / tokens as f32),
         };
         let weighted = self.scale_rows(x, shares)?;
-        let sums = self.mix(weighted, 1, 1, |_| (0..tokens).map(|token| (token, 1.0)).collect());
+        let sums =
+            self.mix(weighted, 1, [1, tokens], move |_| (0..tokens).map(|token| (token, 1.0)).collect());
         self.reshape(sums, &[examples, width])
     }
 }

@@ -28,6 +28,11 @@ use crate::{Graph, Parameters, Result, Role, Value};
 pub struct Arena(Buffer);
 
 impl Arena {
+    /// Whether it has room for `plan`.
+    pub fn holds(&self, plan: &Plan) -> bool {
+        self.0.len() >= plan.arena_len
+    }
+
     /// Makes room for `plan`. Growing loses the contents, so where plans share
     /// [states](Graph::state), call this for each before running any.
     pub fn fit(&mut self, plan: &Plan) {
@@ -150,6 +155,20 @@ impl Plan {
     /// The bytes of arena that it needs.
     pub fn memory(&self) -> usize {
         self.arena_len * size_of::<f32>()
+    }
+
+    /// The bytes of the tables that its operations build in its first run. Replicas share them.
+    pub fn table_bytes(&self) -> usize {
+        self.schedule.iter().fold(0, |sum, fused| sum.saturating_add(fused.node.operation.table_bytes()))
+    }
+
+    /// The layer that computes its largest value, and the shape of that. At the top level the name is empty.
+    pub fn largest_value(&self) -> Option<(&str, Vec<usize>)> {
+        let values = self.schedule.iter().map(|fused| (&fused.node.layer, fused.node.outputs[0]));
+        let in_arena = values.filter(|(_, value)| matches!(self.places[value.slot], Some(Place::Arena(_))));
+        // Of equals, the first is where the size comes from.
+        let (layer, value) = in_arena.rev().max_by_key(|(_, value)| self.graph.len(*value))?;
+        Some((layer, self.graph.shape(value)))
     }
 
     /// The positions in [`Parameters`] of those that get a gradient or a batch statistic. Other learned

@@ -54,8 +54,11 @@ impl Fractions {
         }
         let sum: f64 = self.0.values().sum();
         if !self.0.is_empty() && (sum - 1.0).abs() > 0.001 {
-            return Err(Error::new(format!("the fractions add up to {}, and must add up to 1", sum as f32))
-                .at("splits"));
+            return Err(Error::new(format!(
+                "the fractions add up to {:?}, and must add up to 1",
+                sum as f32
+            ))
+            .at("splits"));
         }
         Ok(())
     }
