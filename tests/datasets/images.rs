@@ -90,7 +90,7 @@ fn blurred_unpaired_and_misfitting_masks_are_named() {
     write_image(&sandbox, "masks/a.png", [8, 8, 1], &Vec::from_iter(0..64));
     segmentation().fails(1, &["over 32 different values", "`threshold`"]);
     write_image(&sandbox, "images/b.png", [8, 8, 1], &[9]);
-    segmentation().fails(1, &["b.png has no mask"]);
+    segmentation().fails(1, &["without a mask", "b.png"]);
     write_image(&sandbox, "masks/b.png", [4, 8, 1], &[9]);
     segmentation().fails(1, &["b.png", "8x4", "8x8"]);
 }

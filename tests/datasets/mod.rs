@@ -1,7 +1,10 @@
 //! The dataset steps, from files to what a loader gives.
 
 mod arrays;
+mod contrast;
+mod folders;
 mod images;
+mod masks;
 mod new_rows;
 mod remixing;
 mod tables;

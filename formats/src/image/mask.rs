@@ -1,15 +1,18 @@
 //! Images whose pixels stand for classes, and so must be read exactly.
 
-use super::{Cause, decode, luma, unreadable};
+use super::decode::{self, Decoded, of_bytes, unpack};
+use super::{Cause, Palette, luma, unreadable};
 use crate::Result;
-use ::image::{DynamicImage, GrayImage};
+use ::image::DynamicImage;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
 /// One pixel of a mask.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum MaskPixel {
     /// A grey level or a palette index.
     Value(u16),
@@ -48,8 +51,6 @@ pub struct Mask {
     samples: Samples,
 }
 
-type Palette = Vec<[u8; 3]>;
-
 enum Samples {
     /// Grey levels, or indices into a palette.
     Bytes(Vec<u8>, Option<Palette>),
@@ -64,24 +65,34 @@ impl Mask {
     }
 
     fn decode(path: &Path) -> std::result::Result<Self, Cause> {
-        let orientation = decode::orientation(path)?;
-        let (image, palette) = match palette_indices(path)? {
-            Some((mut indices, palette)) => {
-                indices.apply_orientation(orientation);
-                (indices, Some(palette))
+        let orientation = decode::header(path)?.orientation;
+        let Decoded { image, palette, units } = match palette_indices(path)? {
+            Some((mut image, palette)) => {
+                image.apply_orientation(orientation);
+                Decoded { image, palette: Some(palette), units: None }
             }
-            None => (decode::upright(path, usize::MAX)?, None),
+            None => decode::upright(path, usize::MAX)?,
         };
+        if units.is_some() {
+            return Err("a mask's values must be whole numbers from 0 to 65535".into());
+        }
         let size = [image.height() as usize, image.width() as usize];
         let samples = match image {
             DynamicImage::ImageLuma8(image) => Samples::Bytes(image.into_raw(), palette),
             DynamicImage::ImageLuma16(image) => Samples::Deep(image.into_raw()),
+            // Rounding to 8 bits would make small class numbers all 0.
+            DynamicImage::ImageLumaA16(image) => {
+                Samples::Deep(image.pixels().map(|pixel| pixel[0]).collect())
+            }
+            DynamicImage::ImageRgb16(image) if image.pixels().all(|it| it[0] == it[1] && it[1] == it[2]) => {
+                Samples::Deep(image.pixels().map(|pixel| pixel[0]).collect())
+            }
             image => Samples::Colours(image.into_rgb8().into_raw()),
         };
         Ok(Self { size, samples })
     }
 
-    /// The pixel at a row and a column. In a PNG that has a palette, it is the index.
+    /// The pixel at a row and a column. In a PNG or TIFF file that has a palette, it is the index.
     #[inline]
     pub fn pixel(&self, row: usize, column: usize) -> MaskPixel {
         let at = row * self.size[1] + column;
@@ -100,6 +111,11 @@ impl Mask {
             }
             _ => pixel,
         }
+    }
+
+    /// The colours, if its pixels are indices.
+    pub fn palette(&self) -> Option<&Palette> {
+        if let Samples::Bytes(_, palette) = &self.samples { palette.as_ref() } else { None }
     }
 
     /// Its different pixels. It stops looking once it has found over `most`.
@@ -139,11 +155,6 @@ fn palette_indices(path: &Path) -> std::result::Result<Option<(DynamicImage, Pal
     let palette = reader.info().palette.as_deref().unwrap_or_default().as_chunks().0.to_vec();
     let mut packed = vec![0; reader.output_buffer_size().ok_or("it is too large")?];
     let frame = reader.next_frame(&mut packed)?;
-    let (bits, mut indices) = (frame.bit_depth as usize, Vec::new());
-    for line in packed.chunks(frame.line_size) {
-        indices.extend((0..frame.width as usize).map(|x| line[x * bits / 8] << (x * bits % 8) >> (8 - bits)));
-    }
-    let image =
-        GrayImage::from_raw(frame.width, frame.height, indices).ok_or("its pixels do not match its size")?;
-    Ok(Some((image.into(), palette)))
+    let indices = unpack(&packed, frame.line_size, frame.width as usize, frame.bit_depth as usize);
+    Ok(Some((of_bytes([frame.height, frame.width], indices.collect())?, palette)))
 }

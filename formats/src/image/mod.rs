@@ -1,21 +1,30 @@
 //! JPEG, PNG, GIF, BMP and WebP images, upright and as grey or RGB bytes.
 
 mod decode;
+mod levels;
 mod mask;
 mod scaling;
+mod style;
 
+pub use decode::Header;
+pub use levels::Levels;
 pub use mask::{Mask, MaskPixel};
 pub use scaling::{Fit, Framing};
+pub use style::MaskStyle;
 
 use crate::{Error, Result};
 use ::image::{DynamicImage, ExtendedColorType, ImageFormat};
 use fast_image_resize::pixels::{U8, U8x3};
+use levels::Deep;
 use ndarray::{Array3, ArrayView3};
 use scaling::resize;
 use std::path::Path;
 
 /// The most pixels in an image: 16,384 squared.
 pub const MAX_PIXELS: usize = 1 << 28;
+
+/// The red, green and blue of each index.
+pub type Palette = Vec<[u8; 3]>;
 
 /// Whether a file's name marks it as an image. It may be of a format that [`read`] then refuses.
 pub fn is_image(path: &Path) -> bool {
@@ -24,24 +33,67 @@ pub fn is_image(path: &Path) -> bool {
         .contains(&extension.as_str())
 }
 
+/// What a file tells without its pixels being decoded.
+pub fn header(path: &Path) -> Result<Header> {
+    decode::header(path).map_err(unreadable(path))
+}
+
 /// An upright image's height, width and channels (1 or 3), without decoding its pixels.
 pub fn shape(path: &Path) -> Result<[usize; 3]> {
-    decode::shape(path).map_err(unreadable(path))
+    Ok(header(path)?.shape())
+}
+
+impl Header {
+    /// About the most bytes that [`read`] holds at once for this file, with its result.
+    pub fn memory(&self, shape: [usize; 3], fit: Fit) -> u64 {
+        let [[height, width, channels], [own_height, own_width, _]] =
+            [shape, self.shape()].map(|shape| shape.map(|size| size as u64));
+        let half_scaled = (own_height * width).max(height * own_width);
+        self.decoding_memory(wanted_side(shape, fit)) + (half_scaled + height * width) * channels
+    }
+
+    /// The same for [`Mask::read`].
+    pub fn mask_memory(&self) -> u64 {
+        self.decoding_memory(usize::MAX)
+    }
+}
+
+fn wanted_side([height, width, _]: [usize; 3], fit: Fit) -> usize {
+    // timm and transformers decode every pixel of a JPEG.
+    if matches!(fit, Fit::Framed(_)) { usize::MAX } else { height.max(width) }
 }
 
 /// Reads an image as `[height, width, channels]`, with 1 or 3 channels.
 ///
-/// Transparent parts become white, 16 bits are rounded to 8, and an animation gives its first frame.
+/// Transparent parts become white, more than 8 bits are rounded to 8 on their [usual
+/// scale](Levels::usual_scale), and an animation gives its first frame.
 pub fn read(path: &Path, shape: [usize; 3], fit: Fit) -> Result<Array3<u8>> {
-    let [height, width, channels] = shape;
-    // timm and transformers decode every pixel of a JPEG.
-    let wanted_side = if matches!(fit, Fit::Framed(_)) { usize::MAX } else { height.max(width) };
-    let mut image = decode::upright(path, wanted_side).map_err(unreadable(path))?;
+    let mut decoded = decode::upright(path, wanted_side(shape, fit)).map_err(unreadable(path))?;
+    if let Some(deep) = Deep::of(&decoded.image, decoded.units).filter(|_| decoded.units.is_some()) {
+        decoded.image = deep.to_bytes(deep.levels().usual_scale());
+    }
+    to_shape(path, decoded, shape, fit)
+}
+
+/// Like [`read`], but an image of more than 8 bits keeps its contrast: its bytes span its own levels, which
+/// come with it.
+pub fn read_with_levels(path: &Path, shape: [usize; 3], fit: Fit) -> Result<(Array3<u8>, Option<Levels>)> {
+    let mut decoded = decode::upright(path, wanted_side(shape, fit)).map_err(unreadable(path))?;
+    let mut levels = None;
+    if let Some(deep) = Deep::of(&decoded.image, decoded.units) {
+        decoded.image = deep.to_bytes(*levels.insert(deep.levels()));
+    }
+    Ok((to_shape(path, decoded, shape, fit)?, levels))
+}
+
+fn to_shape(path: &Path, mut decoded: decode::Decoded, shape: [usize; 3], fit: Fit) -> Result<Array3<u8>> {
+    decoded.apply_palette();
+    let mut image = decoded.image;
     if image.color().has_alpha() {
         image = over_white(image);
     }
     let size = [image.height(), image.width()];
-    let pixels = match channels {
+    let pixels = match shape[2] {
         1 => resize::<U8>(grey(image), size, shape, fit),
         _ => resize::<U8x3>(image.into_rgb8().into_raw(), size, shape, fit),
     };

@@ -69,7 +69,11 @@ impl DatasetWriter {
         let classes = masks.iter().filter(|&&pixel| pixel != super::schema::IGNORED_PIXEL);
         check_indices(name, classes.map(|&pixel| pixel.into()), labels.len())?;
         let ((rows, height, width), pixels) = (masks.dim(), self.view(masks)?);
-        self.add(name, rows, Storage::Mask { shape: [height, width], labels: labels.into(), pixels })
+        self.add(
+            name,
+            rows,
+            Storage::Mask { shape: [height, width], labels: labels.into(), style: None, pixels },
+        )
     }
 
     /// Adds arrays that are used unscaled. With four axes they are images, with the channels last.

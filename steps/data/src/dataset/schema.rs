@@ -2,6 +2,7 @@
 
 use crate::Tokenizer;
 use crate::steps::Reading;
+use engine_formats::image::MaskStyle;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -129,6 +130,9 @@ pub(crate) enum Storage {
     Mask {
         shape: [usize; 2],
         labels: Vec<String>,
+        /// How the files showed those classes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        style: Option<MaskStyle>,
         pixels: Span,
     },
     /// `f32`s that are used as they are. `labels` names them if they say which labels apply.

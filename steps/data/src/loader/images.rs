@@ -4,7 +4,7 @@ use super::IGNORED;
 use crate::Split;
 use crate::augment::{Axis, Colour, Patch, View};
 use crate::dataset::schema::{Span, Storage};
-use crate::preprocessing::image::ImageInput;
+use crate::preprocessing::image::{ImageInput, Rescaling};
 use engine_core::{Error, Result};
 
 /// A model's image input, bound to a column of one split.
@@ -13,6 +13,7 @@ pub(super) struct Images {
     stored: [usize; 3],
     /// Whether the column holds bytes, and not `f32`s.
     bytes: bool,
+    rescaling: Option<Rescaling>,
     pub shape: [usize; 3],
     /// Where the model's rows and columns lie in the stored image.
     axes: [Axis; 2],
@@ -64,6 +65,7 @@ impl Images {
             data: data.clone(),
             stored,
             bytes: input.statistics.is_some(),
+            rescaling: Rescaling::new(split, &column.name, input.levels),
             shape,
             axes,
             factors,
@@ -74,7 +76,14 @@ impl Images {
     pub fn fill(&self, split: &Split, example: usize, view: &View, paint: Paint, out: &mut [f32]) {
         let size = self.stored.iter().product();
         if self.bytes {
-            self.render(split.example::<u8>(&self.data, size, example), view, paint, out);
+            let image = split.example::<u8>(&self.data, size, example);
+            match self.rescaling.as_ref().and_then(|rescaling| rescaling.values(split, example)) {
+                Some(values) => {
+                    let image: Vec<f32> = image.iter().map(|&byte| values[usize::from(byte)]).collect();
+                    self.render(&image, view, paint, out);
+                }
+                None => self.render(image, view, paint, out),
+            }
         } else {
             self.render(split.example::<f32>(&self.data, size, example), view, paint, out);
         }

@@ -78,9 +78,9 @@ impl Targets {
                 }
                 Ok(Self::Values { values, width })
             }
-            Target::Pixels { column: name, labels } => {
+            Target::Pixels { column: name, labels, .. } => {
                 let column = column(name)?;
-                let Storage::Mask { shape, labels: own, pixels } = &column.storage else {
+                let Storage::Mask { shape, labels: own, pixels, .. } = &column.storage else {
                     return Err(column.mismatch("masks"));
                 };
                 let places = place_labels(name, own, labels)?;

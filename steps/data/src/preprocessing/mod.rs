@@ -246,14 +246,9 @@ impl InputRule {
                 Self::Image(ImageInput::fit(split, &column, shape, pixels, pretrained))
             }
             Storage::Array { ref shape, .. } => match shape[..] {
-                [height, width, channels] => Self::Image(ImageInput {
-                    column,
-                    size: [height, width],
-                    required: None,
-                    resolution: None,
-                    channels,
-                    statistics: None,
-                }),
+                [height, width, channels] => {
+                    Self::Image(ImageInput::of_arrays(column, [height, width, channels]))
+                }
                 _ => Self::Array { column, width: shape.iter().product() },
             },
             Storage::Text { .. } => {

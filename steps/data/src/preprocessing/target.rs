@@ -2,8 +2,9 @@
 
 use super::moments::{Moments, Scaling};
 use crate::dataset::schema::{Column, Role, Storage};
-use crate::{Split, Task};
+use crate::{Preprocessing, Split, Task};
 use engine_core::{Error, Result};
+use engine_formats::image::MaskStyle;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub(crate) enum Target {
     Pixels {
         column: String,
         labels: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        style: Option<MaskStyle>,
     },
     /// A column of token IDs.
     Tokens {
@@ -38,6 +41,13 @@ pub(crate) enum Target {
     },
     /// The input, one token later.
     NextToken,
+}
+
+impl Preprocessing {
+    /// How the training masks showed their classes, if the model predicts masks and knows that.
+    pub fn mask_style(&self) -> Option<&MaskStyle> {
+        if let Target::Pixels { style, .. } = &self.target { style.as_ref() } else { None }
+    }
 }
 
 impl Target {
@@ -85,8 +95,8 @@ impl Target {
             (Task::MultiLabel, Storage::Array { labels, .. }) if !labels.is_empty() => {
                 Self::MultiLabel { column, labels: labels.clone() }
             }
-            (Task::Segmentation, Storage::Mask { labels, .. }) => {
-                Self::Pixels { column, labels: labels.clone() }
+            (Task::Segmentation, Storage::Mask { labels, style, .. }) => {
+                Self::Pixels { column, labels: labels.clone(), style: style.clone() }
             }
             (Task::NextToken, Storage::Tokens { vocabulary, .. }) => {
                 Self::Tokens { column, vocabulary: *vocabulary }

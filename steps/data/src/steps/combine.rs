@@ -1,5 +1,6 @@
 //! `dataset_combine`.
 
+use super::pixels::join_partial_levels;
 use super::splitting::{Keep, TRAIN, place, rank, select};
 use super::text::write_documents;
 use crate::dataset::Clusters;
@@ -94,6 +95,9 @@ impl Combine {
                 writer.note(&column.name)?;
             }
         }
+        first
+            .columns_in(Role::Input)
+            .try_for_each(|column| join_partial_levels(writer, &column.name, &wholes))?;
         if let Some(task) = first.task() {
             writer.target(task, &Vec::from_iter(first.columns_in(Role::Target)))?;
         }

@@ -5,6 +5,32 @@ use engine_core::{Error, Input, OneOrMap, Result, ResultExt, extension};
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
+/// A kind of file that holds one example.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// What such files are called in messages.
+    pub noun: &'static str,
+    pub(super) accepts: fn(&Path) -> bool,
+}
+
+/// Image files.
+pub const IMAGES: Wanted = Wanted { noun: "images", accepts: engine_formats::image::is_image };
+/// Text files. Mail and news often have no extension.
+pub const TEXTS: Wanted =
+    Wanted { noun: "texts", accepts: |file| has_extension(file, &["txt", "md", "eml", "gz", ""]) };
+
+/// `train`, `validation` or `test`, if a word in a name means that split, as in `seg_train` and `val2017`.
+pub fn split_word(name: &str) -> Option<&'static str> {
+    name.to_lowercase().split(|c: char| !c.is_alphabetic()).find_map(|word| {
+        match word.strip_suffix("set").unwrap_or(word) {
+            "train" | "training" => Some(TRAIN),
+            "val" | "valid" | "validation" | "dev" => Some("validation"),
+            "test" | "testing" => Some("test"),
+            _ => None,
+        }
+    })
+}
+
 /// Each split's name and path. A single path is `train`.
 pub(super) fn by_split(path: &OneOrMap<Input>) -> Result<Vec<(String, PathBuf)>> {
     match path {

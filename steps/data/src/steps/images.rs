@@ -1,19 +1,17 @@
 //! `data::images`.
 
-use super::files::{by_split, entries, file_name, relative_name, walk};
-use super::pixels::{Size, common_shape, shapes, write_images};
-use super::splitting::{Keep, Splitting, TRAIN, consecutive};
-use crate::dataset::schema::{FILE, IMAGE, LABEL};
-use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
+use super::class_folders::ClassFolders;
+use super::files::IMAGES;
+use super::pixels::{Size, store_images};
+use super::segmentation::{find_masks, names_masks};
+use super::splitting::Splitting;
+use super::unreadable::Unreadable;
+use crate::dataset::schema::IMAGE;
+use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
-use engine_formats::image::{Fit, is_image};
+use engine_formats::image::Fit;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
-const SPLIT_FOLDERS: [&str; 8] =
-    ["train", "training", "val", "valid", "validation", "dev", "test", "testing"];
 
 /// Reads images that lie in a folder for each class.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -21,16 +19,21 @@ pub(super) struct Images {
     /// A folder of class folders, a folder of split folders such as `train` and `val` that hold them, or
     /// an object from split name to folder.
     path: OneOrMap<Input>,
+    /// The class folders to read. By default all but one named `unlabeled`, `unlabelled` or `unsup`.
+    classes: Option<Vec<String>>,
     /// The size at which images are stored, scaled to cover it and cropped to the centre. By default their
     /// own if they all have the same, and else 224.
     size: Option<Size>,
+    /// Whether to name and leave out the files that cannot be read, rather than fail.
+    #[serde(default)]
+    skip_unreadable: bool,
     #[serde(flatten)]
     splitting: Splitting,
 }
 
 impl Config for Images {
     const NAME: &str = "data::images";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         self.splitting.validate()
@@ -45,7 +48,7 @@ impl Step for Images {
     }
 
     fn facts(&self) -> Option<DatasetFacts> {
-        self.splitting.facts(split_folders(&self.path))
+        self.splitting.facts(self.folders().map(|folders| folders.splits))
     }
 
     fn max_cores(&self) -> usize {
@@ -54,65 +57,32 @@ impl Step for Images {
 }
 
 impl Images {
+    fn folders(&self) -> Result<ClassFolders> {
+        ClassFolders::of(&self.path, IMAGES, self.classes.as_deref())
+    }
+
     fn write(&self, writer: &mut DatasetWriter, context: &Context) -> Result<()> {
-        let folders = split_folders(&self.path)?;
-        let (mut files, mut names, mut labels, mut sizes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (split, folder) in &folders {
-            let found = walk(folder, is_image)?;
-            if found.is_empty() {
-                return Err(Error::new(format!("{} has no images", folder.display())).at("path"));
-            }
-            sizes.push((split, found.len()));
-            for file in found {
-                let name = relative_name(&file, folder);
-                let outside = || {
-                    Error::new(format!("{} is in no class's folder", file.display()))
-                        .hint("put each image in a folder named after its class")
-                };
-                labels.push(name.split_once('/').ok_or_else(outside)?.0.trim().to_owned());
-                names.push(name);
-                files.push(file);
-            }
+        let folders = self.folders()?;
+        if self.classes.is_none() {
+            refuse_masks(&folders)?;
         }
-        write_images(
-            writer,
-            IMAGE,
-            &files,
-            (common_shape(&shapes(&files)?, self.size), Fit::Crop),
-            Some(context),
-        )?;
-        writer.categories(LABEL, labels.iter().map(|label| Some(label.as_str())))?;
-        writer.texts(FILE, names.iter().map(|name| Some(name.as_str())))?;
-        writer.target(Task::Classification, &[LABEL])?;
-        writer.note(FILE)?;
-        let index: BTreeMap<&String, u32> = labels.iter().zip(0..).collect();
-        let classes: Vec<u32> = labels.iter().map(|label| index[label]).collect();
-        self.splitting.write(writer, consecutive(sizes), Keep::Classes(&classes))
+        let (mut examples, mut unreadable) = (folders.examples()?, Unreadable::default());
+        examples.notes.iter().for_each(|note| context.notice(note));
+        store_images(writer, IMAGE, &examples.files, self.size, Fit::Crop, context, &mut unreadable)?;
+        unreadable.settle(self.skip_unreadable, context, &mut examples.parts)?;
+        examples.write(writer, &self.splitting)
     }
 }
 
-/// Each split's folder. A single folder holds splits if one of its folders is named like one and holds
-/// no image itself, as a class called `train` would.
-fn split_folders(path: &OneOrMap<Input>) -> Result<Vec<(String, PathBuf)>> {
-    let OneOrMap::One(input) = path else { return by_split(path) };
-    split_folders_in(input.path()?)
-}
-
-pub(super) fn split_folders_in(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let folders: Vec<PathBuf> = entries(folder)?.into_iter().filter(|path| path.is_dir()).collect();
-    let is_split = |folder: &Path| {
-        SPLIT_FOLDERS.contains(&file_name(folder).to_lowercase().as_str())
-            && std::fs::read_dir(folder).is_ok_and(|mut inside| {
-                !inside.any(|entry| {
-                    entry.is_ok_and(|entry| {
-                        is_image(&entry.path()) && !file_name(&entry.path()).starts_with('.')
-                    })
-                })
-            })
-    };
-    if folders.iter().any(|folder| is_split(folder)) {
-        Ok(folders.into_iter().map(|folder| (file_name(&folder).to_lowercase(), folder)).collect())
-    } else {
-        Ok(vec![(TRAIN.into(), folder.into())])
+/// A model tells images from their masks perfectly, and has learnt nothing.
+fn refuse_masks(folders: &ClassFolders) -> Result<()> {
+    let Some((_, split)) = folders.splits.first() else { return Ok(()) };
+    match split.classes.iter().find(|(name, _)| names_masks(name)) {
+        Some((_, folder)) if matches!(find_masks(&split.path, None), Ok(Some(found)) if found.is_certain) => {
+            Err(Error::new(format!("{} holds masks, and is not a class", folder.display()))
+                .hint("use `data::segmentation`; if it is a class, list the classes in `classes`")
+                .at("path"))
+        }
+        _ => Ok(()),
     }
 }

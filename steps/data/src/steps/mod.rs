@@ -1,6 +1,7 @@
 //! The steps that make datasets.
 
 pub(crate) mod arrays;
+mod class_folders;
 mod combine;
 mod files;
 mod idx;
@@ -13,6 +14,8 @@ mod splitting;
 pub mod survey;
 mod table;
 mod text;
+mod text_folders;
+mod unreadable;
 
 pub(crate) use pixels::Size;
 pub use table::Reading;
@@ -29,7 +32,8 @@ pub(crate) fn register(registry: &mut Registry) {
         .step::<remix::Remix>()
         .step::<segmentation::Segmentation>()
         .step::<table::TableStep>()
-        .step::<text::Text>();
+        .step::<text::Text>()
+        .step::<text_folders::TextFolders>();
 }
 
 /// Runs `write` on the step's share of the cores, stores the dataset and says what is in it.

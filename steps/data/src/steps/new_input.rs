@@ -1,20 +1,27 @@
 //! New, unlabelled input, read as a model's preprocessing needs it.
 
 use super::arrays::{ArrayFile, write_floats, write_ids};
-use super::files::{has_extension, named_by_stem, relative_name, walk};
-use super::pixels::{shapes, write_images};
+use super::files::{IMAGES, TEXTS, Wanted, has_extension, named_by_stem, relative_name, walk};
+use super::pixels::write_new_images;
 use super::table::{self, Reading, read_new_rows};
 use super::text::{read_all, write_documents};
-use crate::dataset::schema::FILE;
+use super::text_folders::write_texts;
+use super::unreadable::Unreadable;
+use crate::dataset::schema::{FILE, Role};
 use crate::preprocessing::InputRule;
 use crate::preprocessing::image::ImageInput;
 use crate::preprocessing::target::Target;
 use crate::{Dataset, DatasetWriter, Preprocessing, Split};
 use engine_core::{Error, Result, ResultExt, extension};
-use engine_formats::image::{Fit, is_image};
+use engine_formats::image::{self, Fit, is_image};
 use engine_formats::{numpy, read_text};
 use ndarray::Array1;
-use std::path::Path;
+use rayon::prelude::*;
+use std::path::{Path, PathBuf};
+
+/// The rows of a folder's files that could be read, and those that were skipped.
+const READ: &str = "input";
+const SKIPPED: &str = "skipped";
 
 impl Dataset {
     /// Reads new input for a model, in input order. `reading` says how a table or a text is written. What
@@ -23,7 +30,7 @@ impl Dataset {
     /// | The model takes | `path` is |
     /// | --- | --- |
     /// | columns | a table with columns of those names; with image columns, the folder that holds it |
-    /// | one text column | such a table, or a `.txt` file with an example on each line |
+    /// | one text column | such a table, a `.txt` file with an example on each line, or a folder with one in each file |
     /// | images | an image or a folder; `file`, `height` and `width` then describe each original |
     /// | arrays | a `.npy` file, or a `.npz` or safetensors file with `x` |
     /// | running text | a text file or a folder |
@@ -53,7 +60,14 @@ impl Dataset {
                     (None, Target::Pixels { .. }) => Fit::Stretch,
                     (None, _) => Fit::Crop,
                 };
-                write_files(&mut writer, path, image, fit)?;
+                return read_files(writer, path, IMAGES, reading, |writer, files| {
+                    write_images(writer, files, image, fit)
+                });
+            }
+            ([InputRule::Text { column, .. }], _) if !is_table() && path.is_dir() => {
+                return read_files(writer, path, TEXTS, reading, |writer, files| {
+                    write_texts(writer, column, files, encoding, None)
+                });
             }
             ([InputRule::Text { column, .. }], _) if has_extension(path, &["txt"]) => {
                 writer.texts(
@@ -68,29 +82,72 @@ impl Dataset {
 }
 
 pub(super) fn stored_shape(image: &ImageInput) -> [usize; 3] {
-    [image.size[0], image.size[1], image.channels]
+    image.stored_shape()
 }
 
-fn write_files(writer: &mut DatasetWriter, path: &Path, image: &ImageInput, fit: Fit) -> Result<()> {
-    let files = if path.is_dir() { walk(path, is_image)? } else { vec![path.into()] };
-    if files.is_empty() {
-        return Err(Error::new(format!("{} has no images", path.display())));
-    }
-    write_images(writer, &image.column, &files, (stored_shape(image), fit), None)?;
-    // A lone file counts in a step's ID by its content, so its name must not reach the result.
-    let names: Vec<String> = files
-        .iter()
-        .map(
-            |file| {
-                if path.is_dir() { relative_name(file, path) } else { format!("input.{}", extension(file)) }
-            },
+impl Split {
+    /// The name of each example's file, if they were read from a file each.
+    pub fn files(&self) -> Option<Vec<&str>> {
+        let is_note =
+            self.dataset().column(FILE).ok()?.role == Role::Note && self.dataset().reading().is_none();
+        Some(
+            self.strings(FILE).ok().filter(|_| is_note)?.into_iter().map(Option::unwrap_or_default).collect(),
         )
-        .collect();
-    let shapes = shapes(&files)?;
+    }
+
+    /// For [new input](Dataset::from_input): a line about each file that could not be read, and was skipped.
+    pub fn skipped(&self) -> Vec<String> {
+        let skipped = self.dataset().split(SKIPPED).ok().filter(|_| self.name() == READ);
+        let files = skipped.as_ref().and_then(Split::files).unwrap_or_default();
+        files.iter().map(|file| format!("left out {file}, as it cannot be read")).collect()
+    }
+}
+
+/// Reads a file or a folder, with an example in each file.
+fn read_files(
+    mut writer: DatasetWriter,
+    path: &Path,
+    wanted: Wanted,
+    _reading: &Reading,
+    write: impl FnOnce(&mut DatasetWriter, &[PathBuf]) -> Result<Unreadable>,
+) -> Result<Split> {
+    let files = if path.is_dir() { walk(path, wanted.accepts)? } else { vec![path.into()] };
+    if files.is_empty() {
+        return Err(Error::new(format!("{} has no {}", path.display(), wanted.noun)));
+    }
+    let unreadable = write(&mut writer, &files)?;
+    let (skipped, read): (Vec<u32>, _) =
+        (0..files.len() as u32).partition(|&row| unreadable.has(row as usize));
+    if read.is_empty() {
+        unreadable.refuse()?;
+    } else {
+        let cure =
+            "to leave such files out, add --read skip_unreadable=true, or that field in a step's `reading`";
+        unreadable.refuse().map_err(|error| error.hint(cure))?;
+    }
+    // A lone file counts in a step's ID by its content, so its name must not reach the result.
+    let name = |file: &PathBuf| {
+        if path.is_dir() { relative_name(file, path) } else { format!("input.{}", extension(file)) }
+    };
+    writer.texts(FILE, Vec::from_iter(files.iter().map(name)).iter().map(|name| Some(name.as_str())))?;
+    writer.note(FILE)?;
+    writer.split(READ, read);
+    writer.split(SKIPPED, skipped);
+    writer.finish()?.split(READ)
+}
+
+fn write_images(
+    writer: &mut DatasetWriter,
+    files: &[PathBuf],
+    image: &ImageInput,
+    fit: Fit,
+) -> Result<Unreadable> {
+    let unreadable = write_new_images(writer, image, files, fit)?;
+    let shapes: Vec<_> = files.par_iter().map(|file| image::shape(file).unwrap_or_default()).collect();
     for (axis, name) in ["height", "width"].into_iter().enumerate() {
         writer.numbers(name, Array1::from_iter(shapes.iter().map(|shape| shape[axis] as f64)).view())?;
     }
-    writer.texts(FILE, names.iter().map(|name| Some(name.as_str())))
+    Ok(unreadable)
 }
 
 fn write_arrays(writer: &mut DatasetWriter, path: &Path, rule: &InputRule) -> Result<()> {
@@ -114,7 +171,7 @@ fn write_arrays(writer: &mut DatasetWriter, path: &Path, rule: &InputRule) -> Re
         }
         (InputRule::Array { column, .. }, [_, ..]) => write_floats(writer, column, &[array], None).map(drop),
         (InputRule::Image(image), [_, rest @ ..]) => {
-            let channels_first = Some(rest != stored_shape(image) && rest.first() == Some(&image.channels));
+            let channels_first = Some(rest != image.stored_shape() && rest.first() == Some(&image.channels));
             write_floats(writer, &image.column, &[array], channels_first).map(drop)
         }
         (_, shape) => Err(Error::new(format!(

@@ -1,11 +1,14 @@
 //! Image files into a column, decoded on all cores.
 
-use crate::DatasetWriter;
+use super::unreadable::Unreadable;
 use crate::dataset::schema::Storage;
+use crate::preprocessing::image::{ImageInput, levels_column};
+use crate::{DatasetWriter, Split};
 use engine_core::config::{by_shape, parse};
-use engine_core::{Context, Error, Result};
-use engine_formats::image::{self, Fit, MAX_PIXELS};
+use engine_core::{Context, Error, Result, machine};
+use engine_formats::image::{self, Fit, Header, Levels, MAX_PIXELS};
 use engine_formats::map_in_order;
+use ndarray::ArrayView2;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -35,28 +38,48 @@ impl<'de> Deserialize<'de> for Size {
     }
 }
 
-/// Each image's own height, width and channels.
-pub(super) fn shapes(files: &[PathBuf]) -> Result<Vec<[usize; 3]>> {
-    // Collected first, so that the error is that of the first bad file whatever the threads did.
-    let shapes: Vec<_> = files.par_iter().map(|file| image::shape(file)).collect();
-    Ok(shapes.into_iter().collect::<Result<_, _>>()?)
+/// Adds a column of images to a step's dataset. Those that cannot be read become blank rows.
+pub(super) fn store_images(
+    writer: &mut DatasetWriter,
+    column: &str,
+    files: &[PathBuf],
+    size: Option<Size>,
+    fit: Fit,
+    context: &Context,
+    unreadable: &mut Unreadable,
+) -> Result<()> {
+    let images = ImageFiles::open(files, Some(context), unreadable);
+    images.write(
+        writer,
+        column,
+        Stored { shape: images.common_shape(size), fit, has_levels: true },
+        unreadable,
+    )
 }
 
-/// The shape in which to store images: `size`, else the one that they share, else a square. It is grey only
-/// if all of them are.
-pub(super) fn common_shape(shapes: &[[usize; 3]], size: Option<Size>) -> [usize; 3] {
-    let largest = |axis: usize| shapes.iter().map(|shape| shape[axis]).max().unwrap_or(1);
-    let own = [largest(0), largest(1)];
-    let fallback = if shapes.iter().all(|shape| shape[..2] == own) {
-        own
-    } else {
-        [own[0].max(own[1]).min(USUAL_SIDE); 2]
-    };
-    let [height, width] = size.map_or(fallback, |size| size.0);
-    [height, width, largest(2)]
+/// Adds a column of new images, which take the same way as those that the model was trained on.
+pub(super) fn write_new_images(
+    writer: &mut DatasetWriter,
+    image: &ImageInput,
+    files: &[PathBuf],
+    fit: Fit,
+) -> Result<Unreadable> {
+    let mut unreadable = Unreadable::default();
+    let stored = Stored { shape: image.stored_shape(), fit, has_levels: image.levels.is_some() };
+    ImageFiles::open(files, None, &mut unreadable).write(writer, &image.column, stored, &mut unreadable)?;
+    Ok(unreadable)
 }
 
-/// Adds a column of images. Only a few are in memory at a time.
+pub(super) fn shapes(files: &[PathBuf]) -> Result<ImageFiles<'_>> {
+    let mut unreadable = Unreadable::default();
+    let files = ImageFiles::open(files, None, &mut unreadable);
+    unreadable.refuse().map(|()| files)
+}
+
+pub(super) fn common_shape(files: &ImageFiles, size: Option<Size>) -> [usize; 3] {
+    files.common_shape(size)
+}
+
 pub(super) fn write_images(
     writer: &mut DatasetWriter,
     column: &str,
@@ -64,18 +87,163 @@ pub(super) fn write_images(
     (shape, fit): ([usize; 3], Fit),
     context: Option<&Context>,
 ) -> Result<()> {
-    let progress = context.map(|context| context.progress(files.len() as u64, "images"));
-    let pixels = writer.span(|writer| {
-        map_in_order(
-            files.iter(),
-            IN_FLIGHT,
-            |file| image::read(file, shape, fit),
-            |image| {
-                context.map_or(Ok(()), Context::stop_if_interrupted)?;
-                progress.iter().for_each(|progress| progress.advance(1));
-                writer.append(&image?.into_raw_vec_and_offset().0)
+    let (stored, mut unreadable) = (Stored { shape, fit, has_levels: false }, Unreadable::default());
+    ImageFiles::open(files, context, &mut unreadable).write(writer, column, stored, &mut unreadable)?;
+    unreadable.refuse()
+}
+
+/// Adds the levels of a column of images, unless all have 8 bits.
+fn write_levels(writer: &mut DatasetWriter, images: &str, levels: &[[f32; 2]]) -> Result<()> {
+    if levels.iter().all(|[low, _]| low.is_nan()) {
+        return Ok(());
+    }
+    writer.arrays(&levels_column(images), ArrayView2::from(levels).into_dyn())?;
+    writer.note(&levels_column(images))
+}
+
+/// Adds the levels of a column of joined `parts`, if only some of those have images of more than 8 bits.
+pub(super) fn join_partial_levels(writer: &mut DatasetWriter, images: &str, parts: &[Split]) -> Result<()> {
+    let own = Vec::from_iter(parts.iter().map(|part| part.arrays(&levels_column(images)).ok()));
+    if own.iter().all(Option::is_some) || own.iter().all(Option::is_none) {
+        return Ok(());
+    }
+    let levels = own.into_iter().zip(parts).flat_map(|(own, part)| {
+        own.map_or_else(|| vec![f32::NAN; 2 * part.len()], |own| own.into_raw_vec_and_offset().0)
+    });
+    write_levels(writer, images, Vec::from_iter(levels).as_chunks().0)
+}
+
+/// How images are stored.
+#[derive(Clone, Copy)]
+pub(super) struct Stored {
+    pub shape: [usize; 3],
+    pub fit: Fit,
+    /// Whether those of more than 8 bits keep their levels.
+    pub has_levels: bool,
+}
+
+/// A file for each row, with its header if that can be read.
+pub(super) struct ImageFiles<'a> {
+    pub files: &'a [PathBuf],
+    pub headers: Vec<Option<Header>>,
+    context: Option<&'a Context>,
+}
+
+impl<'a> ImageFiles<'a> {
+    pub fn open(files: &'a [PathBuf], context: Option<&'a Context>, unreadable: &mut Unreadable) -> Self {
+        let headers: Vec<_> = files.par_iter().map(|file| image::header(file)).collect();
+        let headers = headers.into_iter().enumerate();
+        let headers = headers.map(|(row, header)| header.map_err(|fault| unreadable.add(row, fault)).ok());
+        Self { files, headers: headers.collect(), context }
+    }
+
+    /// The shape in which to store them: `size`, else the one that they share, else a square. It is grey only
+    /// if all of them are.
+    pub fn common_shape(&self, size: Option<Size>) -> [usize; 3] {
+        let shapes = || self.headers.iter().flatten().map(Header::shape);
+        let largest = |axis: usize| shapes().map(|shape| shape[axis]).max().unwrap_or(1);
+        let own = [largest(0), largest(1)];
+        let fallback = if shapes().all(|shape| shape[..2] == own) {
+            own
+        } else {
+            [own[0].max(own[1]).min(USUAL_SIDE); 2]
+        };
+        let [height, width] = size.map_or(fallback, |size| size.0);
+        [height, width, largest(2)]
+    }
+
+    pub fn write(
+        &self,
+        writer: &mut DatasetWriter,
+        column: &str,
+        Stored { shape, fit, has_levels }: Stored,
+        unreadable: &mut Unreadable,
+    ) -> Result<()> {
+        let mut levels: Vec<[f32; 2]> = Vec::new();
+        let read = |file: &PathBuf| match has_levels {
+            true => image::read_with_levels(file, shape, fit),
+            false => image::read(file, shape, fit).map(|pixels| (pixels, None)),
+        };
+        let pixels = writer.span(|writer| {
+            let memory = |header: &Header| header.memory(shape, fit);
+            self.decode("images", shape, memory, read, |row, image| {
+                let image = image.and_then(|image| image.map_err(|fault| unreadable.add(row, fault)).ok());
+                let (pixels, own) = image.unwrap_or_else(|| (ndarray::Array3::zeros(shape), None));
+                levels.push(own.map_or([f32::NAN; 2], |Levels(own)| own));
+                writer.append(&pixels.into_raw_vec_and_offset().0)
+            })
+        })?;
+        writer.add(column, self.files.len(), Storage::Image { shape, pixels })?;
+        write_levels(writer, column, &levels)
+    }
+
+    /// Decodes every file, only to find those that cannot be.
+    pub fn check(&self, unreadable: &mut Unreadable) -> Result<()> {
+        let (shape, fit) = ([1; 3], Fit::Stretch);
+        let fault = |file: &PathBuf| image::read(file, shape, fit).err();
+        self.decode(
+            "images",
+            shape,
+            |header| header.memory(shape, fit),
+            fault,
+            |row, fault| {
+                fault.flatten().into_iter().for_each(|fault| unreadable.add(row, fault));
+                Ok(())
             },
         )
-    })?;
-    writer.add(column, files.len(), Storage::Image { shape, pixels })
+    }
+
+    /// Runs `work` on each file that has a header, as many at a time as fit in memory, and hands over each row
+    /// in order. The work takes `memory`, and its result has a byte for each place in `shape`.
+    pub fn decode<T: Send>(
+        &self,
+        noun: &'static str,
+        shape: [usize; 3],
+        memory: impl Fn(&Header) -> u64,
+        work: impl Fn(&PathBuf) -> T + Sync,
+        mut consume: impl FnMut(usize, Option<T>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (threads, in_flight) = self.plan(shape, memory)?;
+        let progress = self.context.map(|context| context.progress(self.files.len() as u64, noun));
+        let mut run = || {
+            let work = |row: usize| (row, self.headers[row].map(|_| work(&self.files[row])));
+            map_in_order(0..self.files.len(), in_flight, work, |(row, result)| {
+                self.context.map_or(Ok(()), Context::stop_if_interrupted)?;
+                progress.iter().for_each(|progress| progress.advance(1));
+                consume(row, result)
+            })
+        };
+        if threads == rayon::current_num_threads() {
+            return run();
+        }
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build()?.install(run)
+    }
+
+    /// The threads to use, and how many results each may have waiting. A lack of memory is never a file's fault,
+    /// as skipping that file would make the dataset depend on the machine.
+    fn plan(&self, shape: [usize; 3], memory: impl Fn(&Header) -> u64) -> Result<(usize, usize)> {
+        let limit = self.context.map_or_else(machine::available_memory, Context::memory_limit);
+        let needs = self.headers.iter().zip(self.files).filter_map(|(header, file)| {
+            Some((memory(header.as_ref()?) + file.metadata().map_or(0, |it| it.len()), file))
+        });
+        let Some((most, file)) = needs.max() else { return Ok((1, 1)) };
+        let ([height, width, _], result) = (shape, shape.iter().product::<usize>() as u64);
+        if most > limit {
+            let (file, needed, free) = (file.display(), most.div_ceil(1_000_000), limit / 1_000_000);
+            let cure = if 3 * result > most && self.context.is_some() {
+                "set a smaller `size`"
+            } else {
+                "use smaller images"
+            };
+            let cause = format!(
+                "reading {file} at {width}x{height} needs {needed} MB of memory, and {free} MB are free"
+            );
+            return Err(Error::new(cause).hint(format!("{cure}, or a machine with more memory")));
+        }
+        let (share, threads) = (self.context.map_or(limit, Context::memory), rayon::current_num_threads());
+        if threads as u64 * (most + IN_FLIGHT as u64 * result) <= share {
+            return Ok((threads, IN_FLIGHT));
+        }
+        Ok(((share / most).clamp(1, threads as u64) as usize, 1))
+    }
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use engine_core::{Error, Result, ResultExt};
 use engine_data::Split;
+use engine_formats::image::MaskStyle;
 use engine_train::metric::predicted_class;
-use ndarray::Array3;
+use ndarray::Array2;
 
 use super::rows::Rows;
 
@@ -17,10 +18,17 @@ pub struct Masks<'a> {
     sizes: Vec<[usize; 2]>,
     /// The height, width and classes of the model's output.
     shape: [usize; 3],
+    style: MaskStyle,
 }
 
 impl<'a> Masks<'a> {
-    pub fn new(folder: &'a Path, split: &Split, files: Option<&[&str]>, shape: [usize; 3]) -> Result<Self> {
+    pub fn new(
+        folder: &'a Path,
+        split: &Split,
+        files: Option<&[&str]>,
+        shape: [usize; 3],
+        style: Option<&MaskStyle>,
+    ) -> Result<Self> {
         if shape[2] > 256 {
             return Err(Error::new(format!(
                 "a mask image holds at most 256 classes, and the model has {}",
@@ -42,24 +50,24 @@ impl<'a> Masks<'a> {
         };
         let stems = files.map(|files| files.iter().map(stem).collect()).filter(are_distinct);
         let stems = stems.unwrap_or_else(|| (0..split.len()).map(|example| example.to_string()).collect());
+        let style = style.cloned().unwrap_or_else(|| MaskStyle::plain(shape[2]));
         std::fs::create_dir_all(folder).context(format!("cannot create `{}`", folder.display()))?;
-        Ok(Self { folder, names: stems.into_iter().map(|stem| stem + ".png").collect(), sizes, shape })
+        Ok(Self { folder, names: stems.into_iter().map(|stem| stem + ".png").collect(), sizes, shape, style })
     }
 
     /// Writes the file, and as cells its name and the share of its pixels that each class has.
     pub fn write(&self, rows: &mut Rows, example: usize, logits: &[f32]) -> Result<()> {
         let ([height, width, classes], [full_height, full_width]) = (self.shape, self.sizes[example]);
         let chosen: Vec<usize> = logits.chunks_exact(classes).map(predicted_class).collect();
-        // With two classes the mask is black and white, so that it can be looked at.
-        let (mut counts, brightness) = (vec![0usize; classes], if classes == 2 { 255 } else { 1 });
+        let mut counts = vec![0usize; classes];
         let nearest = |position: usize, from: usize, to: usize| (2 * position + 1) * to / (2 * from);
-        let mask = Array3::from_shape_fn((full_height, full_width, 1), |(row, column, _)| {
+        let mask = Array2::from_shape_fn((full_height, full_width), |(row, column)| {
             let class =
                 chosen[nearest(row, full_height, height) * width + nearest(column, full_width, width)];
             counts[class] += 1;
-            class as u8 * brightness
+            class as u8
         });
-        engine_formats::image::write_png(&self.folder.join(&self.names[example]), mask.view())?;
+        self.style.write_png(&self.folder.join(&self.names[example]), mask.view())?;
         rows.text(&self.names[example]);
         counts.into_iter().for_each(|count| rows.number((count as f64 / mask.len() as f64) as f32));
         Ok(())

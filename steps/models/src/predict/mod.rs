@@ -10,9 +10,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use engine_core::{Error, Result};
-use engine_data::{
-    Dataloader, Dataset, DefaultDataloader, InputKind, Loader, Purpose, Reading, Split, TargetKind,
-};
+use engine_data::{Dataloader, Dataset, DefaultDataloader, Loader, Purpose, Reading, Split, TargetKind};
 use engine_train::Inference;
 use engine_train::gpu::Card;
 
@@ -27,8 +25,9 @@ pub struct Prediction<'a> {
     model: &'a ReadyModel,
     split: Split,
     loader: Box<dyn Loader>,
-    /// Whether the examples are images that came from a folder, and so have names.
+    /// Whether the examples came from the files of a folder, and so have names.
     has_files: bool,
+    notes: Vec<String>,
 }
 
 /// How and where predictions are written.
@@ -60,9 +59,8 @@ impl<'a> Prediction<'a> {
         let head = model.head();
         let dataloader = DefaultDataloader::with_batch_size(head.inference_batch_size());
         let loader = dataloader.build(&split, &head.preprocessing, Purpose::Predict)?;
-        let takes_images =
-            head.signature.inputs.iter().all(|input| matches!(input.kind, InputKind::Image { .. }));
-        Ok(Self { model, has_files: takes_images && split.strings("file").is_ok(), split, loader })
+        let notes = [split.skipped(), loader.notes().into()].concat();
+        Ok(Self { model, has_files: split.files().is_some(), notes, split, loader })
     }
 
     /// The number of examples.
@@ -72,7 +70,7 @@ impl<'a> Prediction<'a> {
 
     /// What the user should know, such as how many categories the model has never seen.
     pub fn notes(&self) -> &[String] {
-        self.loader.notes()
+        &self.notes
     }
 
     /// Checks that `to` suits what the model predicts.
@@ -96,15 +94,17 @@ impl<'a> Prediction<'a> {
         self.check(to)?;
         let (head, top) = (self.model.head(), to.top.map(NonZeroUsize::get));
         let target = &head.signature.target;
-        let files = self.has_files.then(|| self.split.strings("file")).transpose()?;
-        let files: Option<Vec<&str>> =
-            files.map(|files| files.into_iter().map(Option::unwrap_or_default).collect());
+        let files = self.split.files().filter(|_| self.has_files);
         let columns =
             [Vec::from_iter(files.is_some().then(|| "file".into())), answers::columns(target, top)?].concat();
         let masks = match (target, to.masks) {
-            (TargetKind::Pixels { labels, height, width }, Some(folder)) => {
-                Some(Masks::new(folder, &self.split, files.as_deref(), [*height, *width, labels.len()])?)
-            }
+            (TargetKind::Pixels { labels, height, width }, Some(folder)) => Some(Masks::new(
+                folder,
+                &self.split,
+                files.as_deref(),
+                [*height, *width, labels.len()],
+                head.preprocessing.mask_style(),
+            )?),
             _ => None,
         };
 

@@ -5,6 +5,7 @@ use crate::dataset::schema::{IGNORED_PIXEL, Storage};
 use crate::{DatasetWriter, IGNORED, Task};
 use engine_core::{Error, Result};
 use engine_formats::Array;
+use engine_formats::image::{MaskPixel, MaskStyle};
 use ndarray::{Array2, ArrayD, ArrayView1};
 use std::collections::BTreeSet;
 
@@ -131,7 +132,8 @@ pub(super) fn write_masks(
         );
     }
     let labels = numbered(usize::from(last) + 1);
-    writer.add(Y, rows(ys), Storage::Mask { shape: [height, width], labels, pixels })?;
+    let style = Some(MaskStyle { pixels: (0..=last.into()).map(MaskPixel::Value).collect(), palette: None });
+    writer.add(Y, rows(ys), Storage::Mask { shape: [height, width], labels, style, pixels })?;
     writer.target(Task::Segmentation, &[Y])
 }
 

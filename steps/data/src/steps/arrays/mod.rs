@@ -47,7 +47,7 @@ struct Meaning {
 
 impl Config for Arrays {
     const NAME: &str = "data::arrays";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.splitting.validate()

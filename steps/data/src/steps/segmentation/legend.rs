@@ -3,7 +3,7 @@
 use super::Segmentation;
 use crate::dataset::schema::IGNORED_PIXEL;
 use engine_core::{Error, Result};
-use engine_formats::image::MaskPixel;
+use engine_formats::image::{MaskPixel, Palette};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -13,7 +13,7 @@ pub(super) const MAX_UNNAMED_CLASSES: usize = 32;
 /// The classes, and the pixel that stands for each unless there is a threshold.
 pub(super) struct Legend {
     pub labels: Vec<String>,
-    pixels: Vec<MaskPixel>,
+    pub pixels: Vec<MaskPixel>,
     threshold: Option<u16>,
     ignored: Option<MaskPixel>,
 }
@@ -93,16 +93,26 @@ impl Survey {
 
 /// Classes are palette indices, and tools that shrink PNG files reorder palettes.
 #[derive(Default)]
-pub(super) struct Palettes<'a>(BTreeMap<MaskPixel, (MaskPixel, &'a Path)>);
+pub(super) struct Palettes<'a> {
+    used: BTreeMap<MaskPixel, (MaskPixel, &'a Path)>,
+    first: Option<Palette>,
+}
 
 impl<'a> Palettes<'a> {
     /// Checks the colours of the indices that a mask uses against those in earlier masks.
-    pub fn add(&mut self, indices: &[MaskPixel], colours: &[MaskPixel], file: &'a Path) -> Result<()> {
+    pub fn add(
+        &mut self,
+        indices: &[MaskPixel],
+        colours: &[MaskPixel],
+        palette: Option<Palette>,
+        file: &'a Path,
+    ) -> Result<()> {
+        self.first = self.first.take().or(palette);
         if indices == colours {
             return Ok(());
         }
         for (&index, &colour) in indices.iter().zip(colours) {
-            let (earlier, other) = *self.0.entry(index).or_insert((colour, file));
+            let (earlier, other) = *self.used.entry(index).or_insert((colour, file));
             if earlier != colour {
                 let cause = format!(
                     "index {index} has different colours in the palettes of {} and {}",
@@ -113,5 +123,19 @@ impl<'a> Palettes<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The first palette, with the colours of the indices that only later masks use.
+    pub fn joined(self) -> Option<Palette> {
+        let mut palette = self.first?;
+        for (index, (colour, _)) in self.used {
+            let index = usize::from(index.level());
+            palette.resize(palette.len().max(index + 1), [0; 3]);
+            palette[index] = match colour {
+                MaskPixel::Colour(rgb) => rgb,
+                MaskPixel::Value(grey) => [grey as u8; 3],
+            };
+        }
+        Some(palette)
     }
 }

@@ -3,17 +3,19 @@
 use super::Segmentation;
 use super::legend::{Legend, MAX_UNNAMED_CLASSES, Palettes, Survey};
 use crate::DatasetWriter;
-use crate::dataset::schema::Storage;
-use crate::steps::pixels::IN_FLIGHT;
-use engine_core::{Context, Error, Result};
-use engine_formats::image::{Mask, MaskPixel};
-use engine_formats::{Spool, Spooled, map_in_order};
+use crate::dataset::schema::{IGNORED_PIXEL, Storage};
+use crate::steps::pixels::ImageFiles;
+use crate::steps::unreadable::Unreadable;
+use engine_core::{Error, Result};
+use engine_formats::image::{Header, Mask, MaskPixel, MaskStyle, Palette};
+use engine_formats::{Spool, Spooled};
 use std::path::{Path, PathBuf};
 
 /// Masks at their stored size, which wait for their place in the dataset.
 pub(super) struct Masks {
     size: [usize; 2],
     labels: Vec<String>,
+    style: MaskStyle,
     codes: Spooled,
     /// For each mask, the class of each of its codes. Empty if the codes are the classes.
     classes: Vec<Vec<u8>>,
@@ -24,47 +26,70 @@ struct Decoded {
     codes: Vec<u8>,
     distinct: Vec<MaskPixel>,
     colours: Vec<MaskPixel>,
+    palette: Option<Palette>,
+    /// With a threshold, the darkest pixel below it and the brightest from it on.
+    extremes: Extremes,
+}
+
+#[derive(Default)]
+struct Extremes([Option<MaskPixel>; 2]);
+
+impl Extremes {
+    fn add(&mut self, class: u8, pixel: MaskPixel) {
+        let Some(kept) = self.0.get_mut(usize::from(class)) else { return };
+        // At the same level a grey goes before a colour, which is likely JPEG's noise.
+        let rank = |pixel: MaskPixel| (if class == 0 { pixel.level() } else { !pixel.level() }, pixel);
+        if kept.is_none_or(|kept| rank(pixel) < rank(kept)) {
+            *kept = Some(pixel);
+        }
+    }
 }
 
 impl Masks {
+    /// The masks of `unreadable` rows add no class, and all their pixels are ignored.
     pub fn read(
         step: &Segmentation,
-        files: &[PathBuf],
-        size: [usize; 2],
+        files: &ImageFiles,
+        size @ [height, width]: [usize; 2],
         mut codes: Spool,
-        context: &Context,
+        unreadable: &mut Unreadable,
     ) -> Result<Self> {
-        let (given, progress) = (Legend::given(step), context.progress(files.len() as u64, "masks"));
-        let (mut survey, mut palettes, mut found, mut seen) =
-            (Survey::default(), Palettes::default(), Vec::new(), [false; 256]);
-        let work = |index: usize| (&files[index], decode(step, &files[index], given.as_ref(), size));
-        map_in_order(0..files.len(), IN_FLIGHT, work, |(file, decoded)| {
-            context.stop_if_interrupted()?;
-            progress.advance(1);
-            let decoded = decoded?;
-            palettes.add(&decoded.distinct, &decoded.colours, file)?;
+        let given = Legend::given(step);
+        let (mut survey, mut palettes, mut found, mut extremes) =
+            (Survey::default(), Palettes::default(), Vec::new(), Extremes::default());
+        let work =
+            |file: &PathBuf| Mask::read(file).map(|mask| decode(step, &mask, file, given.as_ref(), size));
+        let memory = |header: &Header| header.mask_memory() + 2 * (height * width) as u64;
+        files.decode("masks", [height, width, 1], memory, work, |row, decoded| {
+            let decoded =
+                decoded.and_then(|decoded| decoded.map_err(|fault| unreadable.add(row, fault)).ok());
+            let Some(decoded) = decoded.filter(|_| !unreadable.has(row)).transpose()? else {
+                found.extend(given.is_none().then(Vec::new));
+                return Ok(codes.append(&vec![IGNORED_PIXEL; height * width])?);
+            };
+            palettes.add(&decoded.distinct, &decoded.colours, decoded.palette, &files.files[row])?;
             if given.is_none() {
-                survey.add(&decoded.distinct, file)?;
+                survey.add(&decoded.distinct, &files.files[row])?;
                 found.push(decoded.distinct);
-            } else if !(seen[0] && seen[1]) {
-                decoded.codes.iter().for_each(|&class| seen[usize::from(class)] = true);
             }
-            Ok::<_, Error>(codes.append(&decoded.codes)?)
+            for (class, pixel) in (0..).zip(decoded.extremes.0) {
+                pixel.into_iter().for_each(|pixel| extremes.add(class, pixel));
+            }
+            Ok(codes.append(&decoded.codes)?)
         })?;
-        if let Some(threshold) = step.threshold.filter(|_| !(seen[0] && seen[1])) {
+        if let Some(threshold) = step.threshold.filter(|_| extremes.0.contains(&None)) {
             let error = Error::new(format!("all pixels of the masks lie on one side of {threshold}"));
             return Err(error.hint("masks of 0 and 1 need no `threshold`").at("threshold"));
         }
         let legend = given.map_or_else(|| survey.legend(step.ignore), Ok)?;
-        let classes = found.iter().zip(files).map(|(pixels, file)| {
+        let classes = found.iter().zip(files.files).map(|(pixels, file)| {
             pixels.iter().map(|&pixel| legend.class(pixel, file)).collect::<Result<Vec<u8>>>()
         });
-        Ok(Self {
-            size,
-            classes: classes.collect::<Result<_>>()?,
-            labels: legend.labels,
-            codes: codes.finish()?,
-        })
+        let classes = classes.collect::<Result<_>>()?;
+        let pixels =
+            if step.threshold.is_some() { extremes.0.into_iter().flatten().collect() } else { legend.pixels };
+        let style = MaskStyle { pixels, palette: palettes.joined() };
+        Ok(Self { size, classes, style, labels: legend.labels, codes: codes.finish()? })
     }
 
     pub fn write(self, writer: &mut DatasetWriter, column: &str) -> Result<()> {
@@ -72,24 +97,41 @@ impl Masks {
         let pixels = writer.span(|writer| {
             masks.clone().enumerate().try_for_each(|(index, codes)| match self.classes.get(index) {
                 Some(classes) => {
-                    writer.append(&Vec::from_iter(codes.iter().map(|&code| classes[usize::from(code)])))
+                    let class = |&code: &u8| classes.get(usize::from(code)).copied().unwrap_or(IGNORED_PIXEL);
+                    writer.append(&Vec::from_iter(codes.iter().map(class)))
                 }
                 None => writer.append(codes),
             })
         })?;
-        writer.add(column, masks.len(), Storage::Mask { shape: self.size, labels: self.labels, pixels })
+        let storage =
+            Storage::Mask { shape: self.size, labels: self.labels, style: Some(self.style), pixels };
+        writer.add(column, masks.len(), storage)
     }
 }
 
-fn decode(step: &Segmentation, file: &Path, legend: Option<&Legend>, size: [usize; 2]) -> Result<Decoded> {
-    let mask = Mask::read(file)?;
+fn decode(
+    step: &Segmentation,
+    mask: &Mask,
+    file: &Path,
+    legend: Option<&Legend>,
+    size: [usize; 2],
+) -> Result<Decoded> {
     let by_colour = step.threshold.is_some() || step.colors.is_some();
     let distinct = if by_colour { Vec::new() } else { Vec::from_iter(mask.distinct(MAX_UNNAMED_CLASSES)) };
-    let codes = stretch(&mask, size, |pixel| match legend {
-        Some(legend) => legend.class(if by_colour { mask.colour(pixel) } else { pixel }, file),
-        None => Ok(distinct.partition_point(|&other| other < pixel) as u8),
+    let mut extremes = Extremes::default();
+    let codes = stretch(mask, size, |pixel| {
+        let Some(legend) = legend else { return Ok(distinct.partition_point(|&other| other < pixel) as u8) };
+        let pixel = if by_colour { mask.colour(pixel) } else { pixel };
+        legend.class(pixel, file).inspect(|&class| extremes.add(class, pixel))
     })?;
-    Ok(Decoded { codes, colours: distinct.iter().map(|&pixel| mask.colour(pixel)).collect(), distinct })
+    let colours = distinct.iter().map(|&pixel| mask.colour(pixel)).collect();
+    Ok(Decoded {
+        codes,
+        colours,
+        distinct,
+        palette: mask.palette().filter(|_| !by_colour).cloned(),
+        extremes,
+    })
 }
 
 /// The code of the nearest pixel, for each pixel of the new size. Neighbours are mostly alike, so `code`
@@ -97,7 +139,7 @@ fn decode(step: &Segmentation, file: &Path, legend: Option<&Legend>, size: [usiz
 fn stretch(
     mask: &Mask,
     [height, width]: [usize; 2],
-    code: impl Fn(MaskPixel) -> Result<u8>,
+    mut code: impl FnMut(MaskPixel) -> Result<u8>,
 ) -> Result<Vec<u8>> {
     let nearest = |index: usize, size: usize, own: usize| (2 * index + 1) * own / (2 * size);
     let columns: Vec<usize> = (0..width).map(|x| nearest(x, width, mask.size[1])).collect();

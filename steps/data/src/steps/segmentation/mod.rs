@@ -1,18 +1,28 @@
 //! `data::segmentation`.
 
+mod discovery;
 mod legend;
+mod look;
 mod masks;
+mod names;
 mod pairs;
+mod values;
+
+pub use discovery::{MaskFolders, find_masks};
+pub use names::Pattern;
+pub(super) use names::names_masks;
+pub use pairs::{Pairs, pair_up};
+pub use values::{MaskValues, survey_masks};
 
 use super::files::{by_split, relative_name};
-use super::pixels::{Size, common_shape, shapes, write_images};
+use super::pixels::{ImageFiles, Size, Stored};
 use super::splitting::{Keep, Splitting, consecutive};
+use super::unreadable::Unreadable;
 use crate::dataset::schema::{FILE, IGNORED_PIXEL, IMAGE};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
-use engine_formats::image::Fit;
+use engine_formats::image::{Fit, Header};
 use masks::Masks;
-pub(super) use pairs::pair_up;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,8 +36,13 @@ const MASK: &str = "mask";
 pub(super) struct Segmentation {
     /// A folder of images, or an object from split name to folder.
     images: OneOrMap<Input>,
-    /// The same for masks. A mask has its image's name, with any extension and perhaps a suffix such as `_mask`.
+    /// The same for masks, which may also lie among the images. Images without a mask are left out.
     masks: OneOrMap<Input>,
+    /// Which files are the images, as a pattern such as `*_sat` or `*.jpg`. Each `*` is text that an image's
+    /// path has in common with its mask's. By default it is found from the names.
+    image_names: Option<Pattern>,
+    /// The same for masks, such as `*_gtFine_labelIds`.
+    mask_names: Option<Pattern>,
     /// For two classes: pixels at least this bright are the foreground.
     threshold: Option<u16>,
     /// The classes' names, for masks whose values index them.
@@ -39,13 +54,17 @@ pub(super) struct Segmentation {
     /// The size to which images and masks are stretched. By default their own if they all have the same, and
     /// else 224.
     size: Option<Size>,
+    /// Whether to name and leave out the files that cannot be read, and the masks that have no image or another
+    /// size than it, rather than fail.
+    #[serde(default)]
+    skip_unreadable: bool,
     #[serde(flatten)]
     splitting: Splitting,
 }
 
 impl Config for Segmentation {
     const NAME: &str = "data::segmentation";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = Some(3);
 
     fn validate(&self) -> Result<()> {
         if self.colors.is_some() && (self.threshold.is_some() || self.labels.is_some()) {
@@ -90,8 +109,17 @@ impl Segmentation {
             return Err(Error::new("`images` and `masks` must have the same splits").at("masks"));
         }
         let (mut images, mut masks, mut names, mut sizes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut unreadable = Unreadable::default();
         for ((split, image_folder), (_, mask_folder)) in image_folders.iter().zip(&mask_folders) {
-            let pairs = pair_up(image_folder, mask_folder)?;
+            let found =
+                pair_up([image_folder, mask_folder], [self.image_names.as_ref(), self.mask_names.as_ref()])?;
+            found.notes().iter().for_each(|note| context.notice(note));
+            for mask in &found.lone_masks {
+                let fault =
+                    format!("{}: this mask has no image in {}", mask.display(), image_folder.display());
+                unreadable.add(Unreadable::NO_ROW, fault);
+            }
+            let pairs = found.pairs;
             sizes.push((split, pairs.len()));
             for (image, mask) in pairs {
                 names.push(relative_name(&image, image_folder));
@@ -99,21 +127,35 @@ impl Segmentation {
                 masks.push(mask);
             }
         }
-        let own_shapes = shapes(&images)?;
-        for ((image, mask), file) in own_shapes.iter().zip(shapes(&masks)?).zip(&masks) {
-            if image[..2] != mask[..2] {
-                let sizes =
-                    format!("it is {}x{}, and its image is {}x{}", mask[1], mask[0], image[1], image[0]);
-                return Err(Error::new(sizes).context(file.display()));
-            }
-        }
-        let shape @ [height, width, _] = common_shape(&own_shapes, self.size);
-        let masks = Masks::read(self, &masks, [height, width], writer.spool(), context)?;
-        write_images(writer, IMAGE, &images, (shape, Fit::Stretch), Some(context))?;
-        masks.write(writer, MASK)?;
+        let [images, masks] =
+            [&images, &masks].map(|files| ImageFiles::open(files, Some(context), &mut unreadable));
+        check_sizes(&images, &masks, &mut unreadable);
+        let shape @ [height, width, _] = images.common_shape(self.size);
+        images.write(
+            writer,
+            IMAGE,
+            Stored { shape, fit: Fit::Stretch, has_levels: true },
+            &mut unreadable,
+        )?;
+        let masks = Masks::read(self, &masks, [height, width], writer.spool(), &mut unreadable);
+        let mut parts = consecutive(sizes);
+        unreadable.settle(self.skip_unreadable, context, &mut parts)?;
+        masks?.write(writer, MASK)?;
         writer.texts(FILE, names.iter().map(|name| Some(name.as_str())))?;
         writer.target(Task::Segmentation, &[MASK])?;
         writer.note(FILE)?;
-        self.splitting.write(writer, consecutive(sizes), Keep::Nothing)
+        self.splitting.write(writer, parts, Keep::Nothing)
+    }
+}
+
+/// A mask must have the size of its image.
+fn check_sizes(images: &ImageFiles, masks: &ImageFiles, unreadable: &mut Unreadable) {
+    let size = |header: &Option<Header>| header.map(|it| format!("{}x{}", it.shape()[1], it.shape()[0]));
+    for (row, file) in masks.files.iter().enumerate() {
+        if let (Some(image), Some(mask)) = (size(&images.headers[row]), size(&masks.headers[row]))
+            && image != mask
+        {
+            unreadable.add(row, format_args!("{}: it is {mask}, and its image is {image}", file.display()));
+        }
     }
 }
