@@ -1,5 +1,5 @@
 use crate::{assert_says, fixture, temporary};
-use engine_formats::image::{Fit, Mask, MaskPixel, read, shape};
+use engine_formats::image::{Fit, Mask, MaskPixel, read, read_with_levels, shape};
 use ndarray::Array3;
 
 fn whole(name: &str) -> Array3<u8> {
@@ -56,9 +56,15 @@ fn a_palette_mask_gives_indices_or_colours() {
 
 #[test]
 fn a_file_that_is_cut_short_is_an_error_that_names_it() {
-    for name in
-        ["picture.png", "picture.bmp", "picture.webp", "palette.gif", "progressive.jpg", "rotated.jpg"]
-    {
+    for name in [
+        "picture.png",
+        "picture.bmp",
+        "picture.webp",
+        "palette.gif",
+        "progressive.jpg",
+        "rotated.jpg",
+        "tiff/big.tif",
+    ] {
         let bytes = std::fs::read(fixture(name)).unwrap();
         for length in [0, 10, bytes.len() / 2, bytes.len() * 9 / 10] {
             let file = temporary(&bytes[..length]);
@@ -88,4 +94,56 @@ fn decoded_and_resized_bytes_are_the_same_on_every_machine() {
     let sums =
         [sum("rotated.jpg", [24, 32, 3]), sum("progressive.jpg", [5, 5, 3]), sum("picture.png", [37, 19, 1])];
     assert_eq!(sums, [4_131_196_453, 714_739_945, 2_674_952_601]);
+}
+
+#[test]
+fn tiff_files_read_as_pillow_shows_them() {
+    for (name, expected, tolerance) in [
+        ("tiff_lzw", "picture.png", 0),
+        ("tiff_adobe_deflate", "picture.png", 0),
+        ("packbits", "picture.png", 0),
+        ("big", "picture.png", 0),
+        ("jpeg", "picture.png", 8),
+        ("cmyk", "picture.png", 0),
+        ("rotated", "picture.png", 0),
+        ("thumbnail", "picture.png", 0),
+        ("alpha", "alpha.expected.png", 1),
+        ("palette", "palette.expected.png", 0),
+        ("big_endian", "deep.expected.png", 0),
+        ("float", "deep.expected.png", 0),
+    ] {
+        assert_close(&whole(&format!("tiff/{name}.tif")), expected, tolerance, name);
+    }
+    let grey = whole("deep.expected.png").slice_move(ndarray::s![.., ..29, ..]);
+    assert_eq!(whole("tiff/fax.tif"), grey.mapv(|level| if level > 127 { 255 } else { 0 }));
+    assert_says(
+        &shape(&fixture("tiff/stack.tif")).unwrap_err().to_string(),
+        &["stack.tif", "several images"],
+    );
+
+    let [png, tiff] = ["mask.png", "tiff/mask.tif"].map(|name| Mask::read(&fixture(name)).unwrap());
+    assert_eq!(
+        (tiff.pixel(0, 2), tiff.colour(tiff.pixel(0, 2))),
+        (png.pixel(0, 2), png.colour(png.pixel(0, 2)))
+    );
+}
+
+#[test]
+fn levels_bring_bytes_back_to_a_files_own_numbers() {
+    let grey = whole("deep.expected.png");
+    for (name, factor, offset) in
+        [("big_endian", 257.0, 0.0), ("float", 1.0 / 255.0, 0.0), ("signed", 4.0, -1000.0)]
+    {
+        let (bytes, levels) =
+            read_with_levels(&fixture(&format!("tiff/{name}.tif")), [24, 32, 1], Fit::Crop).unwrap();
+        assert!(bytes.iter().any(|&byte| byte == 0) && bytes.iter().any(|&byte| byte == 255), "{name}");
+        for (&byte, &grey) in bytes.iter().zip(&grey) {
+            let found = (levels.unwrap().value(f32::from(byte) / 255.0) - offset) / factor;
+            assert!((found - f32::from(grey)).abs() <= 0.5, "{name} has {found} for {grey}");
+        }
+    }
+    assert_eq!(
+        read_with_levels(&fixture("picture.png"), [24, 32, 3], Fit::Crop).unwrap(),
+        (whole("picture.png"), None)
+    );
 }

@@ -140,11 +140,18 @@ fn images() {
         "picture.webp",
         "progressive.jpg",
         "rotated.jpg",
+        "tiff/tiff_lzw.tif",
+        "tiff/big.tif",
+        "tiff/jpeg.tif",
+        "tiff/mask.tif",
+        "tiff/float.tif",
+        "tiff/fax.tif",
     ];
     fuzz_files("images", 200, &fixtures(&names), |path, _| {
         // Within the limit on pixels a case could take a second, and find nothing that a small one does not.
         if image::shape(path)?.iter().product::<usize>() < 1 << 20 {
             image::read(path, [5, 7, 3], Fit::Crop)?;
+            image::read_with_levels(path, [5, 7, 1], Fit::Crop)?;
             let mask = Mask::read(path)?;
             mask.colour(mask.pixel(mask.size[0] - 1, mask.size[1] - 1));
         }

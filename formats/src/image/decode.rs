@@ -1,6 +1,6 @@
 //! Files to pixels. The format is told by the content, as downloaded images often have the wrong extension.
 
-use super::{Cause, Levels, MAX_PIXELS, Palette};
+use super::{Cause, Levels, MAX_PIXELS, Palette, tiff};
 use ::image::metadata::Orientation;
 use ::image::{DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use std::fs::File;
@@ -76,6 +76,7 @@ impl Decoded {
 enum Decoder<R: BufRead + Seek, D> {
     /// The `image` crate's own JPEG reader paints a truncated file grey, and reports nothing.
     Jpeg(Box<JpegDecoder<R>>),
+    Tiff(R),
     Other(D),
 }
 
@@ -83,6 +84,7 @@ fn open<R: BufRead + Seek + 'static>(mut file: R) -> Result<(Header, Decoder<R, 
     let start = file.fill_buf()?;
     let (header, decoder) = match ::image::guess_format(start) {
         _ if start.is_empty() => return Err("the file is empty".into()),
+        _ if tiff::is_tiff(start) => (tiff::header(&mut file)?, Decoder::Tiff(file)),
         Ok(ImageFormat::Jpeg) => {
             // Stray bytes between headers are harmless, and cameras write them.
             let limit = usize::from(u16::MAX);
@@ -114,7 +116,7 @@ fn open<R: BufRead + Seek + 'static>(mut file: R) -> Result<(Header, Decoder<R, 
                 Decoder::Other(decoder),
             )
         }
-        _ => return Err("it is not a JPEG, PNG, GIF, BMP or WebP file".into()),
+        _ => return Err("it is not a JPEG, PNG, TIFF, GIF, BMP or WebP file".into()),
     };
     let [height, width, _] = header.shape;
     if !(1..=MAX_PIXELS).contains(&height.saturating_mul(width)) {
@@ -134,6 +136,7 @@ pub(super) fn upright(path: &Path, wanted_side: usize) -> Result<Decoded, Cause>
     let plain = |image| Decoded { image, palette: None, units: None };
     let mut decoded = match decoder {
         Decoder::Other(decoder) => plain(DynamicImage::from_decoder(decoder)?),
+        Decoder::Tiff(file) => tiff::decode(file.into_inner())?,
         Decoder::Jpeg(mut decoder) => {
             decoder.set_options(decoder.options().jpeg_set_scale(header.scale(wanted_side)));
             let pixels = decoder.decode()?;

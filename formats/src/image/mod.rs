@@ -1,10 +1,11 @@
-//! JPEG, PNG, GIF, BMP and WebP images, upright and as grey or RGB bytes.
+//! JPEG, PNG, TIFF, GIF, BMP and WebP images, upright and as grey or RGB bytes.
 
 mod decode;
 mod levels;
 mod mask;
 mod scaling;
 mod style;
+mod tiff;
 
 pub use decode::Header;
 pub use levels::Levels;
