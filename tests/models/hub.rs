@@ -27,6 +27,8 @@ struct State {
     pages: BTreeMap<String, Vec<u8>>,
     /// The head of each request.
     requests: Vec<String>,
+    /// The `RateLimit` headers with which the next requests are turned away.
+    limits: Vec<&'static str>,
 }
 
 impl Hub {
@@ -36,6 +38,13 @@ impl Hub {
         let address = serve(move |request| {
             let mut state = served.lock().unwrap();
             state.requests.push(request.headers.join("\n"));
+            if request.path.contains("/old-net/") {
+                let moved = request.path.replace("/old-net/", "/org/net/");
+                return response(&format!("307 Temporary Redirect\r\nLocation: {moved}"), "");
+            }
+            if let Some(limit) = state.limits.pop() {
+                return response(&format!("429 Too Many Requests\r\nRateLimit: {limit}"), "");
+            }
             let next = format!("{}?cursor=2", request.path);
             let link = format!("\r\nLink: <https://upstream.invalid{next}>; rel=\"next\"");
             let status = format!("200 OK{}", if state.pages.contains_key(&next) { &link } else { "" });
@@ -154,7 +163,7 @@ fn one_file_can_be_named_and_the_usual_cache_saves_a_download() {
 #[test]
 fn a_failed_download_names_the_file_and_the_cause_and_pins_nothing() {
     let hub = Hub::start();
-    hub.tune("hf://net").fails(2, &["hf://ORG/NAME"]);
+    hub.tune("hf://org/../net").fails(2, &["hf://ORG/NAME"]);
     hub.tune("hf://org/other").fails(2, &["`hf://org/other`", "404", "HF_TOKEN"]);
     hub.tune("hf://org/net/tokeniser.json").fails(2, &["did you mean `tokenizer.json`"]);
     let serve = |path: &str, page: &str| hub.state.lock().unwrap().pages.insert(path.into(), page.into());
@@ -223,4 +232,69 @@ fn only_the_shards_that_the_index_lists_are_fetched() {
     hub.publish("decade");
     hub.tune("hf://org/net").succeeds();
     assert!(!hub.requests().contains("00003"));
+}
+
+#[test]
+fn a_name_needs_no_organisation() {
+    let hub = Hub::start();
+    let id = |address| hub.tune(address).succeeds().step("model")["id"].clone();
+    assert_eq!([id("hf://old-net"), id("hf://old-net@c0ffee")], [id("hf://org/net"), id("hf://org/net")]);
+    hub.run(json!({"data": with(hub.data.clone(), json!({"tokenizer": "hf://old-net/tokenizer.json"}))}))
+        .succeeds();
+}
+
+#[test]
+fn an_unsupported_checkpoint_is_refused_before_its_weights_are_fetched() {
+    let hub = Hub::start();
+    hub.sandbox.write("checkpoint/config.json", r#"{"model_type": "distilbert"}"#).write("lines.txt", "a\n");
+    hub.publish("decade");
+    for call in [
+        hub.tune("hf://org/net"),
+        hub.run(json!({"text": {"type": "generate", "model": "hf://org/net"}})),
+        hub.run(json!({"rows": {"type": "predict", "model": "hf://org/net", "input": "lines.txt"}})),
+        hub.engine(&["predict", "hf://org/net", "lines.txt"], &[]),
+    ] {
+        call.fails(2, &["\"distilbert\" is not supported"]);
+    }
+    assert!(!hub.requests().contains("model.safetensors") && !hub.sandbox.path("pipeline.lock").exists());
+    // What reads it in another way still gets it.
+    hub.run(json!({"data": with(hub.data.clone(), json!({"tokenizer": "hf://org/net"}))})).succeeds();
+    assert!(hub.requests().contains("model.safetensors"));
+}
+
+#[test]
+fn a_pin_without_the_tokenizers_settings_gains_those_of_its_commit() {
+    let hub = Hub::start();
+    let id = hub.tune("hf://org/net").succeeds().step("model")["id"].clone();
+    let path = hub.sandbox.path("pipeline.lock");
+    let mut pins: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    pins["hf://org/net"].as_object_mut().unwrap().remove("all_settings").unwrap();
+    pins["hf://org/net"]["sha256"].as_object_mut().unwrap().remove("tokenizer_config.json").unwrap();
+    hub.sandbox.write("checkpoint/tokenizer_config.json", "{}");
+    hub.publish("decade");
+    // Once there is a spare lock file, the one beside the pipeline counts as one that cannot be written.
+    let digest = engine_core::Digest::of(path.canonicalize().unwrap().as_os_str().as_encoded_bytes());
+    for is_writable in [true, false] {
+        hub.sandbox.write("pipeline.lock", pins.to_string());
+        hub.fetch("hf://org/net", &[("HF_HUB_OFFLINE", "1")]).fails(2, &["lacks the settings"]);
+        if !is_writable {
+            hub.sandbox.write(&format!(".engine/pins/{digest}.lock"), "{}");
+        }
+        assert_eq!(hub.tune("hf://org/net").succeeds().step("model")["id"], id);
+        assert_eq!(fs::read_to_string(&path).unwrap().contains("tokenizer_config.json"), is_writable);
+        hub.requests();
+        assert_eq!(hub.tune("hf://org/net").succeeds().step("model")["id"], id);
+        assert_eq!(hub.requests(), "");
+    }
+}
+
+#[test]
+fn a_spent_rate_limit_is_waited_out_unless_that_takes_too_long() {
+    let hub = Hub::start();
+    hub.state.lock().unwrap().limits.push(r#""api";r=0;t=86400"#);
+    hub.fetch("hf://org/net", &[("HF_TOKEN", "")]).fails(2, &["429", "86400 s", "HF_TOKEN"]);
+    hub.state.lock().unwrap().limits.push(r#""pages";r=9;t=86400, "api"; r=0; t=1"#);
+    let started = std::time::Instant::now();
+    hub.fetch("hf://org/net", &[]).fails(0, &["asking again in 1 s"]);
+    assert!(started.elapsed().as_secs() >= 1);
 }

@@ -1,5 +1,6 @@
 //! The models, pretrained checkpoints, and the uses of a trained model.
 
+mod against_transformers;
 mod checkpoints;
 mod declared;
 mod exporting;
@@ -13,3 +14,4 @@ mod predicting;
 mod pretrained;
 mod references;
 mod same_bytes;
+mod settings;

@@ -70,6 +70,8 @@ pub trait Step: Config {
 pub trait Kind: 'static {
     /// A noun for messages. Kinds are the same if their names are.
     const NAME: &'static str;
+    /// What an address in its place will be opened as, for its [resolver](crate::remote::Resolver::resolve_as).
+    const ROLE: &'static str = Self::NAME;
     /// What can be known about such a result before it exists, such as the names of its splits.
     type Facts: Send + Sync + 'static;
 }

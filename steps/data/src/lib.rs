@@ -38,7 +38,7 @@ pub use preprocessing::{
 };
 pub use steps::Reading;
 pub use steps::survey;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{HuggingFaceTokenizer, Tokenizer};
 
 /// Adds the dataset steps, the dataloader and the augmentations.
 pub fn register(registry: &mut engine_core::Registry) {

@@ -16,6 +16,7 @@ pub mod predict;
 mod pretrained;
 mod ready;
 
+pub use checkpoint::ROLE as CHECKPOINT_ROLE;
 pub use declared::{Layer, Site};
 pub use ready::ReadyModel;
 

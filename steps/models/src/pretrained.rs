@@ -1,21 +1,21 @@
 //! The model that starts from a checkpoint.
 
-use engine_core::{Config, Error, Input, Part, Registry, Result, ResultExt};
+use engine_core::{Any, Config, Error, Input, Part, Registry, Result, ResultExt};
 use engine_nn::{Graph, Value};
 use engine_train::model::{Model, Origin, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, OrCheckpoint};
 use crate::parts::{Adapted, Adapters, BertModel, GptModel, LlamaModel, ResNetModel, VitModel};
 
 /// A ResNet from timm, or a GPT-2, Llama, BERT or ViT from transformers, with its tokenizer or image
 /// statistics. It gets a new head unless the data's labels are its own.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Pretrained {
-    /// A folder with `config.json` and safetensors, or `hf://ORG/NAME[@REVISION]`.
-    path: Input,
+    /// A folder with `config.json` and safetensors, or `hf://[ORG/]NAME[@REVISION]`.
+    path: Input<OrCheckpoint<Any>>,
     /// Trains low-rank adapters and any new head, and leaves the checkpoint's weights as they are.
     lora: Option<Adapters>,
     /// Takes the place of all the checkpoint's rates of dropout.
@@ -26,7 +26,7 @@ impl Config for Pretrained {
     const NAME: &str = "pretrained";
     /// A pipeline does not name the part that a checkpoint becomes, so the versions of all count here.
     const VERSION: Option<u32> = Some(
-        2 + raises::<ResNetModel>()
+        3 + raises::<ResNetModel>()
             + raises::<GptModel>()
             + raises::<LlamaModel>()
             + raises::<BertModel>()
@@ -57,8 +57,10 @@ impl Model for Pretrained {
         if let (Some(rate), Some(fields)) =
             (self.dropout, checkpoint.description.architecture.as_object_mut())
         {
+            fields.retain(|name, _| !name.ends_with("_dropout"));
             fields.insert("dropout".into(), rate.into());
-            fields.shift_remove("attention_dropout");
+        } else if let Some(error) = checkpoint.description.other_dropout.take() {
+            return Err(blame(error.hint("set the model's `dropout`, which takes its place")));
         }
         let mut architecture = checkpoint.model(registry).map_err(&blame)?;
         if let Some(adapters) = self.lora.clone() {

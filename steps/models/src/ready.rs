@@ -48,9 +48,12 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
         let error = Error::new("it has no head that chooses a class or a token");
         error.hint("train it first, as the `path` of a `pretrained` model")
     };
+    if let Some(error) = checkpoint.description.other_task.take() {
+        return Err(error.hint("train it first, as the `path` of a `pretrained` model"));
+    }
     let description = &checkpoint.description;
     let has_choices = labels.as_ref().map_or(is_decoder(&model), |labels| labels.len() > 1);
-    if !(has_choices && description.chooses_one) {
+    if !has_choices {
         return Err(headless());
     }
     if let Some([height, width]) = description.image_size

@@ -94,7 +94,7 @@ impl Predict {
 
     fn model_folder(&self, engine: &Engine) -> Result<PathBuf> {
         if self.model.starts_with("hf://") {
-            return engine.fetch(&self.model);
+            return engine.fetch_as(engine_models::CHECKPOINT_ROLE, &self.model);
         }
         Ok(address::model(&engine.workspace, &self.model)?.0)
     }

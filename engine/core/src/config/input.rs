@@ -86,7 +86,11 @@ impl<K> Serialize for Input<K> {
 impl<'de, K: Kind> Deserialize<'de> for Input<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         by_shape(deserializer, |value| {
-            Ok(Input(Link::declare(Target::read(value)?, value, K::NAME, Use::Path), PhantomData))
+            let mut target = Target::read(value)?;
+            if let Target::Remote(remote) = &mut target {
+                remote.role = K::ROLE;
+            }
+            Ok(Input(Link::declare(target, value, K::NAME, Use::Path), PhantomData))
         })
     }
 }

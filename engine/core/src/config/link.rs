@@ -59,6 +59,9 @@ pub(crate) struct Remote {
     pub unpack: bool,
     /// A file or folder inside what was fetched.
     pub key: Option<String>,
+    /// The [role](crate::Kind::ROLE) of the input that it is written in.
+    #[serde(skip)]
+    pub role: &'static str,
 }
 
 /// `{"ref": ...}`, which Tango also writes with `"type": "ref"`.
@@ -100,9 +103,13 @@ impl Target {
     pub fn read(value: &Value) -> Result<Self> {
         match value {
             Value::String(text) if text.is_empty() => Err(Error::new("the path is empty")),
-            Value::String(url) if url.contains("://") => {
-                Ok(Target::Remote(Remote { url: url.clone(), sha256: None, unpack: false, key: None }))
-            }
+            Value::String(url) if url.contains("://") => Ok(Target::Remote(Remote {
+                url: url.clone(),
+                sha256: None,
+                unpack: false,
+                key: None,
+                role: "",
+            })),
             Value::String(path) => Ok(Target::Path(path.clone())),
             Value::Object(fields) if fields.contains_key("$content") => Ok(Target::Detached),
             Value::Object(fields) if fields.contains_key("url") => parse(value).map(Target::Remote),

@@ -31,12 +31,12 @@ impl Downloader {
 
     /// A short answer, such as that of an API. It is not stored.
     pub fn get(&self, request: &Request) -> Result<Vec<u8>> {
-        Ok(request.page()?.0)
+        Ok(request.page(&self.console)?.0)
     }
 
     /// The same for an answer whose `Link` header leads on to more pages.
     pub fn get_pages(&self, request: &Request) -> Result<Vec<Vec<u8>>> {
-        request.pages()
+        request.pages(&self.console)
     }
 
     /// Downloads a file. With `sha256` it must match, and a file that is already there needs no network.
@@ -127,7 +127,7 @@ impl Downloader {
     }
 
     fn receive(&self, request: &Request, path: &Path) -> Result<String> {
-        let (body, length) = request.open()?;
+        let (body, length) = request.open(&self.console)?;
         self.console.line(format_args!("downloading {}", shown(request.url)));
         let progress = self.console.progress(file_name(request.url), length.unwrap_or(0), "bytes");
         save(body, path, &progress).context(request.failure())

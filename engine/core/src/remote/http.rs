@@ -12,9 +12,11 @@ use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, BodyReader};
 use url::Url;
 
-use crate::{Error, Result, ResultExt};
+use crate::{Console, Error, Result, ResultExt};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The Hugging Face hub counts requests in windows of five minutes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(305);
 const RETRIES: u32 = 4;
 const LARGEST_ANSWER: u64 = 64 << 20;
 const MOST_PAGES: usize = 1000;
@@ -49,8 +51,8 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A short answer, and the address of its next page if it has one on the same server.
-    pub(super) fn page(&self) -> Result<(Vec<u8>, Option<String>)> {
-        let response = self.call(&[])?;
+    pub(super) fn page(&self, console: &Console) -> Result<(Vec<u8>, Option<String>)> {
+        let response = self.call(&[], console)?;
         let links = header(&response, "link").unwrap_or_default().split(',');
         let next =
             links.filter(|link| link.contains("rel=\"next\"")).find_map(|link| link.split(['<', '>']).nth(1));
@@ -61,33 +63,33 @@ impl<'a> Request<'a> {
         Ok((body.context(self.failure())?, next))
     }
 
-    pub(super) fn pages(&self) -> Result<Vec<Vec<u8>>> {
+    pub(super) fn pages(&self, console: &Console) -> Result<Vec<Vec<u8>>> {
         let (mut pages, mut next) = (Vec::new(), Some(self.url.to_owned()));
         while let Some(url) = next {
             if pages.len() == MOST_PAGES {
                 return Err(Error::new(format!("it has over {MOST_PAGES} pages")).context(self.failure()));
             }
             let page;
-            (page, next) = Request { url: &url, ..*self }.page()?;
+            (page, next) = Request { url: &url, ..*self }.page(console)?;
             pages.push(page);
         }
         Ok(pages)
     }
 
     /// The body, and its length if the server tells it.
-    pub(super) fn open(self) -> Result<(impl Read + 'a, Option<u64>)> {
-        let response = self.call(&[])?;
+    pub(super) fn open(self, console: &'a Console) -> Result<(impl Read + 'a, Option<u64>)> {
+        let response = self.call(&[], console)?;
         let strong = header(&response, "etag").filter(|tag| !tag.starts_with("W/"));
         let version = strong.or(header(&response, "last-modified")).map(str::to_owned);
         let (length, body) = (response.body().content_length(), response.into_body().into_reader());
-        Ok((Resuming { request: self, version, body, position: 0, broke_at: None }, length))
+        Ok((Resuming { request: self, console, version, body, position: 0, broke_at: None }, length))
     }
 
     pub(super) fn failure(&self) -> String {
         format!("cannot download `{}`", shown(self.url))
     }
 
-    fn call(&self, more: &[(&str, &str)]) -> Result<Response<Body>> {
+    fn call(&self, more: &[(&str, &str)], console: &Console) -> Result<Response<Body>> {
         let mut retries = 0;
         loop {
             let response = self.follow(more).context(self.failure())?;
@@ -95,16 +97,26 @@ impl<'a> Request<'a> {
             if status.is_success() {
                 return Ok(response);
             }
-            let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
-            let pause = asked.map_or(Duration::from_millis(250 << retries), Duration::from_secs);
+            let spent = header(&response, "ratelimit").filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
+            let asked = spent.and_then(renewal).or_else(|| header(&response, "retry-after")?.parse().ok());
+            // Seconds are rounded, so a little is added to them.
+            let pause =
+                Duration::from_secs(asked.unwrap_or(0)).saturating_add(Duration::from_millis(250 << retries));
             if !matches!(status.as_u16(), 408 | 429 | 500 | 502..=504)
                 || retries == RETRIES
-                || pause > PATIENCE
+                || pause > LONGEST_PAUSE
             {
+                let wait = asked.map(|seconds| format!(", and asks to wait {seconds} s")).unwrap_or_default();
                 let why = header(&response, "x-error-message")
                     .map(|why| format!(": {why:.300}"))
                     .unwrap_or_default();
-                return Err(Error::new(format!("the server answered {status}{why}")).context(self.failure()));
+                return Err(
+                    Error::new(format!("the server answered {status}{wait}{why}")).context(self.failure())
+                );
+            }
+            if let Some(seconds @ 1..) = asked {
+                console
+                    .line(format_args!("{} answered {status}; asking again in {seconds} s", shown(self.url)));
             }
             std::thread::sleep(pause);
             retries += 1;
@@ -137,6 +149,7 @@ impl<'a> Request<'a> {
 /// A body that goes on where its connection broke, if the server still has the same version.
 struct Resuming<'a> {
     request: Request<'a>,
+    console: &'a Console,
     version: Option<String>,
     body: BodyReader<'static>,
     position: u64,
@@ -148,7 +161,7 @@ impl Resuming<'_> {
         let has_advanced = self.broke_at.replace(self.position) != Some(self.position);
         let (version, range) =
             (self.version.as_deref().filter(|_| has_advanced)?, format!("bytes={}-", self.position));
-        let response = self.request.call(&[("Range", &range), ("If-Range", version)]).ok()?;
+        let response = self.request.call(&[("Range", &range), ("If-Range", version)], self.console).ok()?;
         let fits = header(&response, "content-range")?.starts_with(&range.replace('=', " "));
         (fits && response.status() == StatusCode::PARTIAL_CONTENT).then(|| response.into_body().into_reader())
     }
@@ -166,6 +179,19 @@ impl Read for Resuming<'_> {
             }
         }
     }
+}
+
+/// The seconds until a spent quota is renewed, from a header such as `RateLimit: "api";r=0;t=55`.
+fn renewal(limits: &str) -> Option<u64> {
+    let parameter = |limit: &str, name: &str| -> Option<u64> {
+        let mut pairs = limit.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(key, _)| key.trim() == name)?.1.trim().parse().ok()
+    };
+    limits
+        .split(',')
+        .filter(|limit| parameter(limit, "r") == Some(0))
+        .filter_map(|it| parameter(it, "t"))
+        .max()
 }
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::config::Remote;
 use crate::plan::picked_name;
-use crate::{Engine, Error, Result, ResultExt};
+use crate::{Any, Engine, Error, Kind, Result, ResultExt};
 pub use download::{Downloaded, Downloader};
 pub(crate) use http::shown;
 pub use http::{Request, http_config};
@@ -24,6 +24,18 @@ pub trait Resolver: Send + Sync {
     ///
     /// With a pin, and its files already downloaded, it must not use the network.
     fn resolve(&self, address: &str, pin: Option<&Value>, downloader: &Downloader) -> Result<Resolved>;
+
+    /// The same, for an input whose kind has this [`ROLE`](crate::Kind::ROLE). A resolver that knows the role
+    /// can refuse what would not serve before it downloads much.
+    fn resolve_as(
+        &self,
+        _role: &str,
+        address: &str,
+        pin: Option<&Value>,
+        downloader: &Downloader,
+    ) -> Result<Resolved> {
+        self.resolve(address, pin, downloader)
+    }
 }
 
 /// What an address stands for.
@@ -39,7 +51,12 @@ const WEB_SCHEMES: [&str; 2] = ["http", "https"];
 impl Engine {
     /// The local place of an address that no pipeline names. It is pinned in the workspace on first use.
     pub fn fetch(&self, address: &str) -> Result<PathBuf> {
-        let remote = Remote { url: address.to_owned(), sha256: None, unpack: false, key: None };
+        self.fetch_as(Any::ROLE, address)
+    }
+
+    /// The same, for an address in this [`ROLE`](crate::Kind::ROLE).
+    pub fn fetch_as(&self, role: &'static str, address: &str) -> Result<PathBuf> {
+        let remote = Remote { url: address.to_owned(), sha256: None, unpack: false, key: None, role };
         let mut remotes = Remotes::new(self, &self.workspace.root().join("pins").join("commands"));
         remotes.check(&remote).and_then(|()| remotes.fetch(&remote))
     }
@@ -50,7 +67,7 @@ pub(crate) struct Remotes<'a> {
     engine: &'a Engine,
     downloader: Downloader,
     pins: Pins,
-    fetched: BTreeMap<(String, Option<String>), PathBuf>,
+    fetched: BTreeMap<(String, Option<String>, &'static str), PathBuf>,
 }
 
 impl<'a> Remotes<'a> {
@@ -82,7 +99,7 @@ impl<'a> Remotes<'a> {
 
     /// The local place of a remote input.
     pub fn fetch(&mut self, remote: &Remote) -> Result<PathBuf> {
-        let request = (remote.url.clone(), remote.sha256.clone());
+        let request = (remote.url.clone(), remote.sha256.clone(), remote.role);
         if !self.fetched.contains_key(&request) {
             let path = self.resolve(remote)?;
             self.fetched.insert(request.clone(), path);
@@ -109,7 +126,7 @@ impl<'a> Remotes<'a> {
         let address = shown(&remote.url);
         let pin = self.pins.get(&address)?;
         let resolved = match self.engine.registry.resolvers().get(remote.scheme()) {
-            Some(resolver) => resolver.resolve(&remote.url, pin.as_ref(), &self.downloader),
+            Some(resolver) => resolver.resolve_as(remote.role, &remote.url, pin.as_ref(), &self.downloader),
             None => fetch(pin.as_ref().and_then(|pin| pin["sha256"].as_str()))
                 .map(|file| Resolved { path: file.path, pin: json!({"sha256": file.sha256}) }),
         };

@@ -23,13 +23,14 @@ impl Pins {
     }
 
     pub fn get(&self, address: &str) -> Result<Option<Value>> {
-        Ok(read(&self.beside)?.remove(address).or(read(&self.spare)?.remove(address)))
+        let given = read(&self.beside)?.remove(address);
+        Ok(read(&self.spare)?.remove(&spare_key(address, given.as_ref())).or(given))
     }
 
     pub fn set(&self, address: &str, pin: Value) -> Result<()> {
-        let write = |path: &Path| -> Result<_> {
+        let write = |path: &Path, key: String| -> Result<_> {
             let mut pins = read(path)?;
-            pins.insert(address.to_owned(), pin.clone());
+            pins.insert(key, pin.clone());
             let text = serde_json::to_string_pretty(&pins)? + "\n";
             Ok(durable::replace(path, &[text.as_bytes()], Durability::Synced))
         };
@@ -37,7 +38,7 @@ impl Pins {
         let is_read_only =
             self.beside.with_file_name("").metadata().is_ok_and(|it| it.permissions().readonly());
         if !is_read_only && !self.spare.exists() {
-            match write(&self.beside)? {
+            match write(&self.beside, address.to_owned())? {
                 Err(engine_workspace::Error::Io { source, .. })
                     if matches!(
                         source.kind(),
@@ -46,7 +47,7 @@ impl Pins {
                 written => return Ok(written?),
             }
         }
-        Ok(write(&self.spare)??)
+        Ok(write(&self.spare, spare_key(address, read(&self.beside)?.get(address)))??)
     }
 
     /// Adds to an error about a pinned address how to let go of the pin.
@@ -59,6 +60,11 @@ impl Pins {
             error.hint(format!("to take what is there now, remove its entry from `{name}`"))
         }
     }
+}
+
+/// A resolver may add to a pin that is `given` in a file that we cannot write. That counts only while the pin stands.
+fn spare_key(address: &str, given: Option<&Value>) -> String {
+    given.map_or(address.into(), |pin| format!("{address} {:.16}", Digest::of(pin.to_string().as_bytes())))
 }
 
 fn read(path: &Path) -> Result<BTreeMap<String, Value>> {

@@ -47,7 +47,7 @@ impl Windows {
         let model_tokenizer =
             preprocessing.tokenizer().ok_or_else(|| Error::new("the model has no tokenizer"))?;
         let tokens = match &split.dataset().column(column)?.storage {
-            Storage::Document { tokenizer, ids, .. } if tokenizer == model_tokenizer => {
+            Storage::Document { tokenizer, ids, .. } if tokenizer.splits_like(model_tokenizer) => {
                 Tokens::Stored(ids.clone())
             }
             _ => {

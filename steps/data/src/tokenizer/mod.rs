@@ -2,11 +2,12 @@
 
 mod chars;
 mod hugging_face;
+mod saved;
 mod words;
 
 use chars::Chars;
 use engine_core::{Result, ResultExt};
-use hugging_face::HuggingFace;
+pub use hugging_face::HuggingFaceTokenizer;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -27,18 +28,20 @@ enum Rule {
     Bytes,
     Chars(Chars),
     Words(Words),
-    HuggingFace(HuggingFace),
+    HuggingFace(HuggingFaceTokenizer),
 }
 
 impl Tokenizer {
     /// The name that Hugging Face gives the file.
     pub(crate) const FILE: &str = "tokenizer.json";
 
-    /// Reads a Hugging Face `tokenizer.json`, or the one in a folder.
+    /// Reads a Hugging Face `tokenizer.json`, or the folder in which transformers saved a tokenizer.
     pub fn from_file(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { path.join(Self::FILE) } else { path.into() };
-        let read = HuggingFace::from_json(engine_formats::read_text(&path, None)?).context(path.display())?;
-        Ok(Self { rule: Rule::HuggingFace(read) })
+        let read = match path.is_dir() {
+            true => saved::read(path, None),
+            false => HuggingFaceTokenizer::from_json(engine_formats::read_text(path, None)?),
+        };
+        read.map(Self::from).context(path.display())
     }
 
     /// One token for each byte of UTF-8.
@@ -61,18 +64,25 @@ impl Tokenizer {
         if matches!(self.rule, Rule::Chars(_)) { Self::chars(texts.iter().copied()) } else { self }
     }
 
+    /// What it is, if it is one of Hugging Face's.
+    pub fn hugging_face(&self) -> Option<&HuggingFaceTokenizer> {
+        if let Rule::HuggingFace(tokenizer) = &self.rule { Some(tokenizer) } else { None }
+    }
+
+    /// Whether both give the same tokens for running text, however they cut an example.
+    pub(crate) fn splits_like(&self, other: &Self) -> bool {
+        self.hugging_face().zip(other.hugging_face()).map_or_else(|| self == other, |(a, b)| a.splits_like(b))
+    }
+
     /// The content of the `tokenizer.json` that must be stored with this tokenizer, if any.
     pub(crate) fn file(&self) -> Option<&str> {
-        match &self.rule {
-            Rule::HuggingFace(tokenizer) => tokenizer.json(),
-            _ => None,
-        }
+        self.hugging_face()?.json().ok()
     }
 
     /// Completes a tokenizer that was deserialised, with its [`file`](Self::file) if it has one.
     pub(crate) fn with_file(self, read: impl FnOnce() -> Result<String>) -> Result<Self> {
         match self.rule {
-            Rule::HuggingFace(stored) => Ok(Self { rule: Rule::HuggingFace(stored.with_json(read()?)?) }),
+            Rule::HuggingFace(stored) => stored.restore(read()?).map(Self::from),
             rule => Ok(Self { rule }),
         }
     }

@@ -5,10 +5,11 @@ pub mod timm;
 pub mod transformers;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::marker::PhantomData;
+use std::path::Path;
 
-use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::{ImageStatistics, Pretrained, Signature, TargetKind};
+use engine_core::{Error, Kind, Part, Registry, Result, ResultExt};
+use engine_data::{HuggingFaceTokenizer, ImageStatistics, Pretrained, Signature, TargetKind, Tokenizer};
 use engine_formats::image::Framing;
 use engine_nn::Parameter;
 use engine_train::Head;
@@ -16,12 +17,15 @@ use engine_train::model::Model;
 use serde_json::Value;
 
 use self::tensors::Tensors;
+pub use self::tensors::files_among as weights_among;
 use crate::parts::Adapters;
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const IMAGE_PROCESSOR: &str = "preprocessor_config.json";
-const GENERATION: &str = "generation_config.json";
+pub const GENERATION: &str = "generation_config.json";
+/// The [role](Kind::ROLE) of an address whose checkpoint the engine itself will open.
+pub const ROLE: &str = "checkpoint";
 
 /// The layers that give a number for each label.
 pub const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
@@ -46,19 +50,30 @@ pub struct Description {
     pub framing: Option<Result<Framing>>,
     /// The names that it gives to the head's outputs, by their positions.
     pub labels: BTreeMap<usize, String>,
-    /// Whether the outputs are logits of which one is right, and not values or several labels.
-    pub chooses_one: bool,
+    /// Why its head cannot be used as it is, if that gives values, several labels, or a label for each token.
+    pub other_task: Option<Error>,
+    /// A kind of dropout that it asks for, and that training cannot give.
+    pub other_dropout: Option<Error>,
 }
 
-/// Which of the files of a repository a checkpoint consists of. `obtain` gives a file's local path.
-pub fn files_among(names: &[&str], obtain: impl FnOnce(&str) -> Result<PathBuf>) -> Result<Vec<String>> {
-    let settings =
-        [CONFIG, TOKENIZER, IMAGE_PROCESSOR, GENERATION].into_iter().filter(|name| names.contains(name));
-    Ok(settings.map(Into::into).chain(tensors::files_among(names, obtain)?).collect())
+/// An input that is a result of kind `K`, or else a checkpoint which the engine itself will open.
+pub struct OrCheckpoint<K>(PhantomData<K>);
+
+impl<K: Kind> Kind for OrCheckpoint<K> {
+    const NAME: &str = K::NAME;
+    const ROLE: &str = ROLE;
+    type Facts = K::Facts;
 }
 
-impl Checkpoint {
-    pub fn open(folder: &Path) -> Result<Self> {
+/// Which of the files of a repository describe a checkpoint.
+pub fn settings_among<'a>(names: &[&'a str]) -> Vec<&'a str> {
+    let own = names.iter().copied().filter(|name| [CONFIG, IMAGE_PROCESSOR, GENERATION].contains(name));
+    own.chain(HuggingFaceTokenizer::files_among(names)).collect()
+}
+
+impl Description {
+    /// It needs no weights.
+    pub fn read(folder: &Path) -> Result<Self> {
         if !folder.join(CONFIG).is_file() {
             let error = Error::new(format!("it is not a folder with a {CONFIG}"));
             return Err(
@@ -67,11 +82,30 @@ impl Checkpoint {
         }
         let config = read_json(&folder.join(CONFIG))?;
         let is_timm = config.get("architecture").is_some();
-        let description =
-            if is_timm { timm::read(&config).context(CONFIG)? } else { transformers::read(&config, folder)? };
-        let mut checkpoint = Self { description, tensors: Tensors::open(folder)? };
+        if is_timm { timm::read(&config).context(CONFIG) } else { transformers::read(&config, folder) }
+    }
+}
+
+impl Checkpoint {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let mut checkpoint =
+            Self { description: Description::read(folder)?, tensors: Tensors::open(folder)? };
         checkpoint.untie()?;
+        checkpoint.choose_padding();
         Ok(checkpoint)
+    }
+
+    /// A decoder's own head skips what its config says. For a new one we are free to choose.
+    fn choose_padding(&mut self) {
+        let is_open = self.labels().is_none() && self.description.architecture.get("end_tokens").is_some();
+        let Description { preprocessing: Pretrained { tokenizer, .. }, architecture, .. } =
+            &mut self.description;
+        if let Some(mut own) =
+            tokenizer.as_ref().and_then(Tokenizer::hugging_face).filter(|_| is_open).cloned()
+        {
+            own.padding = transformers::padding_for_new_head(&own, architecture);
+            *tokenizer = Some(own.into());
+        }
     }
 
     /// Whatever the config says, transformers uses an output matrix that differs from the embeddings.
@@ -139,9 +173,10 @@ impl Checkpoint {
     }
 }
 
-fn read_json(path: &Path) -> Result<Value> {
+/// A file that holds an object.
+pub fn read_json(path: &Path) -> Result<Value> {
     let name = path.file_name().unwrap_or_default().display();
-    serde_json::from_str(&engine_formats::read_text(path, None)?).context(name)
+    serde_json::from_str(&engine_formats::read_text(path, None)?).map(Value::Object).context(name)
 }
 
 /// A field of a config that may be missing or null.

@@ -35,6 +35,9 @@ pub(super) fn read(config: &Value) -> Result<Description> {
         }
     }
     let dropout: f64 = field(&config["model_args"], "drop_rate")?.unwrap_or_default();
+    let is_other_dropout = |&(name, rate): &(&String, &Value)| {
+        name.starts_with("drop_") && name != "drop_rate" && rate.as_f64().is_some_and(|rate| rate > 0.0)
+    };
     // Older releases kept these at the top.
     let data = config.get("pretrained_cfg").unwrap_or(config);
     let mean = field(data, "mean")?.unwrap_or(IMAGENET_MEAN.into());
@@ -47,7 +50,11 @@ pub(super) fn read(config: &Value) -> Result<Description> {
         image_size: Some(size),
         framing: Some(framing(data, size).context(CONFIG)),
         labels: labels(config)?,
-        chooses_one: true,
+        other_task: None,
+        other_dropout: arguments
+            .iter()
+            .find(is_other_dropout)
+            .map(|(name, rate)| unsupported(name, rate).context(CONFIG)),
     })
 }
 

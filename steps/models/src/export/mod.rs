@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::InputKind;
+use engine_data::{HuggingFaceTokenizer, InputKind, TargetKind, Tokenizer};
 use engine_train::model::Model;
 use engine_train::{Head, TrainedModel};
 use serde_json::{Value, json};
@@ -62,24 +62,38 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
 
     let mut description: Value = serde_json::from_slice(&fs::read(source.join(TrainedModel::DESCRIPTION))?)?;
     description["architecture"] = serde_json::to_value(architecture)?;
-    description["parameters"] = tensors.count().into();
+    let mut parameters = tensors.count();
     if architecture.downcast::<GptModel>().is_some_and(|gpt| !gpt.0.bias) {
         tensors.add_gpt_biases();
     }
-    let mut tokenizer = None;
     if source.join(TOKENIZER).exists() {
-        let bytes = fs::read(source.join(TOKENIZER))?;
-        fs::write(folder.join(TOKENIZER), &bytes)?;
-        tokenizer = Some(serde_json::from_slice(&bytes)?);
+        fs::write(folder.join(TOKENIZER), fs::read(source.join(TOKENIZER))?)?;
     }
-    let foreign = match &model.network.heads[..] {
-        [head] => configs(architecture, head, tokenizer.as_ref())?,
+    let mut foreign = match &model.network.heads[..] {
+        [head] => configs(architecture, head)?,
         _ => None,
     };
     // Other libraries know nothing of a regression's scaling, so they get a head that undoes it.
     let scaling = description.pointer_mut("/preprocessing/target/scaling");
     let has_units =
         foreign.is_some() && scaling.map_or(Ok(true), |scaling| tensors.absorb_scaling(scaling))?;
+    if let Some((_, configs)) = foreign.as_mut().filter(|_| has_units) {
+        if let Some(tokenizer) = unframed(&model.network.heads[0])? {
+            fs::write(folder.join(TOKENIZER), tokenizer.json()?)?;
+            description["preprocessing"]["tokenizer"] = serde_json::to_value(Tokenizer::from(tokenizer))?;
+        }
+        // A token that was added for padding needs an embedding, though none is ever read.
+        let config = &mut configs[0].1;
+        let is_classifier = config.get("id2label").is_some();
+        if let Some(rows) =
+            config["vocab_size"].as_u64().filter(|&rows| is_classifier && config["pad_token_id"] == rows)
+        {
+            parameters += tensors.add_embedding();
+            (config["vocab_size"], description["architecture"]["vocabulary"]) =
+                (json!(rows + 1), json!(rows + 1));
+        }
+    }
+    description["parameters"] = parameters.into();
     let (library, configs) = foreign.filter(|_| has_units).unzip();
     tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
 
@@ -89,14 +103,29 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
     Ok(library)
 }
 
+/// The tokenizer without the special tokens that it puts around a text, if the model has never seen those.
+fn unframed(head: &Head) -> Result<Option<HuggingFaceTokenizer>> {
+    let is_unaware = matches!(head.signature.target, TargetKind::NextToken { .. })
+        && !head.preprocessing.has_pretrained_tokenizer();
+    match tokenizer_of(head) {
+        Some(tokenizer) if is_unaware && tokenizer.frames_texts()? => {
+            let mut file: Value = serde_json::from_str(tokenizer.json()?)?;
+            file["post_processor"] = Value::Null;
+            tokenizer.clone().with_json(file.to_string()).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn tokenizer_of(head: &Head) -> Option<&HuggingFaceTokenizer> {
+    head.preprocessing.tokenizer()?.hugging_face()
+}
+
+/// Files by their names. The first is `config.json`.
 type Configs = Vec<(&'static str, Value)>;
 
 /// The library that has this architecture, if one does, and the files that tell it the sizes.
-fn configs(
-    model: &Part<dyn Model>,
-    head: &Head,
-    tokenizer: Option<&Value>,
-) -> Result<Option<(Library, Configs)>> {
+fn configs(model: &Part<dyn Model>, head: &Head) -> Result<Option<(Library, Configs)>> {
     let input = head.signature.inputs[0].kind;
     if let (Some(resnet), InputKind::Image { height, width, channels }) =
         (model.downcast::<ResNetModel>(), input)
@@ -127,6 +156,8 @@ fn configs(
         spell_out("context", json!(max_length));
     }
     spell_out("feed_forward", json!(sizes.inner_width()));
+    spell_out("embedding_dropout", json!(sizes.dropout));
     spell_out("attention_dropout", json!(sizes.attention_dropout()));
-    Ok(transformers::write(&architecture, head, tokenizer).map(|configs| (Library::Transformers, configs)))
+    Ok(transformers::write(&architecture, head, tokenizer_of(head))
+        .map(|configs| (Library::Transformers, configs)))
 }

@@ -13,6 +13,10 @@ use serde_json::{Value, json};
 use crate::checkpoint::HEADS;
 use crate::parts::Adapters;
 
+/// A classifier's tensor with a row for each token, in each family.
+const TOKEN_TABLES: [&str; 3] =
+    ["transformer.wte.weight", "model.embed_tokens.weight", "bert.embeddings.word_embeddings.weight"];
+
 /// Each tensor's shape and values, by name.
 pub struct Tensors(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
 
@@ -82,6 +86,17 @@ impl Tensors {
         });
         let zeros: Vec<_> = zeros.collect();
         self.0.extend(zeros);
+    }
+
+    /// Makes room for one more token, with zeros, and returns the number of new values.
+    pub fn add_embedding(&mut self) -> usize {
+        let tables = self.0.iter_mut().filter(|(name, _)| TOKEN_TABLES.contains(&name.as_str()));
+        let grow = |(_, (shape, values)): (_, &mut (Vec<usize>, Vec<f32>))| {
+            shape[0] += 1;
+            values.resize(shape[0] * shape[1], 0.0);
+            shape[1]
+        };
+        tables.map(grow).sum()
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The step that continues a text.
 
 mod decoding;
+mod penalties;
 mod processor;
 mod sampling;
 
@@ -11,28 +12,36 @@ use engine_train::ModelKind;
 use engine_train::gpu::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use self::decoding::Decoding;
 pub use self::decoding::is_decoder;
+use self::penalties::Penalties;
 use self::processor::Processor;
-use self::sampling::Sampling;
+use self::sampling::{Sampler, Sampling};
 use crate::ReadyModel;
+use crate::checkpoint::transformers::Generation;
+use crate::checkpoint::{GENERATION, OrCheckpoint};
+
+const DEFAULT_TOKENS: usize = 100;
 
 /// Continues a prompt with a language model, and writes both to `generated.txt`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Generate {
     /// A trained model, or a checkpoint as a folder or `hf://ORG/NAME`.
-    model: Input<ModelKind>,
+    model: Input<OrCheckpoint<ModelKind>>,
     /// The head to use, if the model has several.
     head: Option<String>,
     /// The text to continue. It may be empty if the model has a start or an end token.
     #[serde(default)]
     prompt: String,
-    /// The most tokens to add. A model that has an end token may stop sooner.
-    #[serde(default = "Generate::default_tokens")]
-    tokens: usize,
+    /// The most tokens to add. A model that has an end token may stop sooner. By default it is the model's limit, or 100.
+    tokens: Option<usize>,
     #[serde(flatten)]
     sampling: Sampling,
+    /// Whether to follow the `generation_config.json` of the checkpoint that the model is, or was trained from.
+    #[serde(default = "Generate::default_model_settings")]
+    model_settings: bool,
     /// Decides the draws.
     #[serde(default = "Generate::default_seed")]
     seed: u64,
@@ -42,22 +51,62 @@ pub struct Generate {
 }
 
 impl Generate {
-    fn default_tokens() -> usize {
-        100
+    fn default_model_settings() -> bool {
+        true
     }
 
     fn default_seed() -> u64 {
         42
     }
 
-    /// Adds tokens to `tokens`, which is not empty.
-    fn extend(&self, tokens: &mut Vec<u32>, decoding: &mut Decoding, context: &Context) -> Result<()> {
+    /// What the model's `settings` ask for, and the way to choose tokens under the step's own.
+    fn follow(&self, settings: &Value) -> Result<(Generation, Sampler)> {
+        let settings = if self.model_settings { settings } else { &Value::Null };
+        let follow = || -> Result<_> {
+            let model = Generation::read(settings, self.sampling.draws())?;
+            // The step's own were checked, so the field of an error is in the file.
+            let sampler = self.sampling.over(&model).map_err(Error::new).context(GENERATION)?;
+            Ok((model, sampler))
+        };
+        follow()
+            .map_err(|error| error.hint("set `model_settings` to false to do without that file").at("model"))
+    }
+
+    /// The most tokens to add to a `prompt` of this many.
+    fn limit(&self, model: &Generation, prompt: usize) -> Result<usize> {
+        match (self.tokens.or(model.max_new_tokens), model.max_length) {
+            (Some(tokens), _) => Ok(tokens),
+            (None, None) => Ok(DEFAULT_TOKENS),
+            (None, Some(length)) if length > prompt => Ok(length - prompt),
+            (None, Some(length)) => {
+                let error =
+                    Error::new(format!("it has {prompt} tokens, and the model's `max_length` is {length}"));
+                Err(error.hint("set `tokens`").at("prompt"))
+            }
+        }
+    }
+
+    /// Adds up to `limit` tokens to `tokens`, which is not empty.
+    fn extend(
+        &self,
+        (tokens, limit): (&mut Vec<u32>, usize),
+        decoding: &mut Decoding,
+        (model, sampler): &(Generation, Sampler),
+        context: &Context,
+    ) -> Result<()> {
         let (key, progress) =
-            (Key::new(self.seed).named("generate"), context.progress(self.tokens as u64, "tokens"));
-        for count in 0..self.tokens as u64 {
+            (Key::new(self.seed).named("generate"), context.progress(limit as u64, "tokens"));
+        let (end_tokens, repetition) = (decoding.end_tokens(), sampler.repetition_penalty as f32);
+        let penalties = Penalties { model, repetition, end_tokens, prompt: tokens.len() };
+        for count in 0..limit as u64 {
             context.stop_if_interrupted()?;
-            let token = self.sampling.choose(decoding.logits_after(tokens)?, key.uniform(count))?;
-            if decoding.end_tokens().contains(&token) {
+            let mut logits = decoding.logits_after(tokens)?.to_vec();
+            if !logits.iter().all(|logit| logit.is_finite()) {
+                return Err(Error::new("the model's logits are not finite"));
+            }
+            penalties.apply(tokens, &mut logits);
+            let token = sampler.choose(&logits, key.uniform(count))?;
+            if end_tokens.contains(&token) {
                 break;
             }
             tokens.push(token);
@@ -90,21 +139,26 @@ impl Step for Generate {
             return Err(error.hint("train on `data::text`, or use `predict`").at("model"));
         };
         // Running text is trained on without special tokens, so only a checkpoint has seen a start token.
-        let encode = if head.preprocessing.has_pretrained_tokenizer() {
+        let encode = if head.preprocessing.has_pretrained_tokenizer() || tokenizer.hugging_face().is_none() {
             engine_data::Tokenizer::encode_prompt
         } else {
             engine_data::Tokenizer::encode
         };
         let mut tokens = encode(tokenizer, &self.prompt).at("prompt")?;
+        let settings = tokenizer.hugging_face().map_or(&Value::Null, |it| it.companion(GENERATION));
+        let (choice, start) = (self.follow(settings)?, tokens.len().max(1));
+        let limit = self.limit(&choice.0, start)?;
         let processor = Processor::new(&model.weights, context.cores(), self.device.open(context)?)?;
-        let mut decoding = Decoding::new(&model, tokens.len().max(1).saturating_add(self.tokens), processor)?;
+        let mut decoding = Decoding::new(&model, start.saturating_add(limit), processor)?;
         if tokens.is_empty() {
+            let first = settings["bos_token_id"].as_u64().filter(|&id| id < tokenizer.vocabulary() as u64);
             // Models learn to start a text after the end of another.
-            let missing = || Error::new("this model needs a prompt to start from").at("prompt");
-            tokens.push(*decoding.end_tokens().first().ok_or_else(missing)?);
+            let first = first.map(|id| id as u32).or(decoding.end_tokens().first().copied());
+            tokens.push(
+                first.ok_or_else(|| Error::new("this model needs a prompt to start from").at("prompt"))?,
+            );
         }
-        let start = tokens.len();
-        self.extend(&mut tokens, &mut decoding, context)?;
+        self.extend((&mut tokens, limit), &mut decoding, &choice, context)?;
 
         // Decoded alone, the new tokens might lose the space before them.
         let (before, after) = (tokenizer.decode(&tokens[..start])?, tokenizer.decode(&tokens)?);

@@ -1,4 +1,4 @@
-//! `hf://ORG/NAME[@REVISION][/FILE]`.
+//! `hf://[ORG/]NAME[@REVISION][/FILE]`.
 
 use engine_core::{Error, Result};
 
@@ -12,15 +12,18 @@ pub struct Address<'a> {
 impl<'a> Address<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         let path = text.strip_prefix("hf://").unwrap_or_default().trim_end_matches('/');
-        let (head, file) = match path.match_indices('/').nth(1) {
+        // The oldest models have no organisation. A revision or a file of settings shows where such a name ends.
+        let is_bare = path.split_once('/').is_some_and(|(first, rest)| {
+            first.contains('@') || !rest.contains(['/', '@']) && rest.ends_with(".json")
+        });
+        let (head, file) = match path.match_indices('/').nth(usize::from(!is_bare)) {
             Some((end, _)) => (&path[..end], Some(&path[end + 1..])),
             None => (path, None),
         };
         let (repository, revision) = head.split_once('@').unwrap_or((head, "main"));
         let hint = if path.starts_with("datasets/") || path.starts_with("spaces/") {
             "give a file of a dataset or a space by the https:// address from which it is downloaded"
-        } else if repository.contains('/')
-            && [repository].into_iter().chain(file).flat_map(|path| path.split('/')).all(is_plain)
+        } else if [repository].into_iter().chain(file).flat_map(|path| path.split('/')).all(is_plain)
             && revision.split("%2F").all(is_plain)
         {
             return Ok(Self { repository, revision, file });
@@ -54,13 +57,16 @@ mod tests {
         assert_eq!(parts("hf://timm/resnet18.a1_in1k/"), Some(("timm/resnet18.a1_in1k", "main", None)));
         assert_eq!(parts("hf://a/b@refs%2Fpr%2F1"), Some(("a/b", "refs%2Fpr%2F1", None)));
         assert_eq!(parts("hf://a/b@v1/c/tokenizer.json"), Some(("a/b", "v1", Some("c/tokenizer.json"))));
+        assert_eq!(parts("hf://gpt2"), Some(("gpt2", "main", None)));
+        assert_eq!(parts("hf://gpt2/tokenizer.json"), Some(("gpt2", "main", Some("tokenizer.json"))));
+        assert_eq!(parts("hf://a@b/c/d"), Some(("a", "b", Some("c/d"))));
         for wrong in [
             "hf://",
-            "hf://gpt2",
+            "hf://..",
             "hf://a/b@",
             "hf://a/../b",
             "hf://a/b?c",
-            "hf://a@b/c",
+            "hf://@b",
             "hf://a//b",
             "hf://datasets/a/b",
         ] {

@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::address::{Address, is_plain};
-use crate::checkpoint;
+use crate::checkpoint::{self, CONFIG, Description};
 
+const CHAT_TEMPLATES: &str = engine_data::HuggingFaceTokenizer::CHAT_TEMPLATES;
 const NONSENSE: &str = "the hub's answer makes no sense";
 
 /// Fetches checkpoints from a hub, and pins each to its commit and to the SHA-256 of its files.
@@ -25,13 +26,30 @@ pub struct Hub;
 struct Pin {
     commit: String,
     /// The hub tells the SHA-256 of large files. That of a small one is known once it is here.
-    sha256: BTreeMap<String, Option<String>>,
+    sha256: Files,
+    /// Pins of version 0.2 have no other file of a tokenizer than tokenizer.json.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    all_settings: bool,
 }
+
+type Files = BTreeMap<String, Option<String>>;
 
 impl Resolver for Hub {
     fn resolve(&self, address: &str, pin: Option<&Value>, downloader: &Downloader) -> Result<Resolved> {
+        self.resolve_as("", address, pin, downloader)
+    }
+
+    fn resolve_as(
+        &self,
+        role: &str,
+        address: &str,
+        pin: Option<&Value>,
+        downloader: &Downloader,
+    ) -> Result<Resolved> {
         let repository = Repository { address: Address::parse(address)?, downloader };
-        repository.fetch(pin).context(format!("cannot fetch `{address}`"))
+        // A user's own program may well read a model that the engine cannot.
+        let is_checkpoint = role == checkpoint::ROLE && repository.address.file.is_none();
+        repository.fetch(pin, is_checkpoint).context(format!("cannot fetch `{address}`"))
     }
 }
 
@@ -41,35 +59,77 @@ struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    fn fetch(&self, pin: Option<&Value>) -> Result<Resolved> {
-        let mut pin = match pin {
+    fn fetch(&self, pinned: Option<&Value>, is_checkpoint: bool) -> Result<Resolved> {
+        let mut pin = match pinned {
             Some(pin) => Pin::deserialize(pin).context("its entry in the lock file is damaged")?,
-            None if settings::is_offline() => {
-                self.narrow(self.list_cached().ok_or_else(|| offline("it"))?)?
+            None => {
+                let commit = self.commit()?;
+                Pin { sha256: self.wanted(&commit)?, commit, all_settings: true }
             }
-            None => self.narrow(self.list()?)?,
         };
-        let mut files = Vec::new();
-        for (name, sha256) in &mut pin.sha256 {
-            let file = self.file(&pin.commit, name, sha256.as_deref())?;
-            *sha256 = Some(file.sha256);
-            files.push((name.as_str(), file.path));
+        if is_checkpoint && pinned.is_none() {
+            let settings =
+                checkpoint::settings_among(&names(&pin.sha256)).into_iter().map(str::to_owned).collect();
+            let files = self.files(&mut pin, settings)?;
+            Description::read(&self.folder(&files)?)?;
+        } else if is_checkpoint && !pin.all_settings && self.has_vocabulary(&pin)? {
+            let all =
+                self.wanted(&pin.commit).context("the lock file lacks the settings of its tokenizer")?;
+            (pin.sha256, pin.all_settings) = (all.into_iter().chain(pin.sha256).collect(), true);
         }
+        let all = pin.sha256.keys().cloned().collect();
+        let files = self.files(&mut pin, all)?;
         let path = match (self.address.file, &files[..]) {
             (Some(_), [(_, path)]) => path.clone(),
-            _ => {
-                self.downloader.folder(&Vec::from_iter(files.iter().map(|(name, path)| (*name, &**path))))?
-            }
+            _ => self.folder(&files)?,
         };
         Ok(Resolved { path, pin: serde_json::to_value(&pin)? })
     }
 
-    /// Asks which commit the revision is now, and for all files in the address's folder.
-    fn list(&self) -> Result<Pin> {
+    /// Fetches these files, and notes their digests in `pin`.
+    fn files(&self, pin: &mut Pin, names: Vec<String>) -> Result<Vec<(String, PathBuf)>> {
+        let fetch = |name: String| {
+            let file = self.file(&pin.commit, &name, pin.sha256[&name].as_deref())?;
+            pin.sha256.insert(name.clone(), Some(file.sha256));
+            Ok((name, file.path))
+        };
+        names.into_iter().map(fetch).collect()
+    }
+
+    fn folder(&self, files: &[(String, PathBuf)]) -> Result<PathBuf> {
+        self.downloader.folder(&Vec::from_iter(files.iter().map(|(name, path)| (&**name, &**path))))
+    }
+
+    fn has_vocabulary(&self, pin: &Pin) -> Result<bool> {
+        let Some(sha256) = pin.sha256.get(CONFIG) else { return Ok(false) };
+        let config = checkpoint::read_json(&self.file(&pin.commit, CONFIG, sha256.as_deref())?.path)?;
+        Ok(config.get("vocab_size").is_some())
+    }
+
+    /// The commit that the revision is now. Offline, Hugging Face's own cache tells.
+    fn commit(&self) -> Result<String> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
         }
+
+        if settings::is_offline() {
+            let revision = self.address.revision.replace("%2F", "/");
+            let branch =
+                settings::cache_of(self.address.repository).map(|it| it.join("refs").join(&revision));
+            return Ok(branch
+                .and_then(|it| fs::read_to_string(it).ok())
+                .map_or(revision, |it| it.trim().into()));
+        }
+        let Revision { sha: commit } = self.ask(&format!("revision/{}", self.address.revision))?.remove(0);
+        if !is_plain(&commit) {
+            return Err(Error::new(format!("{commit:?} is no commit")).context(NONSENSE));
+        }
+        Ok(commit)
+    }
+
+    /// What lies in a folder, which has a slash before it or is empty, with any SHA-256 that is told.
+    fn list(&self, commit: &str, folder: &str) -> Result<Files> {
         #[derive(Deserialize)]
         struct Entry {
             r#type: String,
@@ -81,44 +141,47 @@ impl Repository<'_> {
             oid: String,
         }
 
-        let Revision { sha: commit } = self.ask(&format!("revision/{}", self.address.revision))?.remove(0);
-        if !is_plain(&commit) {
-            return Err(Error::new(format!("{commit:?} is no commit")).context(NONSENSE));
+        if settings::is_offline() {
+            let entries =
+                self.cached(commit, folder.trim_start_matches('/')).and_then(|it| it.read_dir().ok());
+            let path =
+                |entry: fs::DirEntry| format!("{folder}/{}", entry.file_name().display())[1..].to_owned();
+            return Ok(entries
+                .ok_or_else(|| offline("it"))?
+                .flatten()
+                .map(|entry| (path(entry), None))
+                .collect());
         }
-        let pages: Vec<Vec<Entry>> = self.ask(&format!("tree/{commit}{}", self.address.folder()))?;
-        let files = pages.into_iter().flatten().filter(|entry| entry.r#type == "file");
+        let pages: Vec<Vec<Entry>> = self.ask(&format!("tree/{commit}{folder}"))?;
+        let entries =
+            pages.into_iter().flatten().filter(|it| it.r#type == "file" || it.path == CHAT_TEMPLATES);
         // To those who may not download a gated file, the hub shows stars for its digest.
         let told = |large: LargeFile| Some(large.oid).filter(|oid| !oid.contains('*'));
-        Ok(Pin { commit, sha256: files.map(|entry| (entry.path, entry.lfs.and_then(told))).collect() })
+        Ok(entries.map(|entry| (entry.path, entry.lfs.and_then(told))).collect())
     }
 
-    /// The same, as far as Hugging Face's own cache has it.
-    fn list_cached(&self) -> Option<Pin> {
-        let revision = self.address.revision.replace("%2F", "/");
-        let branch = settings::cache_of(self.address.repository)?.join("refs").join(&revision);
-        let commit = fs::read_to_string(branch).map_or(revision, |commit| commit.trim().into());
-        let folder = self.address.folder();
-        let entries = fs::read_dir(self.cached(&commit, folder.trim_start_matches('/'))?).ok()?.flatten();
-        let paths = entries.map(|entry| format!("{folder}/{}", entry.file_name().display())[1..].to_owned());
-        Some(Pin { commit, sha256: paths.map(|path| (path, None)).collect() })
-    }
-
-    /// Keeps the files that the address stands for.
-    fn narrow(&self, mut pin: Pin) -> Result<Pin> {
-        let names = Vec::from_iter(pin.sha256.keys().map(String::as_str));
+    /// The files that the address stands for.
+    fn wanted(&self, commit: &str) -> Result<Files> {
+        let mut files = self.list(commit, &self.address.folder())?;
+        if files.remove(CHAT_TEMPLATES).is_some() && self.address.file.is_none() {
+            files.extend(self.list(commit, &format!("/{CHAT_TEMPLATES}"))?);
+        }
+        let mut names = names(&files);
         let wanted = match self.address.file {
             Some(file) if names.contains(&file) => vec![file.to_owned()],
             Some(file) => return Err(Error::unknown("file", file, names)),
-            None => checkpoint::files_among(
-                &Vec::from_iter(names.into_iter().filter(|name| is_plain(name))),
-                |name| Ok(self.file(&pin.commit, name, None)?.path),
-            )?,
+            None => {
+                names.retain(|name| name.split('/').all(is_plain));
+                let weights =
+                    checkpoint::weights_among(&names, |name| Ok(self.file(commit, name, None)?.path))?;
+                checkpoint::settings_among(&names).into_iter().map(Into::into).chain(weights).collect()
+            }
         };
         if wanted.is_empty() {
             return Err(Error::new("it has no config.json, tokenizer.json or model.safetensors"));
         }
-        pin.sha256.retain(|name, _| wanted.contains(name));
-        Ok(pin)
+        files.retain(|name, _| wanted.contains(name));
+        Ok(files)
     }
 
     /// Online, a file of Hugging Face's own cache is taken only if its digest can be checked.
@@ -145,6 +208,10 @@ impl Repository<'_> {
     }
 }
 
+fn names(files: &Files) -> Vec<&str> {
+    files.keys().map(String::as_str).collect()
+}
+
 fn request<T>(url: &str, send: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
     let authorization = settings::token().map(|token| format!("Bearer {token}"));
     let header = authorization.as_deref().map(|value| ("Authorization", value));
@@ -152,6 +219,9 @@ fn request<T>(url: &str, send: impl FnOnce(&Request) -> Result<T>) -> Result<T> 
     send(&Request { url, headers: header.as_slice() }).map_err(|error| {
         match ["answered 401", "answered 403", "answered 404"].iter().any(|it| error.message().contains(it)) {
             true => error.hint("check the name; a private or gated model needs HF_TOKEN or `hf auth login`"),
+            false if error.message().contains("answered 429") && authorization.is_none() => {
+                error.hint("the hub allows more requests with HF_TOKEN or after `hf auth login`")
+            }
             false => error,
         }
     })

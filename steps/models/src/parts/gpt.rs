@@ -4,6 +4,7 @@ use engine_core::{Config, Result};
 use engine_nn::models::Gpt;
 use engine_nn::{Graph, Parameters, Value};
 use engine_train::model::{Model, Ports};
+use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,7 @@ impl Config for GptModel {
     const VERSION: Option<u32> = Some(1);
 
     fn validate(&self) -> Result<()> {
+        range::fraction_below_one("embedding_dropout", self.0.embedding_dropout.unwrap_or_default())?;
         transformer::validate(&self.0.sizes, self.0.epsilon)
     }
 }

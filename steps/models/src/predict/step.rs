@@ -14,12 +14,13 @@ use serde_json::json;
 
 use super::{Destination, Format, Prediction};
 use crate::ReadyModel;
+use crate::checkpoint::OrCheckpoint;
 
 /// Writes a model's answer for each example to `predictions.csv` or `predictions.jsonl`, and masks to `masks`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Predict {
     /// A trained model, or a checkpoint as a folder or `hf://ORG/NAME`.
-    model: Input<ModelKind>,
+    model: Input<OrCheckpoint<ModelKind>>,
     /// The head to use, if the model has several.
     head: Option<String>,
     /// New input: a table, a text file with an example on each line, an image, a folder of images, or arrays.

@@ -18,6 +18,9 @@ pub struct Bert {
     #[serde(flatten)]
     #[allow(missing_docs)]
     pub sizes: Sizes,
+    /// The share of the head's inputs to drop in training. By default it is `dropout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub classifier_dropout: Option<f64>,
     /// What layer norms add to the variance.
     #[serde(default = "Bert::default_epsilon")]
     pub epsilon: f64,
@@ -45,7 +48,7 @@ impl Bert {
             let pooled = graph.linear("pooler.dense", x, dense(self.sizes.width.get()))?;
             Ok(graph.activate(pooled, Activation::Tanh))
         })?;
-        let pooled = graph.dropout(pooled, self.sizes.dropout as f32)?;
+        let pooled = graph.dropout(pooled, self.classifier_dropout.unwrap_or(self.sizes.dropout) as f32)?;
         new_head(graph, "classifier", pooled, dense(outputs))
     }
 

@@ -15,6 +15,9 @@ pub struct Gpt {
     #[serde(flatten)]
     #[allow(missing_docs)]
     pub sizes: Sizes,
+    /// The share of the embeddings to drop in training. By default it is `dropout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embedding_dropout: Option<f64>,
     /// Whether dense layers and layer norms have biases.
     #[serde(default = "Gpt::default_bias")]
     pub bias: bool,
@@ -42,7 +45,7 @@ impl Gpt {
             let tokens = graph.scope("wte", |graph| Ok(graph.rows_of_matrix(table, text.ids)))?;
             let positions = positions(graph, "wpe", text, [text.context(self.context), width], start)?;
             let x = graph.add(tokens, positions)?;
-            let x = graph.dropout(x, self.sizes.dropout as f32)?;
+            let x = graph.dropout(x, self.embedding_dropout.unwrap_or(self.sizes.dropout) as f32)?;
             let attention = readout.attention(&self.sizes, text);
             let x = without_padding(graph, x, attention.lengths, |graph, x| {
                 let block =

@@ -26,7 +26,7 @@ pub const FAMILIES: [Family; 4] = [
             ["layers", "n_layer", "12"],
             ["heads", "n_head", "12"],
             ["feed_forward", "n_inner", "null"],
-            ["dropout", "embd_pdrop", "0.1"],
+            ["embedding_dropout", "embd_pdrop", "0.1"],
             ["dropout", "resid_pdrop", "0.1"],
             ["attention_dropout", "attn_pdrop", "0.1"],
             ["activation", "activation_function", r#""gelu_new""#],
@@ -82,6 +82,7 @@ pub const FAMILIES: [Family; 4] = [
             ["feed_forward", "intermediate_size", "3072"],
             ["dropout", "hidden_dropout_prob", "0.1"],
             ["attention_dropout", "attention_probs_dropout_prob", "0.1"],
+            ["classifier_dropout", "classifier_dropout", "null"],
             ["epsilon", "layer_norm_eps", "1e-12"],
             ["vocabulary", "vocab_size", "30522"],
             ["context", "max_position_embeddings", "512"],
@@ -112,6 +113,12 @@ pub const FAMILIES: [Family; 4] = [
         fixed: &[["hidden_act", r#""gelu""#], ["qkv_bias", "true"]],
     },
 ];
+
+/// Fields of any family that put other code, files or layers in the place of those that are read here.
+pub const REFUSED: [&str; 3] = ["auto_map", "per_layer_config", "transformers_weights"];
+
+/// Fields of any decoder that limit how far back generation looks.
+pub const WINDOWS: [&str; 2] = ["sliding_window", "attention_chunk_size"];
 
 /// GPT-2's fields, and the names of the other families, which overrule them.
 pub const ALIASES: [[&str; 2]; 4] = [

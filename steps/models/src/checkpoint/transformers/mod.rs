@@ -1,9 +1,13 @@
 //! The JSON files of transformers.
 
 mod families;
+mod generation;
 mod images;
 mod read;
+mod text;
 mod write;
 
+pub use self::generation::Generation;
 pub(super) use self::read::read;
+pub(super) use self::text::padding_for_new_head;
 pub use self::write::write;

@@ -3,35 +3,30 @@
 use std::path::Path;
 
 use engine_core::{Error, Result, ResultExt};
-use engine_data::{Pretrained, Tokenizer};
+use engine_data::Pretrained;
 use serde_json::{Value, json};
 
-use super::families::{ACTIVATIONS, ALIASES, FAMILIES, Family, literal};
-use super::images;
-use crate::checkpoint::{CONFIG, Description, GENERATION, IMAGE_PROCESSOR, TOKENIZER, field, read_json};
+use super::families::{ACTIVATIONS, ALIASES, FAMILIES, Family, REFUSED, WINDOWS, literal};
+use super::{images, text};
+use crate::checkpoint::{CONFIG, Description, GENERATION, IMAGE_PROCESSOR, field, read_json, unsupported};
 
 pub fn read(config: &Value, folder: &Path) -> Result<Description> {
-    let mut architecture = architecture(config).context(CONFIG)?;
-    if let Some(tokens) = architecture.get_mut("end_tokens").filter(|_| folder.join(GENERATION).is_file()) {
-        let given = read_json(&folder.join(GENERATION))?["eos_token_id"].clone();
-        if !given.is_null() {
-            *tokens = read_setting("end_tokens", given);
-        }
-    }
-    let saved = |name: &str, what: &str| {
-        let hint = format!("save its {what} beside it, with `save_pretrained`");
-        Some(folder.join(name))
-            .filter(|path| path.is_file())
-            .ok_or_else(|| Error::new(format!("it has no {name}")).hint(hint))
-    };
-    let (preprocessing, framing) = match architecture.get("context") {
-        Some(context) => {
-            let tokenizer = Some(Tokenizer::from_file(&saved(TOKENIZER, "tokenizer")?)?);
-            let max_length = context.as_u64().map(|context| context as usize);
-            (Pretrained { tokenizer, max_length, ..Pretrained::default() }, None)
+    let family = family_of(config).context(CONFIG)?;
+    let mut architecture = architecture(family, config).context(CONFIG)?;
+    let (preprocessing, framing) = match architecture.get("context").map(Value::as_u64) {
+        Some(positions) => {
+            let tokenizer = text::read(family, config, folder)?;
+            if let Some(tokens) = architecture.get_mut("end_tokens") {
+                *tokens = read_setting("end_tokens", tokenizer.companion(GENERATION)["eos_token_id"].clone());
+            }
+            (text::preprocessing(tokenizer, positions), None)
         }
         None => {
-            let processor = read_json(&saved(IMAGE_PROCESSOR, "image processor")?)?;
+            if !folder.join(IMAGE_PROCESSOR).is_file() {
+                let error = Error::new(format!("it has no {IMAGE_PROCESSOR}"));
+                return Err(error.hint("save its image processor beside it, with `save_pretrained`"));
+            }
+            let processor = read_json(&folder.join(IMAGE_PROCESSOR))?;
             let size = images::size(config).context(CONFIG)?;
             let image_statistics = Some(images::standardising(config, &processor)?);
             let framing = images::framing(&processor, size).context(IMAGE_PROCESSOR);
@@ -41,10 +36,12 @@ pub fn read(config: &Value, folder: &Path) -> Result<Description> {
     // A head that labels each token has the same names and shapes as one for whole texts.
     let is_per_token =
         config["architectures"][0].as_str().is_some_and(|class| class.ends_with("ForTokenClassification"));
-    let chooses_one =
-        !is_per_token && config["problem_type"].as_str().is_none_or(|it| it == "single_label_classification");
+    let chooses_one = config["problem_type"].as_str().is_none_or(|it| it == "single_label_classification");
+    let other_task =
+        if is_per_token { Some("architectures") } else { (!chooses_one).then_some("problem_type") };
     Ok(Description {
-        chooses_one,
+        other_task: other_task.map(|name| unsupported(name, &config[name]).context(CONFIG)),
+        other_dropout: None,
         architecture,
         image_size: preprocessing.image_size,
         framing,
@@ -53,8 +50,11 @@ pub fn read(config: &Value, folder: &Path) -> Result<Description> {
     })
 }
 
-fn architecture(config: &Value) -> Result<Value> {
-    let family = family_of(config)?;
+fn architecture(family: &Family, config: &Value) -> Result<Value> {
+    let is_set = |value: &Value| !value.is_null() && *value != json!({});
+    if let Some(name) = REFUSED.into_iter().find(|name| is_set(&config[name])) {
+        return Err(Error::new(format!("`{name}` is not supported")));
+    }
     for &[name, only] in family.fixed {
         if !config[name].is_null() && config[name] != literal(only) {
             return Err(Error::new(format!("`{name}` is {}, and only {only} is supported", config[name])));
@@ -70,7 +70,13 @@ fn architecture(config: &Value) -> Result<Value> {
             _ => read_setting(ours, value.cloned().unwrap_or_else(|| literal(default))),
         };
     }
-    Ok(architecture)
+    let is_narrow = |name: &&str| {
+        config[name].as_u64().is_some_and(|window| Some(window) < architecture["context"].as_u64())
+    };
+    match WINDOWS.into_iter().find(is_narrow).filter(|_| family.language_model.is_some()) {
+        Some(name) => Err(unsupported(name, &config[name])),
+        None => Ok(architecture),
+    }
 }
 
 fn family_of(config: &Value) -> Result<&'static Family> {
@@ -103,7 +109,12 @@ fn rotations(config: &Value) -> &Value {
 
 fn rope_scaling(config: &Value) -> Result<Value> {
     const CONTEXT: &str = "original_max_position_embeddings";
+    const SHARE: &str = "partial_rotary_factor";
     let mut fields = rotations(config).as_object().cloned().unwrap_or_default();
+    let shares = [fields.shift_remove(SHARE).unwrap_or_default(), config[SHARE].clone()];
+    if let Some(share) = shares.iter().find(|share| !share.is_null() && share.as_f64() != Some(1.0)) {
+        return Err(unsupported(SHARE, share));
+    }
     let [kind, old_kind, _] = ["rope_type", "type", "rope_theta"].map(|name| fields.shift_remove(name));
     match kind.or(old_kind).as_ref().and_then(Value::as_str) {
         None | Some("default") => Ok(Value::Null),

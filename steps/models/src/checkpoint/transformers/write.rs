@@ -1,18 +1,19 @@
 //! The files with which transformers builds one of our models.
 
-use engine_data::{InputKind, TargetKind};
+use engine_data::{HuggingFaceTokenizer, InputKind, TargetKind};
 use engine_train::Head;
 use serde_json::{Value, json};
 
 use super::families::{ACTIVATIONS, FAMILIES, literal};
 use super::images;
+use super::text::{self, Use};
 use crate::checkpoint::{CONFIG, IMAGE_PROCESSOR, statistics_of};
 
-/// `architecture` must have all its sizes, and `tokenizer` is any `tokenizer.json`. None if it has no such model.
+/// `architecture` must have all its sizes. None if it has no such model.
 pub fn write(
     architecture: &Value,
     head: &Head,
-    tokenizer: Option<&Value>,
+    tokenizer: Option<&HuggingFaceTokenizer>,
 ) -> Option<Vec<(&'static str, Value)>> {
     let family = FAMILIES.iter().find(|family| architecture["type"] == family.part)?;
     let target = &head.signature.target;
@@ -39,32 +40,23 @@ pub fn write(
         });
     }
 
-    let preprocessing = match head.signature.inputs[0].kind {
+    let others = match head.signature.inputs[0].kind {
         InputKind::Image { height, width, channels } => {
             config["image_size"] = if height == width { json!(height) } else { json!([height, width]) };
             config["num_channels"] = channels.into();
-            Some((IMAGE_PROCESSOR, images::processor([height, width], statistics_of(head, channels))))
+            vec![(IMAGE_PROCESSOR, images::processor([height, width], statistics_of(head, channels)))]
         }
-        _ => {
-            // A token that is named here is split off wherever it occurs, so it must be one that already is.
-            let added =
-                tokenizer.and_then(|file| file["added_tokens"].as_array()).map_or(&[][..], Vec::as_slice);
-            let find = |id: &Value| added.iter().find(|token| token["id"] == *id).unwrap_or(&Value::Null);
-            // Decoders pad with their end token, and BERT's vocabularies start with the padding.
-            let end = find(&architecture["end_tokens"][0]);
-            let padding = if family.language_model.is_some() { end } else { find(&json!(0)) };
-            (config["pad_token_id"], config["bos_token_id"]) = (padding["id"].clone(), Value::Null);
-            // The general class takes tokenizer.json as it is. A family's own would put its defaults over it.
-            let settings = json!({
-                "tokenizer_class": "PreTrainedTokenizerFast",
-                "model_max_length": architecture["context"],
-                "pad_token": padding["content"],
-                "eos_token": end["content"],
-            });
-            tokenizer.map(|_| ("tokenizer_config.json", settings))
+        InputKind::Tokens { max_length, .. } => {
+            // Their defaults are the IDs of another vocabulary.
+            (config["pad_token_id"], config["bos_token_id"]) = (Value::Null, Value::Null);
+            let usage = if language_model.is_some() { Use::Generating } else { Use::Reading(max_length) };
+            let write =
+                |tokenizer| text::write(family, &mut config, tokenizer, (usage, &architecture["context"]));
+            tokenizer.map(write).unwrap_or_default()
         }
+        _ => return None,
     };
-    Some([(CONFIG, config)].into_iter().chain(preprocessing).collect())
+    Some([(CONFIG, config)].into_iter().chain(others).collect())
 }
 
 fn write_setting(ours: &str, mut value: Value) -> Value {
