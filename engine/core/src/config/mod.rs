@@ -12,6 +12,7 @@ mod parser;
 mod part;
 mod part_type;
 mod scope;
+mod secrets;
 mod stand_in;
 mod wording;
 
@@ -24,3 +25,4 @@ pub use parser::{by_shape, parse};
 pub use part::{Config, Family, Part};
 pub(crate) use part_type::PartType;
 pub(crate) use scope::parse_root;
+pub use secrets::Secrets;
