@@ -2,9 +2,12 @@
 
 import csv
 import json
+import math
 import os
+import random
 import re
 import shutil
+import statistics
 import sys
 from pathlib import Path
 
@@ -21,6 +24,13 @@ HIGHEST_COLOUR = """canvas => {
       return [Math.floor(at / 4 / width) / height, (at / 4 % width) / width];
     }
   }
+}"""
+# Whether the first chart has a full-strength line at an update.
+HAS_LINE = """(canvas, update) => {
+  const {plot} = charts[0], {top, height} = plot.bbox;
+  const {data} = canvas.getContext("2d").getImageData(plot.valToPos(update, "x", true), top, 1, height);
+  const isVivid = (colour) => Math.max(...colour) - Math.min(...colour) > 60;
+  return data.some((alpha, at) => at % 4 == 3 && alpha > 150 && isVivid(data.slice(at - 3, at)));
 }"""
 
 
@@ -54,7 +64,8 @@ def sweep(page, _):
     # The second run only repeats the first, and `best` stands for its winner.
     expect(page.locator("#trials .name")).to_have_text(names)
     expect(page.locator(".node .chip")).to_have_text(["cached", "3/3 cached", "3/3 cached", "cached"])
-    expect(page.locator(".totals")).to_contain_text(re.compile(r"8 of 8Time saved[1-9]"))
+    expect(page.locator(".choice")).to_contain_text(f"Winner of bestoptimizer.{names[1]}score.loss")
+    expect(page.locator(".totals").last).to_contain_text(re.compile(r"8 of 8Time saved[1-9]"))
     pick(page, names[0])
     page.locator(".node", has_text="model").click()
     expect(page.locator(".details")).to_contain_text(models[names[0]]["id"])
@@ -131,6 +142,92 @@ def outputs(page, _):
     assert row < 0.2 and 0.5 < column < 0.62, (row, column)
 
 
+def shown(page, text):
+    """The names of the trials that the filter `text` leaves."""
+    page.fill("#filter", text)
+    return page.locator("#trials .name").all_inner_texts()
+
+
+def winner(page, _):
+    # The more accurate a point, the higher its cost. Point 1 has the cheapest fold, and 3 the cheapest mean.
+    expect(page.locator(".choice dt")).to_have_text(["Winner of best", "Mean cost of 2"])
+    expect(page.locator(".choice dd")).to_have_text(["params.x=3", "3"])
+    expect(page.locator("#pipeline")).not_to_contain_text("accuracy")
+    chosen = page.locator("#trials li", has=page.locator(".winner")).locator(".name")
+    expect(chosen).to_have_text(["fold=0, x=3", "fold=1, x=3"])
+    expect(page.locator("#trials .picked .winner")).to_be_visible()
+    page.get_by_role("button", name="Best 5").click()
+    names = page.locator("#results td:first-child").all_inner_texts()
+    assert names == [f"fold={fold}, x={x}" for fold in [0, 1] for x in [3, 4, 5, 6, 7]], names
+
+
+def filters(page, _):
+    assert shown(page, "seed=2") == ["optimizer=adam, seed=2", "optimizer=adamw, seed=2"]
+    assert shown(page, "seed = 2 optimizer=adam") == ["optimizer=adam, seed=2"]
+    assert shown(page, "optimizer=adamw, seed=20") == ["optimizer=adamw, seed=20"]
+    assert shown(page, "model[optimizer=adam,seed=21]") == ["optimizer=adam, seed=21"]
+    for text in ["train_steps=3", "learning_rate=1e-3", "hidden=[6, 4]", "DATASET.target=kind", "seed=", "seed"]:
+        assert len(shown(page, text)) == 6, text
+    for text in ["train_steps=30", "hidden=[6]", "eed=2", "seed=3"]:
+        assert shown(page, text) == [], text
+
+
+def statuses(page, _):
+    expect(page.locator(".node", has_text="model")).to_contain_text("interrupted")
+    expect(page.locator("#pipeline .error")).to_have_count(0)
+    assert shown(page, "status=ran") == ["first / script[x=1]"]
+    assert shown(page, "status=interrupted") == ["second / model"]
+    assert sorted(shown(page, "status=failed")) == ["first / script[x=2]", "first / unscored"]
+    for chips in ["#results .chip", "#trials .chip"]:
+        expect(page.locator(chips)).to_have_text(["failed"] * 2)
+
+
+def rows_at(page, name, update):
+    """The cells of the tooltip at an update of 1,000, by the name of each row."""
+    page.mouse.move(0, 0)
+    page.mouse.move(*point(page, name, update / 1000))
+    rows = [row.locator("td").all_inner_texts() for row in page.locator("#tooltip tr").all()]
+    return {row[0]: row[1:] for row in rows}
+
+
+def curves(page, _):
+    rows = rows_at(page, "validation/loss", 40)
+    assert [rows["spike"][:2], rows["diverging"][:2]] == [["update 40", "40"], ["update 500", "500"]], rows
+
+    # The loss alternates between 1 and 2, so its smoothed line is at 1.5 wherever nothing else happens.
+    for name, updates in [("spike", [290, 310, 900]), ("diverging", [790])]:
+        page.fill("#filter", name)
+        for update in updates:
+            assert abs(float(rows_at(page, "loss", update)[name][-2]) - 1.5) < 0.1, (name, update)
+        labels = page.evaluate("charts[0].plot.axes[1]._values")
+        assert len(labels) > 3 and "1" in labels and float(labels[-1]) >= 1e16, labels
+
+    page.fill("#filter", "gaps")
+    expect(page.locator(".gaps")).to_have_text("gaps: NaN or infinite at update 400 and 200 more")
+    assert [rows_at(page, "loss", update)["gaps"][0] for update in [450, 950]] == ["NaN or infinite"] * 2
+    canvas = page.locator('.chart[data-name="loss"] canvas:not(.overlay)')
+    assert [canvas.evaluate(HAS_LINE, update) for update in [300, 450, 600]] == [True, False, True]
+    row, column = canvas.evaluate(HIGHEST_COLOUR)
+    # The crosses stand above the chart, whose axis takes the first eighth of the canvas.
+    assert row < 0.05 and 0.44 < column < 0.56, (row, column)
+
+
+def smoothing(page, _):
+    """Noise is averaged as by a plain centred mean, and wild values move nothing but themselves."""
+    for seed in range(30):
+        draw = random.Random(seed)
+        count, reach = draw.randint(200, 900), draw.randint(3, 60)
+        noise = [draw.gauss(5, 1) for _ in range(count)]
+        wild = {at: draw.choice([-1, 1]) * 10.0 ** draw.randint(3, 300) for at in draw.sample(range(count), 3)}
+        wild |= {count - 1 - at: 10.0 ** (60 - at) for at in range(draw.randint(0, 50))}
+        values = [wild.get(at, value) for at, value in enumerate(noise)]
+        line = page.evaluate("([values, reach]) => [...smoothed(new Float64Array(values), reach)]", [values, reach])
+        for at, value in enumerate(line):
+            window = range(at - min(reach, at), min(count, at + min(reach, at) + 1))
+            expected = wild.get(at) or statistics.fmean(noise[it] for it in window if it not in wild)
+            assert math.isclose(value, expected, rel_tol=0.02), (seed, at, value, expected)
+
+
 def live(page, _):
     expect(page.locator(".node", has_text="model")).to_contain_text("running")
     expect(page.locator("#connection")).to_have_text("live")
@@ -154,7 +251,8 @@ def main(check, argument):
         page.on("request", lambda it: it.url.startswith((url, "data:", "blob:")) or faults.append(it.url))
         page.goto(url)
         try:
-            {"sweep": sweep, "text": text, "outputs": outputs, "live": live}[check](page, argument)
+            checks = [sweep, text, outputs, winner, filters, statuses, curves, smoothing, live]
+            {it.__name__: it for it in checks}[check](page, argument)
         finally:
             assert not faults, faults
 

@@ -1,5 +1,8 @@
 //! `engine report`: the data in the page, and the server. `browser` looks at the page itself.
 
+#[cfg(unix)]
+mod secrets;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Child;
@@ -40,7 +43,7 @@ fn ask(address: &str, request: &str, host: &str) -> (u16, String) {
 }
 
 /// The page that `engine report ARGUMENTS` writes, and the data in it.
-fn report(sandbox: &Sandbox, arguments: &[&str]) -> (String, Value) {
+pub(super) fn report(sandbox: &Sandbox, arguments: &[&str]) -> (String, Value) {
     sandbox.engine(&[&["report"], arguments].concat()).succeeds();
     let page = std::fs::read_to_string(sandbox.path("report.html")).unwrap();
     let data = page.split_once(r#"type="application/json">"#).unwrap().1.split_once("</script>").unwrap().0;
@@ -93,6 +96,30 @@ fn users_text_cannot_leave_the_data_and_a_damaged_result_is_marked() {
     assert!(diagnosis["confusion_matrix"]["labels"].as_array().unwrap().contains(&json!(label)));
     assert!(!page.contains(label) && !page.contains(sandbox.path("").to_str().unwrap()));
     assert!(steps[1]["error"].as_str().unwrap().contains("`history.jsonl` is missing"));
+}
+
+#[test]
+fn the_ranking_of_select_best_names_the_steps_of_each_candidate() {
+    let sandbox = with_table();
+    let optimizers = json!([{"learning_rate": 0, "type": "sgd"}, {"learning_rate": 0.05, "type": "adamw"}]);
+    let model = train(json!({"train_steps": 30, "sweep": {"optimizer": optimizers, "seed": [1, 2]}}));
+    let best =
+        json!({"type": "select_best", "from": {"ref": "trial"}, "metric": "loss", "average_over": ["seed"]});
+    let trial = eval("model", json!({"split": "validation"}));
+    let steps = json!({"data": table("kind"), "model": model, "trial": trial, "best": best});
+    let run = sandbox.pipeline(steps).run(&[]).succeeds();
+
+    let (_, data) = report(&sandbox, &[]);
+    let best = data["runs"][0]["steps"].as_array().unwrap().last().unwrap();
+    let candidates = &data["pieces"][best["ranking"].as_str().unwrap()]["candidates"];
+    let ids = |optimizer: &Value| {
+        json!([1, 2].map(|seed| run.step(&format!("trial[optimizer={optimizer},seed={seed}]"))["id"].clone()))
+    };
+    assert_eq!(
+        [&candidates[0]["steps"], &candidates[1]["steps"]],
+        [&ids(&optimizers[1]), &ids(&optimizers[0])]
+    );
+    assert_eq!(candidates[0]["value"], run.metrics("best")["loss"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use engine_workspace::{Digest, StepRecord};
+use engine_workspace::StepRecord;
 use serde_json::Value;
 
 /// How many references away a setting still tells two results apart.
@@ -36,19 +36,6 @@ pub(crate) fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -
         }
     }
     settings
-}
-
-/// If the step sets variables for a program, its config for a page that gets passed on. They may be tokens, so a
-/// short digest stands for each that is not a number.
-pub(crate) fn without_env(step: &StepRecord) -> Option<Value> {
-    step.config["env"].as_object().filter(|variables| !variables.is_empty())?;
-    let mut config = step.config.clone();
-    for value in config["env"].as_object_mut()?.values_mut() {
-        if let Some(text) = value.as_str().filter(|text| text.parse::<f64>().is_err()) {
-            *value = format!("hidden-{:.6}", Digest::of(text.as_bytes())).into();
-        }
-    }
-    Some(config)
 }
 
 fn flatten<'a>(field: &str, value: &'a Value, settings: &mut Vec<(String, &'a Value)>) {

@@ -56,8 +56,13 @@ impl<'a> Winner<'a> {
 
     /// As in "`model[seed=2]`, by the `loss` of `trial[seed=2]`".
     pub fn in_words(&self) -> String {
-        let scored = engine_core::first_names(&self.scored, 3);
-        match (self.kept, self.scored.len()) {
+        self.in_words_with(str::to_owned)
+    }
+
+    /// The same, with each step's name as it is `shown`.
+    pub fn in_words_with(&self, shown: impl Fn(&str) -> String) -> String {
+        let scored = engine_core::first_names(self.scored.iter().map(|name| shown(name)), 3);
+        match (self.kept.map(shown), self.scored.len()) {
             (Some(kept), 1) => format!("`{kept}`, by the {} of {scored}", self.metric),
             (Some(kept), _) => format!("`{kept}`, by the mean {} of {scored}", self.metric),
             (None, 1) => format!("{scored}, by its {}", self.metric),

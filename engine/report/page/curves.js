@@ -4,6 +4,8 @@ const VALIDATION = "validation/";
 /** These are set and not measured, so they have no noise to smooth away. */
 const EXACT = ["learning_rate", "loss_scale", "overflows"];
 const LAST = ["learning_rate", "grad_norm", "loss_scale", "overflows"];
+const NOT_FINITE = "NaN or infinite";
+const MOST_GAP_NOTES = 3;
 
 const view = {
   /** From 0 to 1. */
@@ -96,9 +98,7 @@ function drawCharts() {
   if (!byId("charts")) return;
   byId("reset").hidden = !view.steps && !view.values.size;
   const byChart = curvesByChart();
-  const ends = byChart.flatMap(([, curves]) =>
-    curves.map(({ curve }) => sum(curve.strides, ([stride, count]) => stride * count)),
-  );
+  const ends = byChart.flatMap(([, curves]) => curves.map(({ curve }) => lastStep(decoded(curve))));
   const steps = view.steps ?? [0, ends.reduce((a, b) => Math.max(a, b), 1)];
   const cards = byChart.map(([name, curves]) => chartCard(name, curves, steps));
   const waiting = shownTrials().length ? "No updates yet." : "Nothing is selected.";
@@ -125,6 +125,7 @@ function chartCard(name, curves, steps) {
     { "data-name": name },
     el("figcaption", {}, el("h3", {}, name), key, toggle),
     area,
+    gapsNote(curves),
   );
   const onZoom = (...ranges) => {
     if (!ranges.length) return resetZoom();
@@ -148,6 +149,21 @@ function chartCard(name, curves, steps) {
   return card;
 }
 
+const lineLabel = ({ trial, isDashed }) => `${trial.label}${isDashed ? " (validation)" : ""}`;
+
+/** Says which of a chart's lines were not finite, and when. */
+function gapsNote(curves) {
+  const broken = curves.filter(({ curve }) => curve.gaps);
+  const told = (it) => {
+    const { first, count } = it.curve.gaps;
+    const when = `${NOT_FINITE} at update ${number(first)}${count > 1 ? ` and ${number(count - 1)} more` : ""}`;
+    return el("li", {}, swatch(it.trial), `${lineLabel(it)}: `, el("span.gap", {}, when));
+  };
+  const rest = broken.length - MOST_GAP_NOTES;
+  const more = rest > 0 && el("li", {}, `and ${counted(rest, "other")}`);
+  return broken.length > 0 && el("ul.gaps", {}, broken.slice(0, MOST_GAP_NOTES).map(told), more);
+}
+
 /** Smoothing reaches over a share of what is in view, so zooming in brings out detail. */
 function lineOf({ trial, curve, isDashed }, [from, to]) {
   const numbers = decoded(curve);
@@ -159,7 +175,7 @@ function lineOf({ trial, curve, isDashed }, [from, to]) {
 
 /** On a linear axis, a loss that falls far or spikes high would press the rest of its curve flat. */
 function suitsLog(name, lines, steps) {
-  const [low, high] = valueRange(lines, steps, false);
-  const middles = lines.map(({ mean }) => mean[mean.length >> 1]).sort((a, b) => a - b);
+  const [low, high] = valueRange(lines, steps, false) ?? [];
+  const middles = lines.flatMap(({ mean }) => mean[mean.length >> 1] ?? []).sort((a, b) => a - b);
   return (direction(name) < 0 || name === "grad_norm") && low >= 0 && high > 12 * middles[middles.length >> 1];
 }

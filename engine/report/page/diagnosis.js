@@ -90,7 +90,7 @@ function scatter(parent, points, labels, ideal, colour) {
       Object.assign(ctx, { strokeStyle: cssValue("--text"), globalAlpha: 0.6, lineWidth: devicePixelRatio });
       ctx.setLineDash([4 * devicePixelRatio]);
       ctx.beginPath();
-      trace(plot, ctx, ends, ends.map(ideal));
+      ends.forEach((end) => ctx.lineTo(...position(plot, end, ideal(end))));
       ctx.stroke();
     });
   const hover = (plot) => {
@@ -110,7 +110,7 @@ function scatter(parent, points, labels, ideal, colour) {
     padding: [8, 14, 0, 0],
     legend: { show: false },
     scales: { x: { time: false, range }, y: { range } },
-    axes: axes(false, labels),
+    axes: axes(labels),
     series: [{}, { paths: () => null, points: { show: false } }],
     cursor: { x: false, y: false, points: { show: false }, drag: { x: false } },
     hooks: { draw: [draw], setCursor: [hover] },

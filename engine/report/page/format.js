@@ -42,6 +42,9 @@ const runLabel = (run) => run.name ?? dates.format(new Date(run.started));
 /** `model[seed=1]` as `model`. */
 const withoutPoint = (name) => name.split("[")[0];
 
+/** `model[rate=0.1,seed=1]` as `rate=0.1` and `seed=1`. */
+const pointOf = (name) => /\[(.*)\]$/s.exec(name)?.[1].split(/,(?=[\w.]+=)/) ?? [];
+
 /** A cell of a CSV file. Text that a spreadsheet would take for a formula gets an apostrophe. */
 function csvCell(value) {
   const text = String(value ?? "");

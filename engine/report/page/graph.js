@@ -4,7 +4,7 @@ const NODE = { width: 176, height: 56 };
 /** Beyond this, laying the graph out is slow and reading it hopeless, so the steps are listed. */
 const MOST_NODES = 150;
 /** A sweep's box takes the first of these that any of its points has. */
-const STATUSES = ["failed", "running", "stopped", "skipped", "ran", "cached"];
+const STATUSES = [...UNFINISHED, "ran", "cached"];
 
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 
@@ -13,17 +13,18 @@ function drawPipeline() {
   if (!run) return showSection("pipeline", null, null);
   const onchange = (event) => {
     const chosen = state.runs[event.target.selectedIndex];
-    state.picked = { trial: bestOf(trialsIn(chosen))?.key, run: chosen.id, step: null };
+    state.picked = { trial: bestOf(trialsIn(chosen), chosen)?.key, run: chosen.id, step: null };
     drawPicked();
   };
   const option = (it) => el("option", { value: it.id, selected: it === run }, `${runLabel(it)} · ${it.pipeline}`);
   const chooser =
     state.runs.length > 1 && el("select", { onchange, id: "run", "aria-label": "Run" }, state.runs.map(option));
   const groups = groupsOf(run);
-  const errors = run.steps.filter((step) => step.error).slice(0, 5);
+  const errors = run.steps.filter((step) => step.error && statusOf(run, step) !== "interrupted").slice(0, 5);
   const body = el(
     "div.card",
     {},
+    state.choices.filter((choice) => choice.run === run).map(winnerLine),
     el("dl.totals", {}, totals(run)),
     el("div.scroll.graph", {}, graph(run, groups)),
     errors.map((step) => el("p.error", {}, el("strong", {}, step.name), " ", step.error)),
@@ -32,16 +33,36 @@ function drawPipeline() {
   showSection("pipeline", chooser, body);
 }
 
+const total = (name, value, kind) => el("div", { class: kind }, el("dt", {}, name), el("dd", {}, value));
+
+/** The winner with the value that it won by, and its score in a step that follows the choice. */
+function winnerLine({ run, step, settings, metric, candidates: [{ value, steps }], winners }) {
+  const text = settings.join(", ") || "the only setting";
+  const name = winners.length ? el("button.link", { onclick: () => pick(winners[0]) }, text) : text;
+  const isMean = metricsOf(step).some(([name]) => name === `${step.settings.metric}_std`) && steps.length > 1;
+  const later = run.steps.filter((it) => it.needs.includes(step.name) && !isModel(it));
+  const scores = new Map(later.flatMap((it) => metricsOf(it).map(([name, value]) => [`${it.name}.${name}`, value])));
+  const score = headlineMetric([...scores.keys()]);
+  return el(
+    "dl.totals.choice",
+    {},
+    total(["Winner of ", el("code", {}, step.name)], name),
+    value != null && total(isMean ? `Mean ${metric} of ${steps.length}` : metric, number(value)),
+    score && total(score, number(scores.get(score))),
+  );
+}
+
 function totals(run) {
   const cached = run.steps.filter((step) => step.status === "cached");
   const reused = sum(run.steps, reusedUpdates);
-  const total = (name, value, kind) => el("div", { class: kind }, el("dt", {}, name), el("dd", {}, value));
   // A run lists its cached steps only when it ends.
   if (run.state !== "finished") return total("Run", statusChip(run.state));
   const trials = trialsIn(run);
-  const score = bestOf(trials)?.metrics.get(state.headline);
+  const metric = metricOf(trials);
+  const hasWinner = state.choices.some((choice) => choice.run === run);
+  const score = hasWinner ? undefined : bestOf(trials, run)?.metrics.get(metric);
   return [
-    score !== undefined && total(`${trials.length > 1 ? "Best " : ""}${state.headline}`, number(score)),
+    score !== undefined && total(`${trials.length > 1 ? "Best " : ""}${metric}`, number(score)),
     total("Took", duration(run.seconds)),
     total("Steps cached", `${cached.length} of ${run.steps.length}`),
     cached.length > 0 && total("Time saved", duration(sum(cached, (step) => step.seconds)), "saved"),
@@ -163,7 +184,7 @@ function stepDetails(run, steps) {
     ["run", run.id],
     ["commit", run.commit],
     ["id", step.id],
-    ["error", step.error],
+    ["error", statusOf(run, step) !== "interrupted" && step.error],
   ].filter(([, it]) => it);
   const list = (title, entries) =>
     entries.length > 0 && [

@@ -81,6 +81,7 @@ function start() {
   byId("theme").onclick = () => (setDark(root.dataset.theme !== "dark"), drawSelection());
   byId("filter").oninput = (event) => {
     state.filter = event.target.value;
+    findMatches();
     drawSelection();
   };
   const data = JSON.parse(byId("data").textContent);

@@ -1,29 +1,29 @@
 // The list of trials, which is also the curves' legend.
 
 function drawSidebar() {
-  const [trials, headline, picked] = [matchingTrials(), state.headline, pickedTrial()];
+  const [trials, headline, picked] = [state.matching, state.headline, pickedTrial()];
   const choose = (isHidden) => () => {
     trials.forEach((trial) => (isHidden(trial) ? state.hidden.add(trial.key) : state.hidden.delete(trial.key)));
     drawSelection();
   };
-  const isBehind = (trial) => trials.filter((other) => merit(other) > merit(trial)).length >= 5;
+  const best = headline && trials.length > 5 && leaders(trials, 5);
+  const measured = new Set(state.trials.filter((trial) => trial.metrics.has(headline)).map((trial) => trial.run));
   document.body.classList.toggle("single", state.trials.length < 2);
   replace(
     byId("selection"),
     el("span.muted", {}, `${shownTrials().length} of ${state.trials.length} shown`),
     el("button.link", { onclick: choose(() => false) }, "All"),
     el("button.link", { onclick: choose(() => true) }, "None"),
-    headline &&
-      trials.length > 5 &&
-      el("button.link", { onclick: choose(isBehind), title: `By ${headline}` }, "Best 5"),
+    best && el("button.link", { onclick: choose((trial) => !best.includes(trial)), title: `By ${headline}` }, "Best 5"),
+    headline && el("span.muted.headline", {}, headline),
   );
   replace(
     byId("trials"),
-    trials.map((trial) => trialItem(trial, trial === picked)),
+    trials.map((trial) => trialItem(trial, trial === picked, measured.has(trial.run))),
   );
 }
 
-function trialItem(trial, isPicked) {
+function trialItem(trial, isPicked, hasHeadline) {
   const toggle = (event) => {
     event.target.checked ? state.hidden.delete(trial.key) : state.hidden.add(trial.key);
     drawSelection();
@@ -31,8 +31,13 @@ function trialItem(trial, isPicked) {
   const told = state.differing.filter(
     (name) => settingOf(trial, name) !== undefined && !trial.head.name.includes(`${name}=`),
   );
-  const summary = told.map((name) => `${name.split(".").at(-1)} ${settingOf(trial, name)}`).join(" · ");
   const score = trial.metrics.get(state.headline);
+  // A run that is not measured by the headline still has a score of its own.
+  const own = !hasHeadline && metricOf([trial]);
+  const summary = [
+    ...(own ? [`${own} ${number(trial.metrics.get(own))}`] : []),
+    ...told.map((name) => `${name.split(".").at(-1)} ${settingOf(trial, name)}`),
+  ].join(" · ");
   return el(
     "li",
     { class: isPicked && "picked", onmouseenter: () => highlight(trial), onmouseleave: () => highlight(null) },
@@ -48,7 +53,13 @@ function trialItem(trial, isPicked) {
       "button",
       { onclick: () => pick(trial), title: `${trial.run.id}/${trial.head.name}\n${summary}`, id: `pick ${trial.key}` },
       el("span.name", {}, trial.label),
-      score === undefined ? statusChip(trial.status) : el("span.score", { title: state.headline }, number(score)),
+      el(
+        "span.standing",
+        {},
+        score !== undefined && el("span.score", { title: state.headline }, number(score)),
+        (score === undefined || !["ran", "cached"].includes(trial.status)) && statusChip(trial.status),
+        winnerChip(trial),
+      ),
       summary && el("span.summary", {}, summary),
     ),
   );

@@ -7,9 +7,7 @@ const MOST_LEADING_SETTINGS = 4;
 const UNTOLD = /(^|\.)(count|tokens)$/;
 
 function columnsOf(trials) {
-  const metrics = [...new Set(trials.flatMap((trial) => [...trial.metrics.keys()]))].filter(
-    (name) => !UNTOLD.test(name),
-  );
+  const metrics = metricsAmong(trials).filter((name) => !UNTOLD.test(name));
   const column = (kind, name, value, text = String) => ({ kind, name, value, text });
   const settings = differingSettings(trials).map((name) => column("setting", name, (trial) => settingOf(trial, name)));
   const measures = metrics.map((name) => column("metric", name, (trial) => trial.metrics.get(name), number));
@@ -66,6 +64,7 @@ function drawResults() {
       { class: classes.filter(Boolean).join(" "), title: value },
       column === columns[0] && swatch(trial),
       content,
+      column.name === "status" && column.kind === "trial" && winnerChip(trial),
     );
   };
   const row = (trial) =>

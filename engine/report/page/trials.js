@@ -13,8 +13,8 @@ const PALETTE = [
   "#b07a4f",
   "#7d8899",
 ];
-const LOWER_IS_BETTER = /(^|[._/])(loss|error|mae|mse|rmse|perplexity|bits)($|_(?!std))/;
-const HIGHER_IS_BETTER = /(^|[._/])(accuracy|acc|auc|dice|f1|iou|precision|r2|recall)($|_(?!std))/;
+/** How a step can fall short. A trial takes the first of these that any of its steps has. */
+const UNFINISHED = ["failed", "interrupted", "running", "killed", "skipped"];
 
 const state = {
   runs: [],
@@ -25,9 +25,14 @@ const state = {
   differing: [],
   /** The name of the metric that sums a trial up. */
   headline: undefined,
+  /** What each `select_best` chose, and by metric, which way it took to be better. */
+  choices: [],
+  directions: new Map(),
   /** The keys of the trials that are switched off. */
   hidden: new Set(),
   filter: "",
+  /** The trials that pass the filter. */
+  matching: [],
   /** What the reader picked. */
   picked: { trial: null, run: null, step: null },
   sort: null,
@@ -37,30 +42,19 @@ const colours = new Map();
 const fileOf = (step, name) => state.pieces.get(step.files[name]);
 const metricsOf = (step) =>
   Object.entries(fileOf(step, "metrics.json") ?? {}).filter(([, it]) => typeof it === "number");
-const statusOf = (run, step) =>
-  step.status !== "pending" ? step.status : run.state === "running" ? "running" : "stopped";
 
-/** 1 if more of a metric is better, -1 if less is, and 0 if its name does not tell. */
-function direction(name) {
-  const metric = name.split(".").at(-1);
-  return Number(HIGHER_IS_BETTER.test(metric)) - Number(LOWER_IS_BETTER.test(metric));
+function statusOf(run, { status, error }) {
+  if (status === "pending") return run.state === "running" ? "running" : "killed";
+  // Older records have Ctrl-C as a failure.
+  return status === "failed" && error === "interrupted" ? "interrupted" : status;
 }
-
-const matchingTrials = () => {
-  const words = state.filter.toLowerCase().split(/\s+/);
-  return state.trials.filter((trial) => words.every((word) => trial.searched.includes(word)));
-};
-const shownTrials = () => matchingTrials().filter((trial) => !state.hidden.has(trial.key));
-const merit = (trial) =>
-  trial.metrics.has(state.headline) ? trial.metrics.get(state.headline) * direction(state.headline) : -Infinity;
-const bestOf = (trials) => trials.reduce((best, trial) => (merit(trial) > merit(best) ? trial : best), trials[0]);
 
 /** Until the reader picks one, it is the best of the first run that is shown. */
 function pickedTrial() {
   const shown = shownTrials();
-  return (
-    state.trials.find((it) => it.key === state.picked.trial) ?? bestOf(shown.filter((it) => it.run === shown[0].run))
-  );
+  const run = state.runs.find((run) => run.steps.some((step) => shown.includes(step.trial)));
+  const ofRun = run ? trialsIn(run).filter((trial) => shown.includes(trial)) : [];
+  return state.trials.find((it) => it.key === state.picked.trial) ?? bestOf(ofRun, run);
 }
 
 /** Until the reader picks one, it is the first, or that of the trials that are still shown. */
@@ -69,11 +63,14 @@ function pickedRun() {
   return state.runs.find((run) => run.id === state.picked.run) ?? narrowed ?? state.runs[0];
 }
 
-const trialsIn = (run) => [...new Set(run.steps.map((step) => step.trial).filter(Boolean))];
+const trialsIn = (run) => trialsAmong(run.steps);
 const isModel = (step) => step.curves || step.settings.type === "train";
 
 function trialsOf(run) {
   const [trials, owners] = [[], new Map()];
+  // A point of a sweep that failed has left nothing, and is a trial like the others.
+  const hasNumbers = (step) => step.curves || metricsOf(step).length;
+  const measured = new Set(run.steps.filter(hasNumbers).map((step) => withoutPoint(step.name)));
   for (const step of run.steps) {
     const before = [...new Set(step.needs.map((name) => owners.get(name)).filter(Boolean))];
     // An `eval` belongs to its model, even if its data came from another trial.
@@ -82,9 +79,10 @@ function trialsOf(run) {
         ? before.filter((trial) => step.needs.includes(trial.head.name) && isModel(trial.head))
         : before;
     // `select_best` may keep the winner's files, and then stands for the winner.
-    const original = step.curves && before.find((trial) => trial.head.curves === step.curves);
+    const winners = trialsAmong(candidatesOf(run, step)[0]?.steps ?? []);
+    const original = step.curves && [...winners, ...before].find((trial) => trial.head.curves === step.curves);
     let trial = original || (!isModel(step) && used.length === 1 && used[0]);
-    if (!trial && (isModel(step) || (!before.length && metricsOf(step).length))) {
+    if (!trial && (isModel(step) || (!before.length && measured.has(withoutPoint(step.name))))) {
       trials.push((trial = { key: `${run.id}/${step.name}`, run, head: step, steps: [] }));
     }
     step.trial = trial || null;
@@ -98,16 +96,24 @@ function trialsOf(run) {
   return trials.filter((trial) => !prepares(trial));
 }
 
-/** Gives a trial its settings and metrics. Those of its later steps come first, as `STEP.NAME`. */
+/** What a trial calls a setting or a metric of one of its steps: `NAME` for the first, and else `STEP.NAME`. */
+function nameIn({ head }, step, name) {
+  const point = head.name.slice(withoutPoint(head.name).length);
+  return step.name === head.name ? name : `${step.name.replace(point, "")}.${name}`;
+}
+
+/** Gives a trial its settings, its metrics and its status. The metrics of its later steps come first. */
 function describe(trial) {
   const { head, run, steps } = trial;
-  const point = head.name.slice(withoutPoint(head.name).length);
-  const later = steps.slice(1).map((step) => [point ? step.name.replace(point, "") : step.name, step]);
-  const under = (name, entries) => entries.map(([key, value]) => [`${name}.${key}`, value]);
+  const later = steps.slice(1);
+  const named = (step, entries) => entries.map(([name, value]) => [nameIn(trial, step, name), value]);
   trial.settings = new Map(Object.entries({ ...head.inherited, ...head.settings }));
-  trial.laterSettings = new Map(later.flatMap(([name, step]) => under(name, Object.entries(step.settings))));
-  trial.metrics = new Map([...later.flatMap(([name, step]) => under(name, metricsOf(step))), ...metricsOf(head)]);
-  trial.status = statusOf(run, head);
+  trial.laterSettings = new Map(later.flatMap((step) => named(step, Object.entries(step.settings))));
+  trial.metrics = new Map([...later, head].flatMap((step) => named(step, metricsOf(step))));
+  const statuses = steps.map((step) => statusOf(run, step));
+  trial.status = UNFINISHED.find((status) => statuses.includes(status)) ?? statuses[0];
+  // A model that was trained was not skipped, whatever became of its score.
+  if (trial.status === "skipped" && statuses[0] !== "skipped") trial.status = "incomplete";
   if (!colours.has(trial.key)) {
     colours.set(trial.key, PALETTE[colours.size] ?? `hsl(${(colours.size * 137.5) % 360} 62% 52%)`);
   }
@@ -142,8 +148,9 @@ function findTrials() {
   }
   state.trials.forEach(describe);
   state.differing = differingSettings(state.trials);
-  state.headline = headlineMetric();
+  rankTrials();
   labelTrials(state.trials);
+  findMatches();
 }
 
 /** Names each trial by as little of its run and its step as tells it from the others. */
@@ -162,15 +169,10 @@ function labelTrials(trials) {
       .filter(Boolean)
       .join(" / ");
     const told = state.differing.map((name) => `${name}=${setting(settingOf(trial, name))}`);
-    trial.searched = [trial.label, trial.head.name, trial.run.id, trial.run.pipeline, trial.status, ...told]
+    const chips = [trial.status, trial.wins.length ? "winner" : ""];
+    trial.searched = [trial.label, trial.head.name, trial.run.id, trial.run.pipeline, ...chips, ...told]
       .join(" ")
+      .replaceAll('"', "")
       .toLowerCase();
   }
-}
-
-/** The metric that best sums the trials up: a score of a later step, if there is one. */
-function headlineMetric() {
-  const names = [...new Set(state.trials.flatMap((trial) => [...trial.metrics.keys()]))].filter(direction);
-  const isLoss = (name) => name.endsWith("loss");
-  return names.find((it) => it.includes(".") && !isLoss(it)) ?? names.find((it) => !isLoss(it)) ?? names[0];
 }

@@ -42,8 +42,8 @@ impl Source {
 pub struct Lines {
     /// A validation's numbers are named `validation/NAME`.
     pub names: Vec<String>,
-    /// The last line's numbers, each with its position in `names`. What was not finite is NaN.
-    pub numbers: Vec<(usize, f64)>,
+    /// The last line's numbers, each with its position in `names`. A `null` is `None`.
+    pub numbers: Vec<(usize, Option<f64>)>,
     /// Each name as `train` writes it before a number: `,"NAME":`.
     keys: Vec<String>,
 }
@@ -61,7 +61,7 @@ impl Lines {
             self.numbers.clear();
             serde_json::Deserializer::from_str(line).deserialize_map(&mut *self)
         };
-        parse(line).or_else(|_| parse(&parse_result_json(line)?.to_string())).ok()?
+        parse(line).or_else(|_| parse(&parse_result_json(&with_words_quoted(line))?.to_string())).ok()?
     }
 
     /// Nearly every line has the same names in the same order. Expecting them is much faster than parsing.
@@ -71,13 +71,13 @@ impl Lines {
         while rest != b"}" {
             let position = self.numbers.len();
             let (number, after) = leading_number(rest.strip_prefix(self.keys.get(position)?.as_bytes())?)?;
-            self.numbers.push((position, number));
+            self.numbers.push((position, Some(number)));
             rest = after;
         }
         Some(step as u64)
     }
 
-    fn add(&mut self, name: &str, number: f64) {
+    fn add(&mut self, name: &str, number: Option<f64>) {
         let position = self.names.iter().position(|known| known == name).unwrap_or(self.names.len());
         if position == MOST_NAMES {
             return;
@@ -90,12 +90,28 @@ impl Lines {
     }
 
     fn add_validation(&mut self, report: &str) {
-        for (name, value) in serde_json::from_str::<BTreeMap<String, Value>>(report).unwrap_or_default() {
+        for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(report).unwrap_or_default() {
             let is_size = matches!(name.rsplit('/').next(), Some("count" | "tokens"));
-            if !is_size && (value.is_number() || value.is_null()) {
-                self.add(&format!("validation/{name}"), value.as_f64().unwrap_or(f64::NAN));
+            if let Some(number) = number_in(value.get()).filter(|_| !is_size) {
+                self.add(&format!("validation/{name}"), number);
             }
         }
+    }
+}
+
+/// A line with the string `"NaN"` for each word by which `json.dumps`, an f-string or `printf` says "not finite".
+fn with_words_quoted(line: &str) -> String {
+    let words = ["NaN", "Infinity", "-Infinity", "nan", "-nan", "inf", "-inf"];
+    let spellings = ["\":", "\": "].into_iter().flat_map(|colon| words.map(|word| [colon, word].concat()));
+    spellings.fold(line.to_owned(), |line, spelling| line.replace(&spelling, r#"":"NaN""#))
+}
+
+/// The number that a JSON text stands for, which is `None` for `null`.
+fn number_in(json: &str) -> Option<Option<f64>> {
+    match json {
+        "null" => Some(None),
+        r#""NaN""# | r#""Infinity""# | r#""-Infinity""# => Some(Some(f64::NAN)),
+        _ => fast_float2::parse(json).ok().map(Some),
     }
 }
 
@@ -113,11 +129,10 @@ impl<'de> Visitor<'de> for &mut Lines {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
         let mut step = None;
         while let Some((Name(name), value)) = fields.next_entry::<Name, &RawValue>()? {
-            match (&*name, fast_float2::parse::<f64, _>(value.get())) {
-                ("step", number) => step = number.ok().map(|number| number as u64),
-                (_, Ok(number)) => self.add(&name, number),
-                ("validation", _) => self.add_validation(value.get()),
-                _ if value.get() == "null" => self.add(&name, f64::NAN),
+            match (&*name, number_in(value.get())) {
+                ("step", number) => step = number.flatten().map(|number| number as u64),
+                ("validation", None | Some(None)) => self.add_validation(value.get()),
+                (_, Some(number)) => self.add(&name, number),
                 _ => {}
             }
         }
@@ -132,10 +147,13 @@ mod tests {
     #[test]
     fn lines_of_train_and_of_python_are_read() {
         let mut lines = Lines::default();
+        let text = |number: &Option<f64>| number.map_or("null".to_owned(), |number| number.to_string());
         let mut parse = |line: &str| {
             let step = lines.parse(line)?;
-            let numbers =
-                lines.numbers.iter().map(|(name, number)| format!(" {}={number}", lines.names[*name]));
+            let numbers = lines
+                .numbers
+                .iter()
+                .map(|(name, number)| format!(" {}={}", lines.names[*name], text(number)));
             Some(format!("{step}{}", numbers.collect::<String>()))
         };
         assert_eq!(
@@ -144,7 +162,8 @@ mod tests {
         );
         assert_eq!(parse(r#"{"r\"": 2, "loss": NaN, "step": 2.0}"#).unwrap(), "2 r\"=2 loss=NaN");
         assert_eq!(parse(r#"{"step":2,"loss":4,"rate":-2.5e1}"#).unwrap(), "2 loss=4 rate=-25");
-        assert_eq!(parse(r#"{"step":2,"loss":4,"rate":null}"#).unwrap(), "2 loss=4 rate=NaN");
+        assert_eq!(parse(r#"{"step":2,"loss":4,"rate":null}"#).unwrap(), "2 loss=4 rate=null");
+        assert_eq!(parse(r#"{"step": 3, "loss": -inf, "rate": "NaN"}"#).unwrap(), "3 loss=NaN rate=NaN");
         let validation = r#"{"step":2,"validation":{"count":9,"a/count":4,"a/f1":1.0,"matrix":{}}}"#;
         assert_eq!(parse(validation).unwrap(), "2 validation/a/f1=1");
         assert_eq!(

@@ -7,6 +7,8 @@ mod curves;
 mod files;
 mod history;
 mod page;
+mod ranking;
+mod redaction;
 mod report;
 mod results;
 mod run;
@@ -14,6 +16,7 @@ mod server;
 mod tail;
 mod tensorboard;
 
+pub use redaction::Redactor;
 pub use report::Report;
 pub use run::{Run, Step};
 pub use server::Server;

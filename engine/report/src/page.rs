@@ -6,7 +6,7 @@ macro_rules! assets {
 }
 
 const TEMPLATE: &str = include_str!("../page/index.html");
-const ASSETS: [(&str, &str); 19] = assets![
+const ASSETS: [(&str, &str); 23] = assets![
     "vendor/uPlot.LICENSE",
     "vendor/dagre.LICENSE",
     "vendor/uPlot.min.css",
@@ -17,9 +17,13 @@ const ASSETS: [(&str, &str); 19] = assets![
     "dom.js",
     "format.js",
     "trials.js",
+    "ranking.js",
+    "filter.js",
     "sidebar.js",
     "graph.js",
     "series.js",
+    "scale.js",
+    "tooltip.js",
     "chart.js",
     "curves.js",
     "tables.js",

@@ -1,6 +1,7 @@
 //! What the page is drawn from.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use engine_train::callback::History;
 use engine_workspace::{Digest, Workspace};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use crate::curves::Curves;
 use crate::history::Source;
 use crate::results::Results;
-use crate::{Run, Step, files, page};
+use crate::{Redactor, Run, Step, files, page, ranking};
 
 /// The histories share these buckets, within the limits for one curve.
 const BUCKETS: usize = 1 << 16;
@@ -40,7 +41,7 @@ struct Piece(Box<RawValue>, u64);
 /// What one update has come across.
 #[derive(Default)]
 struct Wanted {
-    histories: BTreeMap<Digest, Source>,
+    histories: BTreeMap<Digest, (Source, Arc<Redactor>)>,
     files: BTreeSet<Digest>,
     bytes_of_files: usize,
 }
@@ -105,7 +106,7 @@ impl Report {
         let steps: Value = steps.iter().map(describe).collect();
         let mut run = json!({
             "id": summary.id, "name": summary.name, "state": state, "pipeline": pipeline,
-            "started": summary.started, "seconds": summary.seconds(), "commit": summary.git_commit,
+            "started": summary.started, "seconds": summary.seconds(), "commit": summary.commit(),
         });
         run["steps"] = steps;
         run
@@ -119,40 +120,53 @@ impl Report {
             "result": record.result, "settings": step.settings, "files": {},
         });
         if let Some((key, path)) = record.key.zip(step.unfinished_history(&self.results.workspace)) {
-            wanted.histories.insert(key, Source::Growing(path));
+            wanted.histories.insert(key, (Source::Growing(path), step.redactor.clone()));
             json["curves"] = json!(key);
         }
-        let result = self.results.of(step).inspect_err(|error| json["error"] = error.to_string().into());
+        let result = self
+            .results
+            .of(step)
+            .inspect_err(|error| json["error"] = step.redactor.message(&error.to_string()).into());
         let Ok(Some(result)) = result else { return json };
         if let Some(history) = result.manifest.file(History::FILE) {
-            wanted.histories.insert(history.blake3, Source::Complete(result.clone()));
+            wanted
+                .histories
+                .insert(history.blake3, (Source::Complete(result.clone()), step.redactor.clone()));
             json["curves"] = json!(history.blake3);
         }
+        if record.config["type"] == ranking::STEP {
+            // The same file ranks other steps under another config.
+            let name = Digest::of(format!("{} {:?}", record.id, record.result).as_bytes());
+            let read = || json!(ranking::read(&record.config, &result, &step.redactor));
+            self.pieces.entry(name).or_insert_with(|| Piece::new(&read(), self.version));
+            wanted.files.insert(name);
+            json["ranking"] = json!(name);
+        }
         for (file, form) in files::shown(&result.manifest) {
-            json["files"][&file.name] = json!(file.blake3);
+            json["files"][step.redactor.text(&file.name)] = json!(file.blake3);
             let has_room = wanted.bytes_of_files < MOST_BYTES_OF_FILES || file.name == "metrics.json";
             if has_room && wanted.files.insert(file.blake3) {
-                let read = || Piece::new(&json!(form.read(&result, &file.name)), self.version);
+                let read = || Piece::new(&json!(form.read(step, &result, &file.name)), self.version);
                 wanted.bytes_of_files += self.pieces.entry(file.blake3).or_insert_with(read).0.get().len();
             }
         }
         json
     }
 
-    fn read_histories(&mut self, histories: BTreeMap<Digest, Source>) {
+    fn read_histories(&mut self, histories: BTreeMap<Digest, (Source, Arc<Redactor>)>) {
         let buckets =
             (BUCKETS / histories.len().max(1)).next_power_of_two().clamp(FEWEST_BUCKETS, MOST_BUCKETS);
         let is_growing = |source: &Source| matches!(source, Source::Growing(_));
         let mut unfinished = std::mem::take(&mut self.unfinished);
         let unread: Vec<_> = histories
             .into_iter()
-            .filter(|(name, source)| is_growing(source) || !self.pieces.contains_key(name))
+            .filter(|(name, (source, _))| is_growing(source) || !self.pieces.contains_key(name))
             .map(|(name, source)| (name, source, unfinished.remove(&name)))
             .collect();
-        let read = |(name, source, curves): (Digest, Source, Option<Curves>)| {
+        let read = |(name, (source, redactor), curves): (Digest, (Source, Arc<Redactor>), Option<Curves>)| {
             let mut curves = curves.unwrap_or_else(|| Curves::new(buckets));
             let json = match curves.read(&source) {
-                Ok(()) => json!({"curves": curves.to_json()}),
+                Ok(()) => json!({"curves": curves.to_json(&redactor)}),
                 Err(error) => json!({"curves": [], "error": format!("cannot read its history: {error}")}),
             };
             (name, Piece::new(&json, self.version), is_growing(&source).then_some(curves))

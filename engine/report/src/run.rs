@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use engine_core::{Kind, Shelf};
 use engine_train::ModelKind;
 use engine_train::callback::History;
 use engine_workspace::{Area, RunSummary, StepRecord, Workspace};
 use serde_json::Value;
+
+use crate::Redactor;
 
 /// A run with its steps.
 pub struct Run {
@@ -21,8 +24,10 @@ pub struct Run {
 
 /// One step of a [`Run`].
 pub struct Step {
-    /// What became of it.
+    /// What became of it, redacted.
     pub record: StepRecord,
+    /// For the files of its result.
+    pub redactor: Arc<Redactor>,
     /// Its own settings by their dotted names, each a number, a text or a truth value.
     pub settings: BTreeMap<String, Value>,
     /// The settings of the steps that it stands on, under the fields that refer to them.

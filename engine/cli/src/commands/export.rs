@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use engine_core::{Engine, read_metrics};
 use engine_models::export::{History, Library, StepFacts, export};
+use engine_report::Redactor;
 use engine_workspace::{Depth, Health, StepRecord, Workspace};
 use serde_json::json;
 
 use crate::address::{self, Found};
 use crate::failure::Outcome;
 use crate::output::Output;
-use crate::settings;
 use crate::winner::Winner;
 
 /// Write a trained model to a folder, with a model card, for the engine, transformers or timm to load
@@ -67,11 +67,12 @@ fn scores_name(step: &StepRecord) -> String {
 
 fn history(found: &Found, folder: &Path, workspace: &Workspace) -> History {
     let (model, record) = (found.step(), &found.record);
+    let redactor = Redactor::new(&record.steps);
     let facts = |step: &StepRecord| StepFacts {
-        name: step.name.clone(),
+        name: redactor.name(&step.name),
         id: step.id.clone(),
         digest: step.result.map(|digest| digest.to_string()).unwrap_or_default(),
-        config: settings::without_env(step).unwrap_or_else(|| step.config.clone()),
+        config: redactor.json(step.config.clone()),
     };
     let winner = Winner::of(found, folder);
     let is_score =
@@ -82,13 +83,17 @@ fn history(found: &Found, folder: &Path, workspace: &Workspace) -> History {
             Health::Sound(stored) => read_metrics(&stored.path),
             Health::Damaged(_) => step.remote_metrics.clone(),
         };
-        let point = address::split_point(&step.name).1;
+        let name = redactor.name(&step.name);
+        let point = address::split_point(&name).1;
         Some((format!("{} {point}", scores_name(step)).trim_end().to_owned(), metrics?))
     });
+    let redacted = |(name, metrics): Scores| {
+        (name, metrics.into_iter().map(|(metric, value)| (redactor.text(&metric), value)).collect())
+    };
     History {
         steps: found.lineage().into_iter().rev().chain([model]).map(facts).collect(),
-        metrics: own_metrics(folder, winner.as_ref()).into_iter().chain(metrics).collect(),
-        winner: winner.map(|winner| winner.in_words()),
+        metrics: own_metrics(folder, winner.as_ref()).into_iter().chain(metrics).map(redacted).collect(),
+        winner: winner.map(|winner| redactor.text(&winner.in_words_with(|name| redactor.name(name)))),
         git_commit: record.run.commit(),
         has_overrides: !record.run.invocation.overrides.is_empty()
             || !record.run.invocation.variables.is_empty(),

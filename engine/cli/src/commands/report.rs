@@ -1,10 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, Error, Result, brief};
-use engine_report::{Run, Server, Step};
+use engine_report::{Redactor, Run, Server, Step};
 use engine_workspace::{StepRecord, Workspace};
 use serde_json::{Value, json};
 
@@ -86,11 +87,8 @@ impl Runs {
     pub fn read(&self, workspace: &Workspace, waits: bool) -> Result<Vec<Run>> {
         let mut records = self.records(workspace, waits)?;
         name_live_runs(workspace, &mut records)?;
-        for step in records.iter_mut().flat_map(|record| &mut record.steps) {
-            if let Some(config) = settings::without_env(step) {
-                step.config = serde_json::value::to_raw_value(&config)?.into();
-            }
-        }
+        let redactor = Arc::new(Redactor::new(records.iter().flat_map(|record| &record.steps)));
+        records.iter_mut().flat_map(|record| &mut record.steps).for_each(|step| redactor.record(step));
         // A run that is not over lists only the steps that it started. Others may know the cached ones.
         let by_id: HashMap<_, _> =
             records.iter().flat_map(|record| &record.steps).map(|step| (step.id.as_str(), step)).collect();
@@ -104,7 +102,12 @@ impl Runs {
         };
         let settings =
             Vec::from_iter(records.iter().map(|record| Vec::from_iter(record.steps.iter().map(of_step))));
-        let step = |(record, (settings, inherited))| Step { record, settings, inherited };
+        let step = |(record, (settings, inherited))| Step {
+            record,
+            settings,
+            inherited,
+            redactor: redactor.clone(),
+        };
         let run = |(Record { run, steps }, settings): (Record, Vec<_>)| Run {
             state: super::runs::state(workspace, &run),
             summary: run,

@@ -95,7 +95,7 @@ impl TensorBoard {
         if let Some(result) = result {
             session.complete(workspace, step, result)?;
             for (name, scorer) in self.scorers(run, step) {
-                self.results.of(scorer)?.iter().for_each(|scorer| session.add_scores(name, scorer));
+                self.results.of(scorer)?.iter().for_each(|result| session.add_scores(name, scorer, result));
             }
         }
         session.file.close()?;

@@ -13,11 +13,11 @@ use jiff::Timestamp;
 
 use super::event_file::EventFile;
 use super::messages::Value;
-use crate::Step;
 use crate::files::Form;
 use crate::history::{Lines, Source};
 use crate::results::Files;
 use crate::tail::Tail;
+use crate::{Redactor, Step};
 
 /// As many as TensorBoard draws.
 const BINS: usize = 30;
@@ -30,6 +30,7 @@ pub struct Session {
     /// The update that the log was last telling of.
     logged_update: u64,
     clock: Clock,
+    redactor: Arc<Redactor>,
     /// The updates in all, once the step has its result.
     updates: Option<u64>,
     /// The steps whose metrics have been added.
@@ -64,6 +65,7 @@ impl Session {
             log: Tail::default(),
             logged_update: 0,
             clock,
+            redactor: step.redactor.clone(),
             updates: None,
             scorers: BTreeSet::new(),
         })
@@ -81,7 +83,7 @@ impl Session {
         if self.updates.is_some() {
             return Ok(());
         }
-        let metrics = metrics(&result);
+        let metrics = metrics(step, &result);
         self.clock.per_update =
             metrics["updates"].as_f64().map_or(0.0, |updates| step.record.seconds / updates.max(1.0));
         let updates = self.copy_history(&Source::Complete(result), self.clock)?;
@@ -101,9 +103,9 @@ impl Session {
     }
 
     /// Adds the metrics that a later step took of the result, at the last update.
-    pub fn add_scores(&mut self, name: &str, scorer: &Files) {
+    pub fn add_scores(&mut self, name: &str, scorer: &Step, result: &Files) {
         let Some(updates) = self.updates.filter(|_| self.scorers.insert(name.to_owned())) else { return };
-        let metrics = metrics(scorer);
+        let metrics = metrics(scorer, result);
         let numbers = metrics.as_object().into_iter().flatten();
         let scores = numbers
             .filter_map(|(metric, value)| Some(Value::scalar(format!("{name}/{metric}"), value.as_f64()?)));
@@ -112,12 +114,15 @@ impl Session {
 
     /// Returns the last update that it met.
     fn copy_history(&mut self, history: &Source, clock: Clock) -> Result<u64> {
-        let (mut lines, mut last) = (Lines::default(), 0);
+        let (mut lines, mut tags, mut last) = (Lines::default(), Vec::new(), 0);
         history.read(&mut self.history, |line| {
             let Some(update) = lines.parse(line) else { return };
-            let scalar = |&(name, value): &(usize, f64)| {
-                let name = &lines.names[name];
-                Value::scalar([if name.contains('/') { "" } else { "train/" }, name].concat(), value)
+            let tag = |name: &String| {
+                [if name.contains('/') { "" } else { "train/" }, &self.redactor.text(name)].concat()
+            };
+            tags.extend(lines.names[tags.len()..].iter().map(tag));
+            let scalar = |&(name, value): &(usize, Option<f64>)| {
+                Value::scalar(tags[name].clone(), value.unwrap_or(f64::NAN))
             };
             self.file.add(update, clock.at(update), lines.numbers.iter().map(scalar));
             last = update;
@@ -148,8 +153,8 @@ impl Session {
     }
 }
 
-fn metrics(result: &Files) -> serde_json::Value {
-    Form::Json.read(result, "metrics.json").unwrap_or_default()
+fn metrics(step: &Step, result: &Files) -> serde_json::Value {
+    Form::Metrics.read(step, result, "metrics.json").unwrap_or_default()
 }
 
 fn histogram(parameter: &str, weights: &Histogram) -> Value {
