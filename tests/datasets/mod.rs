@@ -7,6 +7,7 @@ mod images;
 mod masks;
 mod new_rows;
 mod remixing;
+mod table_folders;
 mod tables;
 mod text;
 

@@ -115,3 +115,49 @@ fn new_input_that_does_not_show_its_decimal_mark_follows_the_training_table() {
         predict(&sandbox, text, &[]).fails(2, &["line 2", "set `decimal`", "--read"]);
     }
 }
+
+#[test]
+fn each_row_gets_a_prediction_though_it_is_empty() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", format!("text,y\n{}", "great film,a\nawful film,b\n".repeat(4)));
+    let data = json!({"type": "data::table", "path": "train.csv", "target": "y", "text": "text"});
+    let layers = json!([{"type": "embedding", "from": "text", "width": 4}, "mean", "linear"]);
+    let model = json!({"type": "train", "dataset": {"ref": "data"}, "model": {"type": "graph", "layers": layers}, "optimizer": "adamw"});
+    sandbox.pipeline(json!({"data": data, "model": model})).run(&[]).succeeds();
+    let expected = predict(&sandbox, "id,text\n1,great film\n2,\n3,awful film\n", &[]).succeeds().stdout;
+    assert_eq!(expected.lines().count(), 4);
+    for text in [
+        "text\r\ngreat film\r\n\"\"\r\nawful film\r\n",
+        "text\ngreat film\n\nawful film\n\n",
+        "text,note\ngreat film,\n,\nawful film,\n,\n",
+        "{\"text\": \"great film\"}\n{}\n{\"text\": \"awful film\"}\n",
+    ] {
+        assert_eq!(predict(&sandbox, text, &[]).succeeds().stdout, expected, "{text:?}");
+    }
+}
+
+#[test]
+fn merged_spellings_are_one_category_in_training_and_in_new_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write("train.csv", "sex,y\nMale,a\nmale,a\nFemale,b\nfemale.,b\n");
+    let data = json!({"type": "data::table", "path": "train.csv", "target": "y", "merge_spellings": "Sex"});
+    let model = json!({"type": "train", "dataset": {"ref": "data"}, "model": {"type": "mlp", "hidden": [32]}, "optimizer": "adamw"});
+    let call = sandbox.pipeline(json!({"data": data, "model": model})).run(&[]);
+    assert!(!call.stderr.contains("look alike"));
+    assert_eq!(super::strings(&super::open(call).split("train").unwrap(), "sex"), "male male female female");
+    let spelled = predict(&sandbox, "sex\nMALE.\nＦemale\n", &[]).succeeds();
+    assert_eq!(spelled.stdout, predict(&sandbox, "sex\nmale\nfemale\n", &[]).succeeds().stdout);
+    assert!(!spelled.stderr.contains("unseen"), "{spelled:?}");
+}
+
+#[test]
+fn shards_are_predicted_in_the_order_of_their_numbers() {
+    let (sandbox, header) = (trained(), "weight,share,day,flag\n");
+    let rows = Vec::from_iter((0..12).map(|at| format!("{at} kg,40%,2024-02-01,True\n")));
+    for (at, row) in rows.iter().enumerate() {
+        sandbox.write(&format!("new/part-{at}.csv"), format!("{header}{row}"));
+    }
+    let whole = predict(&sandbox, &format!("{header}{}", rows.concat()), &[]).succeeds().stdout;
+    assert_eq!(sandbox.engine(&["predict", "model", "new"]).succeeds().stdout, whole);
+    sandbox.write("new/test.csv", header).engine(&["predict", "model", "new"]).fails(2, &["`part`, `test`"]);
+}

@@ -290,8 +290,7 @@ fn prose_may_be_named_features() {
 
 #[test]
 fn categories_that_look_alike_are_named() {
-    table("x,y\nBiscoe,a\nBISCOE,b\nDream,a\nBiscoe.,b\n", json!({"target": "y"})).1.fails(
-        0,
-        &["warning: in column `x`, `BISCOE`, `Biscoe`, `Biscoe.` look alike", "spell them the same"],
-    );
+    table("x,y\nBiscoe,a\nBISCOE,b\nDream,a\nBiscoe.,b\n", json!({"target": "y"}))
+        .1
+        .fails(0, &["warning: in column `x`, `BISCOE`, `Biscoe`, `Biscoe.` look alike", "`merge_spellings`"]);
 }

@@ -3,6 +3,7 @@
 mod docs;
 mod help;
 mod init;
+mod init_tables;
 #[cfg(unix)]
 mod pytorch;
 mod settings;

@@ -7,6 +7,7 @@ use super::profile::Profile;
 use super::rows::{self, Cell, Emit, Rows};
 use super::{Kind, NameIndex, Options};
 use crate::{Error, Result};
+use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::path::PathBuf;
@@ -18,6 +19,15 @@ pub struct Shard {
     pub path: PathBuf,
     /// Further columns, each with the cell that it has in all these rows, as a folder `year=2024` gives them.
     pub partition: Vec<(String, String)>,
+}
+
+impl Shard {
+    /// The column and the cell that a folder's name stands for, if it is one of Hive's, such as `year=2024`.
+    pub fn partition_of(folder: &str) -> Option<(String, String)> {
+        let (column, cell) = folder.split_once('=').filter(|(column, _)| !column.is_empty())?;
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Some((decoded(column), decoded(if cell == "__HIVE_DEFAULT_PARTITION__" { "" } else { cell })))
+    }
 }
 
 impl From<PathBuf> for Shard {

@@ -30,6 +30,7 @@ pub use labels::Labels;
 pub use names::{NameIndex, same_name};
 pub use number::is_scale;
 pub use options::Options;
+pub use rows::has_records;
 
 use crate::{Error, Result};
 use block::Merger;

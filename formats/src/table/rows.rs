@@ -9,6 +9,7 @@ use super::json_lines::JsonLines;
 use super::parquet::Parquet;
 use crate::source::open_text;
 use crate::{Error, Result};
+use serde::de::IgnoredAny;
 use std::borrow::Cow;
 use std::io::Read;
 use std::ops::ControlFlow;
@@ -125,19 +126,38 @@ pub(super) trait Rows: Send + Sync {
     fn read(&self, converter: &Converter, emit: &mut Emit) -> Result<()>;
 }
 
+fn start_of(path: &Path, encoding: Option<&str>) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    open_text(path, encoding)?.take(1 << 16).read_to_end(&mut start).map_err(Error::in_file(path))?;
+    Ok(start)
+}
+
+/// Whether a file is plainly Parquet or JSON Lines, and not prose that quotes some JSON.
+pub fn has_records(path: &Path, encoding: Option<&str>) -> Result<bool> {
+    let start = start_of(path, encoding)?;
+    let is_object = |line: &[u8]| {
+        let is_sound =
+            serde_json::from_slice::<IgnoredAny>(line).map_or_else(|error| error.is_eof(), |_| true);
+        line.starts_with(b"{\"") && is_sound
+    };
+    let lines = start.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    let first = Vec::from_iter(lines.take(2));
+    Ok(is_parquet(&start) || !first.is_empty() && first.into_iter().all(is_object))
+}
+
+fn is_parquet(start: &[u8]) -> bool {
+    matches!(start, [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..])
+}
+
 /// Tells the format by the content, so that a file's name never changes what is read.
 pub(super) fn open(path: &Path, options: &Options) -> Result<Box<dyn Rows>> {
-    let mut start = Vec::new();
-    open_text(path, options.encoding.as_deref())?
-        .take(1 << 16)
-        .read_to_end(&mut start)
-        .map_err(Error::in_file(path))?;
+    let mut start = start_of(path, options.encoding.as_deref())?;
     if JsonLines::starts(&start, options) {
         return Ok(Box::new(JsonLines::open(path, options)?));
     }
     start.retain(|byte| !byte.is_ascii_whitespace());
     match &start[..] {
-        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => Ok(Box::new(Parquet::open(path)?)),
+        start if is_parquet(start) => Ok(Box::new(Parquet::open(path)?)),
         [b'[', b'{', ..] => {
             Err(Error::new(path, "this is a JSON list; save it as JSON Lines, with one object on each line"))
         }

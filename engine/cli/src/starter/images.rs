@@ -7,9 +7,9 @@ mod photos;
 use engine_core::{Error, Result};
 use engine_data::survey::{self, IMAGES};
 
-use self::folder::Folder;
 use super::proposal::Fields;
 use super::{Proposal, Request, Task};
+pub(super) use folder::Folder;
 pub(super) use photos::Photos;
 
 /// None if the folder holds no images, or only illustrates its texts with a few.

@@ -51,9 +51,12 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
     let has_target = !request.targets.is_empty();
     let is_text = ["txt", "md"].contains(&engine_core::extension(data).as_str());
     let proposal = match (is_folder, has_target) {
+        (true, _) if table::is_data_of_folder(request) => table::propose(request),
         (true, true) => {
-            let error =
-                Error::new(format!("`{}` is a folder, and only a table has a target", data.display()));
+            let error = Error::new(format!(
+                "`{}` is a folder without tables, and only a table has a target",
+                data.display()
+            ));
             return Err(error.hint("name the table's file, or leave the target out for images or text"));
         }
         (true, false) => images::propose(request).transpose().unwrap_or_else(|| text::propose(request)),

@@ -4,6 +4,7 @@ mod adding;
 mod copies;
 mod eager_file;
 mod fingerprint;
+mod labelled;
 pub(crate) mod schema;
 mod seen;
 mod sources;
@@ -130,6 +131,11 @@ impl Dataset {
     /// The names of the columns, in order.
     pub fn column_names(&self) -> impl Iterator<Item = &str> {
         self.columns().iter().map(|column| column.name.as_str())
+    }
+
+    /// The names of the columns that a model may use.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.columns_in(Role::Input).map(|column| column.name.as_str())
     }
 
     /// Whether both have one task, and targets of the same names.

@@ -97,6 +97,10 @@ impl Dataloader for DefaultDataloader {
         if split.is_empty() {
             return Err(Error::new(format!("the split `{}` is empty", split.name())));
         }
+        if purpose != Purpose::Predict && !split.has_targets() {
+            return Err(Error::new(format!("the split `{}` has no labels", split.name()))
+                .hint("name another split; a `predict` step gives the model's answers for this one"));
+        }
         if matches!(purpose, Purpose::Train { .. }) {
             let signature = preprocessing.signature();
             for augmentation in self.augment.iter() {

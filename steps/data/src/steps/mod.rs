@@ -15,6 +15,7 @@ pub mod survey;
 mod table;
 mod text;
 mod text_folders;
+mod text_rows;
 mod unreadable;
 
 pub(crate) use pixels::Size;

@@ -1,9 +1,9 @@
 //! New, unlabelled input, read as a model's preprocessing needs it.
 
 use super::arrays::{ArrayFile, write_floats, write_ids};
-use super::files::{IMAGES, TEXTS, Wanted, has_extension, named_by_stem, relative_name, walk};
+use super::files::{IMAGES, TEXTS, Wanted, has_extension, relative_name, walk};
 use super::pixels::write_new_images;
-use super::table::{self, Reading, read_new_rows};
+use super::table::{Reading, holds_table, read_new_rows};
 use super::text::{read_all, write_documents};
 use super::text_folders::write_texts;
 use super::unreadable::Unreadable;
@@ -37,8 +37,7 @@ impl Dataset {
     pub fn from_input(path: &Path, preprocessing: &Preprocessing, reading: &Reading) -> Result<Split> {
         reading.validate()?;
         let (mut writer, encoding) = (DatasetWriter::in_memory(), reading.encoding.as_deref());
-        let is_table =
-            || !is_image(path) && (path.is_file() || named_by_stem(path, &table::EXTENSIONS).is_ok());
+        let is_table = || !is_image(path) && (path.is_file() || holds_table(path));
         match (&preprocessing.inputs[..], preprocessing.tokenizer()) {
             ([InputRule::Document { column, context }], Some(tokenizer)) => {
                 let text = read_all(path, encoding, writer.spool())?;
@@ -81,10 +80,6 @@ impl Dataset {
     }
 }
 
-pub(super) fn stored_shape(image: &ImageInput) -> [usize; 3] {
-    image.stored_shape()
-}
-
 impl Split {
     /// The name of each example's file, if they were read from a file each.
     pub fn files(&self) -> Option<Vec<&str>> {
@@ -108,7 +103,7 @@ fn read_files(
     mut writer: DatasetWriter,
     path: &Path,
     wanted: Wanted,
-    _reading: &Reading,
+    reading: &Reading,
     write: impl FnOnce(&mut DatasetWriter, &[PathBuf]) -> Result<Unreadable>,
 ) -> Result<Split> {
     let files = if path.is_dir() { walk(path, wanted.accepts)? } else { vec![path.into()] };
@@ -120,7 +115,7 @@ fn read_files(
         (0..files.len() as u32).partition(|&row| unreadable.has(row as usize));
     if read.is_empty() {
         unreadable.refuse()?;
-    } else {
+    } else if !reading.skip_unreadable {
         let cure =
             "to leave such files out, add --read skip_unreadable=true, or that field in a step's `reading`";
         unreadable.refuse().map_err(|error| error.hint(cure))?;

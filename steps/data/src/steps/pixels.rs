@@ -70,28 +70,6 @@ pub(super) fn write_new_images(
     Ok(unreadable)
 }
 
-pub(super) fn shapes(files: &[PathBuf]) -> Result<ImageFiles<'_>> {
-    let mut unreadable = Unreadable::default();
-    let files = ImageFiles::open(files, None, &mut unreadable);
-    unreadable.refuse().map(|()| files)
-}
-
-pub(super) fn common_shape(files: &ImageFiles, size: Option<Size>) -> [usize; 3] {
-    files.common_shape(size)
-}
-
-pub(super) fn write_images(
-    writer: &mut DatasetWriter,
-    column: &str,
-    files: &[PathBuf],
-    (shape, fit): ([usize; 3], Fit),
-    context: Option<&Context>,
-) -> Result<()> {
-    let (stored, mut unreadable) = (Stored { shape, fit, has_levels: false }, Unreadable::default());
-    ImageFiles::open(files, context, &mut unreadable).write(writer, column, stored, &mut unreadable)?;
-    unreadable.refuse()
-}
-
 /// Adds the levels of a column of images, unless all have 8 bits.
 fn write_levels(writer: &mut DatasetWriter, images: &str, levels: &[[f32; 2]]) -> Result<()> {
     if levels.iter().all(|[low, _]| low.is_nan()) {

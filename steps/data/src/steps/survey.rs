@@ -5,24 +5,16 @@ pub use super::files::{IMAGES, TEXTS, Wanted, split_word};
 pub use super::segmentation::{
     MaskFolders, MaskValues, Pairs, Pattern, find_masks, pair_up, survey_masks as masks,
 };
+pub use super::table::survey::{NearbyImages, Tables, has_tables, has_texts, image_files, lookalikes};
+pub use super::text_rows::{chat_columns, chat_error, is_text_in_rows};
 
-use super::Reading;
 use super::class_folders::folders_with;
 use super::pixels::ImageFiles;
 use super::unreadable::Unreadable;
 use engine_core::Result;
-use engine_formats::table::Table;
 use engine_formats::{Spool, Spooled, read_text};
 use rayon::prelude::*;
-use serde_json::Value;
 use std::path::{Path, PathBuf};
-
-/// Opens a table. `reading` has those fields of `data::table` that say how the file is written.
-pub fn table(path: &Path, reading: &Value) -> Result<Table> {
-    let reading: Reading = engine_core::config::parse(reading)?;
-    reading.validate()?;
-    Ok(Table::open(&[path], &reading.options())?)
-}
 
 /// The files of one kind in a folder and below it.
 pub fn files(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>> {

@@ -2,6 +2,7 @@
 
 use super::files::{by_split, has_extension, walk};
 use super::splitting::{Fractions, TRAIN, boundaries};
+use super::text_rows;
 use crate::dataset::schema::{Lists, Storage, TEXT};
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task, Tokenizer};
 use engine_core::config::{by_shape, parse};
@@ -17,7 +18,7 @@ use std::path::Path;
 #[serde(deny_unknown_fields)]
 pub(super) struct Text {
     /// A text file or a folder of `.txt` and `.md` files, or an object from split name to either. Files may be
-    /// gzipped.
+    /// gzipped. Of JSON Lines and Parquet, the column `text` is read.
     path: OneOrMap<Input>,
     /// `chars`, `bytes`, or a Hugging Face `tokenizer.json` as a file, in a folder, or as
     /// `hf://ORG/NAME/tokenizer.json`.
@@ -138,12 +139,19 @@ impl Text {
 /// A file's text, or that of all text files in a folder with a line end after each.
 pub(super) fn read_all(path: &Path, encoding: Option<&str>, mut all: Spool) -> Result<Spooled> {
     let is_text = |file: &Path| has_extension(file, &["txt", "md"]);
-    let files = if path.is_dir() { walk(path, is_text)? } else { vec![path.into()] };
+    let mut files = if path.is_dir() { walk(path, is_text)? } else { vec![path.into()] };
     if files.is_empty() {
-        return Err(Error::new(format!("{} has no .txt or .md file", path.display())));
+        files = walk(path, text_rows::is_named_as_rows)?;
+    }
+    if files.is_empty() {
+        return Err(Error::new(format!("{} has no .txt, .md, .jsonl or .parquet file", path.display())));
     }
     let mut ends_line = false;
     for file in &files {
+        if text_rows::is_text_in_rows(file, encoding) {
+            text_rows::append(file, encoding, &mut all)?;
+            continue;
+        }
         read_text_in_pieces(file, encoding, |piece| {
             ends_line = piece.bytes().last().map_or(ends_line, |last| last == b'\n');
             all.append(piece.as_bytes())

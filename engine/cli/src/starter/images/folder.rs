@@ -17,10 +17,10 @@ const NOT_CLASSES: [&str; 10] =
 
 /// The folder that the user named.
 #[derive(Clone, Copy)]
-pub(super) struct Folder<'a>(pub &'a Request<'a>);
+pub(in crate::starter) struct Folder<'a>(pub &'a Request<'a>);
 
 /// A dataset with a folder for each class.
-pub(super) struct Classes {
+pub(in crate::starter) struct Classes {
     root: PathBuf,
     folders: ClassFolders,
     wanted: Wanted,
@@ -69,6 +69,26 @@ impl Folder<'_> {
     /// What is wrong with each of the files that cannot be read, unless there are too many to look.
     fn faults(self, files: &[PathBuf], wanted: Wanted) -> Result<Option<Vec<String>>> {
         (files.len() <= MOST_CHECKED).then(|| survey::faults(files, wanted, self.encoding())).transpose()
+    }
+
+    /// Lets the pipeline leave out those of the files that cannot be read.
+    pub fn allow_for_faults(self, proposal: &mut Proposal, files: &[PathBuf], wanted: Wanted) -> Result<()> {
+        let faults = self.faults(files, wanted)?;
+        // A few bad files are usual. Many are a sign of a wrong encoding or format.
+        if let Some(faults) = faults.as_ref().filter(|faults| 10 * faults.len() > files.len())
+            && !self.0.reading.contains_key("skip_unreadable")
+        {
+            let cause = format!(
+                "{} of {} {} cannot be read:\n  {}",
+                faults.len(),
+                files.len(),
+                wanted.noun,
+                faults.join("\n  ")
+            );
+            return Err(Error::new(cause).hint("set `skip_unreadable` to leave them out"));
+        }
+        skip_unreadable(proposal, faults);
+        Ok(())
     }
 
     /// Adds a step that predicts for the examples that a competition left without answers.
@@ -172,20 +192,7 @@ impl Classes {
         let mut proposal =
             Proposal::new(format!("Tells the classes of {count} {noun}, from their folders."), data);
         let files = Vec::from_iter(self.files.iter().flat_map(|(_, files)| files).cloned());
-        let faults = folder.faults(&files, self.wanted)?;
-        // A few bad files are usual. Many are a sign of a wrong encoding or format.
-        if let Some(faults) = faults.as_ref().filter(|faults| 10 * faults.len() > files.len())
-            && !folder.0.reading.contains_key("skip_unreadable")
-        {
-            let cause = format!(
-                "{} of {} {noun} cannot be read:\n  {}",
-                faults.len(),
-                files.len(),
-                faults.join("\n  ")
-            );
-            return Err(Error::new(cause).hint("set `skip_unreadable` to leave them out"));
-        }
-        skip_unreadable(&mut proposal, faults);
+        folder.allow_for_faults(&mut proposal, &files, self.wanted)?;
         proposal.picks_by_f1 = true;
         train(&mut proposal);
         proposal.use_own_splits(

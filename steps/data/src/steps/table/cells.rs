@@ -1,18 +1,20 @@
 //! A table's cells into a dataset, as they are read.
 
+use super::images;
 use crate::DatasetWriter;
 use crate::dataset::schema::{Cells, Lists, Storage};
-use engine_core::{Context, Error, Result};
+use engine_core::{Context, Result};
 use engine_formats::table::{Block, Kind, Labels, NameIndex, Table};
 use engine_formats::{Spool, Spooled};
-use std::path::{Component, Path, PathBuf};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 /// Columns that are written, and not yet added to the dataset.
 pub(crate) struct Written {
     columns: Vec<Column>,
     index: NameIndex,
     first_cell: usize,
-    /// The number of rows in each file.
+    /// The number of rows in each part.
     pub rows: Vec<usize>,
 }
 
@@ -22,6 +24,8 @@ struct Column {
     /// Its categories, or the texts of a column that is kept.
     labels: Labels,
     kept: Vec<f64>,
+    /// Whether `kept` differs from the cells that were written.
+    is_changed: bool,
     /// The texts of a column that is not kept, and the byte at which each ends.
     texts: Option<[Spooled; 2]>,
 }
@@ -85,7 +89,8 @@ impl Written {
         let index = NameIndex::new(&Vec::from_iter(columns.iter().map(|(name, _)| name)));
         let columns =
             columns.into_iter().zip(categories).zip(asides).map(|(((name, kind), labels), aside)| {
-                let mut column = Column { name, kind, labels, kept: Vec::new(), texts: None };
+                let mut column =
+                    Column { name, kind, labels, kept: Vec::new(), is_changed: false, texts: None };
                 match aside {
                     Some(Aside::Kept(cells, texts)) if kind == Kind::Text => {
                         (column.kept, column.labels) = (cells, texts)
@@ -129,11 +134,12 @@ impl Written {
         &self.columns[self.position(name)].labels
     }
 
-    /// Adds a column as it was read.
+    /// Adds a column to the dataset.
     pub fn add(&self, writer: &mut DatasetWriter, name: &str) -> Result<()> {
         let position = self.position(name);
-        let Column { kind, labels, texts, .. } = &self.columns[position];
-        let cells = Cells { first: self.first_cell + position, stride: self.columns.len() };
+        let Column { kind, labels, texts, kept, is_changed, .. } = &self.columns[position];
+        let as_read = Cells { first: self.first_cell + position, stride: self.columns.len() };
+        let cells = if *is_changed { writer.cells(kept)? } else { as_read };
         let storage = match (kind, texts) {
             (Kind::Number, _) => Storage::Number { cells },
             (Kind::Date, _) => Storage::Date { cells },
@@ -149,17 +155,27 @@ impl Written {
         writer.add(name, self.rows.iter().sum(), storage)
     }
 
-    /// The files that a kept column names. They must be inside `folder`, as only that counts in the step's ID.
-    pub fn files(&self, name: &str, folder: &Path) -> Result<Vec<PathBuf>> {
-        let file = |(row, &cell): (usize, &f64)| {
-            let fault = |cause: String| Error::new(format!("column `{name}`, row {}: {cause}", row + 1));
-            let written = self.labels(name).get(cell).ok_or_else(|| fault("it names no image".into()))?;
-            let relative = PathBuf::from(written.replace('\\', "/"));
-            if !relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-                return Err(fault(format!("`{written}` must be a path inside the folder of images")));
-            }
-            Ok(folder.join(relative))
-        };
-        self.cells(name).iter().enumerate().map(file).collect()
+    /// The rows of each part.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.rows.iter().scan(0, |end, rows| Some(std::mem::replace(end, *end + rows)..*end))
+    }
+
+    /// Takes the values from some rows of a column that was kept.
+    pub fn erase(&mut self, name: &str, rows: Range<usize>) {
+        let position = self.position(name);
+        self.columns[position].kept[rows].fill(f64::NAN);
+        self.columns[position].is_changed = true;
+    }
+
+    /// The images in `folder` that a kept column names, given each part's split.
+    pub fn files<'a>(
+        &'a self,
+        name: &str,
+        splits: impl IntoIterator<Item = &'a str>,
+        folder: &Path,
+    ) -> Result<Vec<PathBuf>> {
+        let (cells, labels) = (self.cells(name), self.labels(name));
+        let rows = self.ranges().zip(splits).flat_map(|(rows, split)| rows.map(move |row| (row, split)));
+        images::files(name, &Vec::from_iter(rows.map(|(row, split)| (labels.get(cells[row]), split))), folder)
     }
 }

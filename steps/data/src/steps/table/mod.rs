@@ -1,18 +1,22 @@
 //! `data::table`.
 
 mod cells;
+mod images;
 mod new_rows;
 mod reading;
+mod shards;
 mod spellings;
+mod splits;
+pub mod survey;
 mod target;
 
 use cells::Written;
-pub(super) use new_rows::read_new_rows;
+pub(super) use new_rows::{holds_table, read_new_rows};
 pub use reading::Reading;
 
-use super::files::files_by_split;
-use super::pixels::{Size, common_shape, shapes, write_images};
-use super::splitting::{Keep, Splitting, consecutive};
+use super::pixels::{Size, store_images};
+use super::splitting::{Keep, Parts, Splitting, TRAIN, consecutive};
+use super::unreadable::Unreadable;
 use crate::wording::list;
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step, near_miss};
@@ -20,15 +24,17 @@ use engine_formats::image::Fit;
 use engine_formats::table::{Kind, NameIndex, Table};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use splits::SplitFiles;
 use std::collections::BTreeMap;
 use target::Targeting;
 
-pub(super) const EXTENSIONS: [&str; 5] = ["csv", "tsv", "jsonl", "ndjson", "parquet"];
+const EXTENSIONS: [&str; 5] = ["csv", "tsv", "jsonl", "ndjson", "parquet"];
 
 /// Reads a table from CSV, TSV, JSON Lines or Parquet. Text formats may be gzipped.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct TableStep {
-    /// A file, an object from split name to file, or a folder with a file named after each split.
+    /// A file, a folder of shards, an object from split name to either, or a folder in which files or folders are
+    /// named after their splits.
     path: OneOrMap<Input>,
     #[serde(flatten)]
     targeting: Targeting,
@@ -41,7 +47,7 @@ pub(super) struct TableStep {
     /// Columns of prose, which a model reads as tokens.
     #[serde(default)]
     text: OneOrMany<String>,
-    /// Columns of image paths, each with the folder that its paths are relative to.
+    /// Columns that name images, with or without their extension, each with the folder that holds them.
     #[serde(default)]
     images: BTreeMap<String, Input>,
     /// The size at which those images are stored, as in `data::images`.
@@ -71,7 +77,7 @@ enum ColumnType {
 
 impl Config for TableStep {
     const NAME: &str = "data::table";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 
     fn validate(&self) -> Result<()> {
         self.targeting.validate()?;
@@ -88,11 +94,12 @@ impl Step for TableStep {
     type Output = DatasetKind;
 
     fn run(&self, context: &Context) -> Result<()> {
-        super::store(context, |writer| self.write(writer, context))
+        super::store(context, |writer| self.write(writer, &splits::of_step(&self.path)?, Some(context)))
     }
 
     fn facts(&self) -> Option<DatasetFacts> {
-        self.splitting.facts(files_by_split(&self.path, &EXTENSIONS))
+        let splits = splits::of_step(&self.path);
+        self.splitting.facts(splits.map(|splits| splits.into_iter().map(|split| (split.name, ())).collect()))
     }
 
     fn max_cores(&self) -> usize {
@@ -175,7 +182,9 @@ impl TableStep {
                 // A remix finds the groups by this type.
                 _ if is_group => Kind::Category,
                 Some(kind) => *kind,
-                None => table.infer(&name)?,
+                None => table
+                    .infer(&name)
+                    .map_err(|error| Error::new(format!("{error}; `drop` a column that some files lack")))?,
             };
             let kind = if is_target { self.targeting.kind(kind) } else { kind };
             let is_stated = named.kinds.contains_key(&name) || is_target && self.targeting.has_task();
@@ -190,40 +199,42 @@ impl TableStep {
         Ok(columns)
     }
 
-    fn write(&self, writer: &mut DatasetWriter, context: &Context) -> Result<()> {
-        let (splits, paths): (Vec<_>, Vec<_>) = files_by_split(&self.path, &EXTENSIONS)?.into_iter().unzip();
-        let mut table = Table::open(&paths, &self.reading.options())?;
-        table.notes().iter().for_each(|note| context.notice(note));
+    /// Without a `context` this is a survey, which leaves the images' paths in place of their pixels.
+    fn write(
+        &self,
+        writer: &mut DatasetWriter,
+        splits: &[SplitFiles],
+        context: Option<&Context>,
+    ) -> Result<()> {
+        let notice = |text: String| context.iter().for_each(|context| context.notice(&text));
+        let mut table = Table::open_shards(splits, &self.reading.options())?;
+        table.notes().into_iter().chain(splits.iter().filter_map(SplitFiles::warning)).for_each(notice);
         let named = self.resolve(table.names())?;
+        table.allow_absent(&named.targets);
         let is_divider = |name: &str| named.divider.as_deref() == Some(name);
         let is_target = |name: &str| named.targets.iter().any(|target| target == name);
         let keep = |name: &str| is_target(name) || is_divider(name) || named.images.contains_key(name);
         let columns = self.plan(&mut table, &named)?;
-        let written = Written::new(writer, &table, columns, keep, Some(context))?;
+        let mut written = Written::new(writer, &table, columns, keep, context)?;
 
+        let mut unreadable = Unreadable::default();
         for name in written.names().filter(|name| !is_target(name)) {
-            if let Some(folder) = named.images.get(name) {
-                let files = written.files(name, folder.path()?)?;
-                write_images(
-                    writer,
-                    name,
-                    &files,
-                    (common_shape(&shapes(&files)?, self.size), Fit::Crop),
-                    Some(context),
-                )?;
+            if let (Some(folder), Some(context)) = (named.images.get(name), context) {
+                let files = written.files(name, splits.iter().map(|split| &*split.name), folder.path()?)?;
+                store_images(writer, name, &files, self.size, Fit::Crop, context, &mut unreadable)?;
                 continue;
             }
             written.add(writer, name)?;
-            spellings::warning(name, written.labels(name).iter())
-                .iter()
-                .for_each(|text| context.notice(text));
+            if written.kind(name) == Kind::Category {
+                spellings::warning(name, written.labels(name).iter()).into_iter().for_each(notice);
+            }
             if is_divider(name)
                 && (self.group.is_some() || named.dropped.iter().any(|dropped| dropped == name))
             {
                 writer.note(name)?;
             }
         }
-        let outcome = self.targeting.write(writer, &written, &named.targets)?;
+        let outcome = self.targeting.write(writer, &mut written, &named.targets)?;
         writer.set_time(self.time.as_ref().and(named.divider.as_deref()));
         let mut reading = self.reading.clone();
         // A model's new input may be too short to show its decimal mark.
@@ -235,11 +246,12 @@ impl TableStep {
         }
         writer.set_reading(Some(reading));
 
-        let mut parts = consecutive(splits.iter().zip(written.rows.iter().copied()));
-        let unlabelled = outcome.labelled.iter().filter(|&&labelled| !labelled).count();
-        if unlabelled > 0 {
-            context.notice(format!("left out {unlabelled} row(s) without a target"));
-            parts.iter_mut().for_each(|(_, rows)| rows.retain(|&row| outcome.labelled[row as usize]));
+        let mut parts = consecutive(splits.iter().map(|split| &split.name).zip(written.rows.iter().copied()));
+        if !named.targets.is_empty() {
+            leave_out_unlabelled(&mut parts, &outcome.labelled, notice)?;
+        }
+        if let Some(context) = context {
+            unreadable.settle(self.reading.skip_unreadable, context, &mut parts)?;
         }
         let keep = match &named.divider {
             Some(name) if self.group.is_some() => Keep::Groups(written.cells(name)),
@@ -248,6 +260,25 @@ impl TableStep {
         };
         self.splitting.write(writer, parts, keep)
     }
+}
+
+/// Leaves out the rows that have no target, but keeps a split in which none has, as it can still be predicted.
+fn leave_out_unlabelled(parts: &mut Parts, labelled: &[bool], notice: impl Fn(String)) -> Result<()> {
+    let mut left_out = 0;
+    for (name, rows) in parts {
+        match rows.iter().filter(|&&row| !labelled[row as usize]).count() {
+            count if count < rows.len() => {
+                left_out += count;
+                rows.retain(|&row| labelled[row as usize]);
+            }
+            _ if name == TRAIN => return Err(Error::new("no row of `train` has a target").at("target")),
+            _ => notice(format!("the split `{name}` has no labels, so it can be predicted but not scored")),
+        }
+    }
+    if left_out > 0 {
+        notice(format!("left out {left_out} row(s) without a target"));
+    }
+    Ok(())
 }
 
 fn times<'a>(written: &'a Written, name: &str) -> Result<&'a [f64]> {

@@ -1,17 +1,18 @@
 //! A table of new rows, read as a model's preprocessing needs it.
 
-use super::{EXTENSIONS, Reading, Written};
+use super::splits::{self, SplitFiles};
+use super::{Reading, Written};
 use crate::preprocessing::InputRule;
 use crate::preprocessing::features::Encoding;
 use crate::preprocessing::image::ImageInput;
-use crate::steps::files::named_by_stem;
-use crate::steps::new_input::stored_shape;
-use crate::steps::pixels::write_images;
+use crate::steps::files::relative_name;
+use crate::steps::pixels::write_new_images;
+use crate::wording::list;
 use crate::{DatasetWriter, Preprocessing};
 use engine_core::{Error, Result};
 use engine_formats::image::Fit;
 use engine_formats::table::{Kind, Options, Table, same_name};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// Reads the table in the first of the [`ways`] that works. The error is that of the first way that finds
 /// the model's columns, as only that one is about the file as it is.
@@ -20,16 +21,19 @@ pub(crate) fn read_new_rows(
     preprocessing: &Preprocessing,
     given: &Reading,
 ) -> Result<DatasetWriter> {
-    let (file, columns) = (table_file(path, preprocessing)?, columns(preprocessing)?);
+    let (files, columns) = (table_files(path, preprocessing)?, columns(preprocessing)?);
+    // The table's name may say in which split's folder its images are.
+    let split = relative_name(&files[0].shards[0].path, path);
     let (mut unopened, mut unread) = (None, None);
     for (options, is_guess) in ways(preprocessing, &columns, given) {
-        let table = Table::open(&[&file], &options).and_then(|table| {
-            columns.iter().try_for_each(|(name, _)| table.infer(name).map(drop)).map(|()| table)
-        });
+        let table =
+            Table::open_shards(&files, &Options { keeps_empty_rows: true, ..options }).and_then(|table| {
+                columns.iter().try_for_each(|(name, _)| table.infer(name).map(drop)).map(|()| table)
+            });
         match table {
             // A header that has been seen must not pass for a row.
             Ok(_) if unread.is_some() && is_guess => {}
-            Ok(table) => match write(&table, columns.clone(), path, preprocessing) {
+            Ok(table) => match write(&table, columns.clone(), (path, &split), preprocessing) {
                 Ok(writer) => return Ok(writer),
                 Err(_) if is_guess => {}
                 Err(error) => _ = unread.get_or_insert(error),
@@ -58,6 +62,7 @@ fn ways(preprocessing: &Preprocessing, columns: &[(String, Kind)], given: &Readi
         missing: as_trained.missing.clone(),
         missing_by_column: as_trained.missing_by_column.clone(),
         units: as_trained.units.clone(),
+        merged_spellings: as_trained.merged_spellings.clone(),
         decimal_comma_if_unsure,
         day_first_if_unsure: as_trained.day_first,
         ..given.options()
@@ -101,25 +106,33 @@ fn columns(preprocessing: &Preprocessing) -> Result<Vec<(String, Kind)>> {
     Ok(columns)
 }
 
-/// Images count in a step's ID only through a folder that holds them.
-fn table_file(path: &Path, preprocessing: &Preprocessing) -> Result<PathBuf> {
-    match (path.is_dir(), preprocessing.images().next()) {
-        (true, _) => match &named_by_stem(path, &EXTENSIONS)?[..] {
-            [(_, file)] => Ok(file.clone()),
-            _ => Err(Error::new(format!("{} must hold one table", path.display()))),
-        },
-        (false, Some(image)) => {
-            Err(Error::new(format!("the model takes the images that the column `{}` names", image.column))
-                .hint("put the table in the folder that its paths are relative to, and pass that folder"))
-        }
-        (false, None) => Ok(path.into()),
+/// Whether a folder holds a table, and not only images.
+pub(crate) fn holds_table(folder: &Path) -> bool {
+    splits::find(folder).is_ok()
+}
+
+/// The files of the one table at `path`. Images count in a step's ID only through a folder that holds them.
+fn table_files(path: &Path, preprocessing: &Preprocessing) -> Result<Vec<SplitFiles>> {
+    if let Some(image) = preprocessing.images().next().filter(|_| !path.is_dir()) {
+        return Err(Error::new(format!(
+            "the model takes the images that the column `{}` names",
+            image.column
+        ))
+        .hint("put the table in a folder that holds its images, and pass that folder"));
     }
+    let splits = splits::find(path)?;
+    if splits.len() > 1 {
+        let names = list(splits.iter().map(|split| &split.name));
+        return Err(Error::new(format!("{} must hold one table, and has {names}", path.display()))
+            .hint("name one of them, or give the `predict` step a `dataset` and its `split`"));
+    }
+    Ok(splits)
 }
 
 fn write(
     table: &Table,
     columns: Vec<(String, Kind)>,
-    folder: &Path,
+    (folder, split): (&Path, &str),
     preprocessing: &Preprocessing,
 ) -> Result<DatasetWriter> {
     let mut writer = DatasetWriter::in_memory();
@@ -127,9 +140,10 @@ fn write(
     let written = Written::new(&mut writer, table, columns, |name| image(name).is_some(), None)?;
     for name in written.names() {
         match image(name) {
+            // To skip a row would move all the predictions below it.
             Some(image) => {
-                let files = written.files(name, folder)?;
-                write_images(&mut writer, name, &files, (stored_shape(image), Fit::Crop), None)?;
+                write_new_images(&mut writer, image, &written.files(name, [split], folder)?, Fit::Crop)?
+                    .refuse()?
             }
             None => written.add(&mut writer, name)?,
         }

@@ -1,4 +1,4 @@
-use engine_core::{Error, OneOrMap, Result};
+use engine_core::{Error, OneOrMany, OneOrMap, Result};
 use engine_formats::table::{Options, is_scale, same_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,13 @@ pub struct Reading {
     /// first one that the column has.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) units: BTreeMap<String, String>,
+    /// Columns in which categories that differ only in letter case, width or a final full stop are one, such as
+    /// `Male` and `male`.
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    merge_spellings: OneOrMany<String>,
+    /// Whether to leave out the images that cannot be read, and name them, in place of stopping.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) skip_unreadable: bool,
 }
 
 impl Reading {
@@ -60,7 +67,12 @@ impl Reading {
     /// Each column that a field speaks of, with that field.
     pub(super) fn named_columns(&self) -> impl Iterator<Item = (&String, &'static str)> {
         let missing = self.missing_by_column().into_iter().flat_map(BTreeMap::keys);
-        self.units.keys().map(|name| (name, "units")).chain(missing.map(|name| (name, "missing")))
+        let merged = self.merge_spellings.iter().map(|name| (name, "merge_spellings"));
+        self.units
+            .keys()
+            .map(|name| (name, "units"))
+            .chain(missing.map(|name| (name, "missing")))
+            .chain(merged)
     }
 
     fn missing_by_column(&self) -> Option<&BTreeMap<String, Vec<String>>> {
@@ -118,6 +130,8 @@ impl Reading {
             missing: own.missing.or(other.missing),
             encoding: own.encoding,
             units: other.units.into_iter().chain(own.units).collect(),
+            merge_spellings: OneOrMany([&own.merge_spellings[..], &other.merge_spellings[..]].concat()),
+            skip_unreadable: own.skip_unreadable,
         }
     }
 
@@ -139,6 +153,7 @@ impl Reading {
             missing_by_column: self.missing_by_column().cloned().unwrap_or_default(),
             encoding: self.encoding.clone(),
             units: self.units.clone(),
+            merged_spellings: self.merge_spellings.to_vec(),
             ..Options::default()
         }
     }

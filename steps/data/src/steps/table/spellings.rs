@@ -1,6 +1,7 @@
 //! Names such as `Yes` and `yes.`, which are one thing or two. Only the user knows which.
 
 use crate::wording::list;
+use engine_formats::table::plain_spelling;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What to tell the user of an input whose first categories have lookalikes.
@@ -9,23 +10,15 @@ pub(super) fn warning<'a>(column: &str, names: impl Iterator<Item = &'a str>) ->
     (!alike.is_empty()).then(|| {
         format!(
             "warning: in column `{column}`, {} look alike and stay different categories; where they mean the \
-             same, spell them the same in the file",
+             same, list the column in `merge_spellings`",
             list(alike)
         )
     })
 }
 
 /// Each name that differs from an earlier one only in letter case, width or a final full stop, after that one.
-pub(super) fn lookalikes<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = [&'a str; 2]> {
+pub fn lookalikes<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = [&'a str; 2]> {
     let mut seen = BTreeMap::new();
     let words = names.filter(|name| name.chars().count() > 1);
-    words.filter_map(move |name| Some([seen.insert(plain(name), name)?, name]))
-}
-
-fn plain(name: &str) -> String {
-    // East Asian keyboards type a full-width twin of each ASCII character.
-    let narrow = |c: char| {
-        if ('\u{ff01}'..='\u{ff5e}').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c }
-    };
-    String::from_iter(name.chars().map(narrow)).trim_end_matches('.').to_lowercase()
+    words.filter_map(move |name| Some([seen.insert(plain_spelling(name), name)?, name]))
 }

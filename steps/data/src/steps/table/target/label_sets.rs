@@ -18,6 +18,7 @@ impl Targeting {
         writer: &mut DatasetWriter,
         table: &Written,
         name: &str,
+        labelled: &[bool],
     ) -> Result<()> {
         let separator = self.label_separator.as_deref().unwrap_or(LIST_SEPARATOR);
         let labels_of = |&cell: &f64| {
@@ -43,7 +44,7 @@ impl Targeting {
             .at("target"));
         }
         let index: BTreeMap<&str, usize> = labels.iter().map(String::as_str).zip(0..).collect();
-        let mut sets = Array2::zeros((rows.len(), labels.len()));
+        let mut sets = no_labels(labelled, labels.len());
         rows.iter()
             .enumerate()
             .for_each(|(row, labels)| labels.iter().for_each(|label| sets[[row, index[label]]] = 1.0));
@@ -52,13 +53,19 @@ impl Targeting {
     }
 }
 
+/// Sets that are empty, or have no value in the rows that are not `labelled`.
+fn no_labels(labelled: &[bool], labels: usize) -> Array2<f32> {
+    Array2::from_shape_fn((labelled.len(), labels), |(row, _)| if labelled[row] { 0.0 } else { f32::NAN })
+}
+
 /// One label for each column, whose cells say whether it applies.
 pub(super) fn write_label_columns(
     writer: &mut DatasetWriter,
     table: &Written,
     names: &[String],
+    labelled: &[bool],
 ) -> Result<()> {
-    let mut sets = Array2::zeros((table.cells(&names[0]).len(), names.len()));
+    let mut sets = no_labels(labelled, names.len());
     for (name, mut column) in names.iter().zip(sets.columns_mut()) {
         for (&cell, out) in table.cells(name).iter().zip(&mut column).filter(|(cell, _)| !cell.is_nan()) {
             let text = if table.kind(name) == Kind::Number {

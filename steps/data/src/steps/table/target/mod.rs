@@ -1,6 +1,7 @@
 //! A table's target: which task it is, and its labels.
 
 mod label_sets;
+mod unlabelled;
 
 use super::cells::Written;
 use super::spellings::lookalikes;
@@ -14,6 +15,7 @@ use label_sets::write_label_columns;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use unlabelled::{PLACEHOLDER, erase_placeholders};
 
 /// With more different whole numbers than this, a target is a quantity.
 const MAX_INFERRED_CLASSES: usize = 100;
@@ -95,8 +97,17 @@ impl Targeting {
     }
 
     /// Adds the target, whose columns are spelled `names` in the table.
-    pub fn write(&self, writer: &mut DatasetWriter, table: &Written, names: &[String]) -> Result<Outcome> {
+    pub fn write(
+        &self,
+        writer: &mut DatasetWriter,
+        table: &mut Written,
+        names: &[String],
+    ) -> Result<Outcome> {
         let Some(first) = names.first() else { return Ok(Outcome::default()) };
+        if !self.relabel.contains_key(PLACEHOLDER) {
+            names.iter().for_each(|name| erase_placeholders(table, name));
+        }
+        let table = &*table;
         let mut labelled = vec![true; table.cells(first).len()];
         for name in names {
             labelled
@@ -115,11 +126,14 @@ impl Targeting {
             }
             TableTask::Classification => classes = Some(self.write_classes(writer, table, first)?),
             TableTask::MultiLabel if names.len() == 1 => {
-                self.write_label_lists(writer, table, first)?;
-                // An empty cell is a row to which no label applies.
-                labelled.fill(true);
+                // An empty cell is a row to which no label applies, unless its whole split is empty.
+                for rows in table.ranges() {
+                    let has_labels = labelled[rows.clone()].contains(&true);
+                    labelled[rows].fill(has_labels);
+                }
+                self.write_label_lists(writer, table, first, &labelled)?;
             }
-            TableTask::MultiLabel => write_label_columns(writer, table, names)?,
+            TableTask::MultiLabel => write_label_columns(writer, table, names, &labelled)?,
         }
         Ok(Outcome { labelled, classes })
     }
@@ -133,8 +147,12 @@ impl Targeting {
         let numbers = if table.kind(name) == Kind::Number { distinct(cells) } else { Vec::new() };
         let spelled: Vec<String> =
             numbers.iter().map(f64::to_string).chain(table.labels(name).iter().map(Into::into)).collect();
+        let mut is_used = vec![!numbers.is_empty(); spelled.len()];
+        let categories = cells.iter().filter(|cell| numbers.is_empty() && !cell.is_nan());
+        categories.for_each(|&cell| is_used[cell as usize] = true);
+        let used = spelled.iter().zip(is_used).filter(|(_, is_used)| *is_used);
         let mut labels =
-            Vec::from_iter(BTreeSet::from_iter(spelled.iter().map(|label| self.renamed(label).to_owned())));
+            Vec::from_iter(BTreeSet::from_iter(used.map(|(label, _)| self.renamed(label).to_owned())));
         sort_labels(&mut labels);
         self.check_relabel(&spelled)?;
         self.check_spellings(name, &labels)?;
@@ -144,7 +162,8 @@ impl Targeting {
                 .at("target"));
         }
         let index: BTreeMap<&str, u32> = labels.iter().map(String::as_str).zip(0..).collect();
-        let class_of: Vec<u32> = spelled.iter().map(|label| index[self.renamed(label)]).collect();
+        let class_of: Vec<u32> =
+            spelled.iter().map(|label| index.get(self.renamed(label)).copied().unwrap_or(0)).collect();
         let class = |&cell: &f64| {
             class_of[if numbers.is_empty() {
                 cell as usize
