@@ -120,6 +120,11 @@ impl Array<'_> {
         convert!(self, f32)
     }
 
+    /// The values as `f64`.
+    pub fn doubles(&self) -> ArrayD<f64> {
+        convert!(self, f64)
+    }
+
     /// The values as `i64`, with any fractions dropped.
     pub fn integers(&self) -> ArrayD<i64> {
         convert!(self, i64)

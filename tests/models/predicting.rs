@@ -167,7 +167,9 @@ fn an_output_file_is_replaced_whole_and_keeps_its_link_and_mode() {
     use std::{fs, io};
 
     let sandbox = Sandbox::new();
-    train_on_table(&sandbox, json!({"target": "price"}));
+    let mut steps = train_on_table(&sandbox, json!({"target": "price"}));
+    steps["model"]["preprocessing"] = json!({"scaling": "standard"});
+    sandbox.pipeline(steps).run(&[]).succeeds();
     sandbox.write("new.csv", "kind,size\nred,1\n").write("far.csv", "kind,size\nred,1e300\n");
     let (file, link) = (sandbox.path("kept/out"), sandbox.path("link"));
     symlink(&file, &link).unwrap();

@@ -128,10 +128,13 @@ fn outputs_that_are_not_finite_are_never_scored_or_best() {
     sandbox.write("extreme.csv", "a,b,c,kind,price\n3e38,-3e38,3e38,low,1\n0,0,0,high,1\n");
     let data =
         with(table("kind"), json!({"path": {"train": "table.csv", "test": "extreme.csv"}, "splits": {}}));
-    let wide = json!({"type": "mlp", "hidden": [200]});
-    let best =
-        json!({"model": wide, "validation_split": "test", "val_metric_name": "accuracy", "select": "best"});
-    let model = train(json!({"model": wide}));
+    let unclipped =
+        json!({"model": {"type": "mlp", "hidden": [200]}, "preprocessing": {"scaling": "standard"}});
+    let best = with(
+        unclipped.clone(),
+        json!({"validation_split": "test", "val_metric_name": "accuracy", "select": "best"}),
+    );
+    let model = train(unclipped);
     sandbox.pipeline(
         json!({"data": data, "best": train(best), "model": model, "score": eval("model", json!({}))}),
     );

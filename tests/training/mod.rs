@@ -10,6 +10,7 @@ mod extending;
 mod leaks;
 mod mistakes;
 pub mod plugins;
+mod preprocessing;
 mod ranks;
 mod references;
 mod reports;

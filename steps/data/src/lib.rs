@@ -34,7 +34,8 @@ mod wording;
 pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Seen, SeenRows, Split, Task};
 pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Purpose};
 pub use preprocessing::{
-    ImageStatistics, Input, InputKind, Preprocessing, Pretrained, Signature, TargetKind, is_counter,
+    ImageStatistics, Input, InputKind, Preprocessing, PreprocessingSettings, Pretrained, ScalingMethod,
+    Signature, TargetKind, TargetTransform, is_counter,
 };
 pub use steps::Reading;
 pub use steps::survey;

@@ -1,8 +1,10 @@
 //! From datasets written in code to batches.
 
 mod images;
+mod several_datasets;
 mod tables;
 mod text;
+mod wild_columns;
 
 use engine_core::{Part, Registry, Result};
 use engine_data::{Dataloader, Loader, Preprocessing, Pretrained, Purpose, Split};
@@ -12,6 +14,11 @@ const TRAIN: Purpose = Purpose::Train { seed: 7 };
 
 fn fit(split: &Split) -> Preprocessing {
     Preprocessing::fit(split, &Pretrained::default()).unwrap()
+}
+
+fn fit_with(split: &Split, settings: Value) -> Result<Preprocessing> {
+    let settings = serde_json::from_value(settings).unwrap();
+    Preprocessing::fit_jointly(std::slice::from_ref(split), &[], &Pretrained::default(), &settings)
 }
 
 fn dataloader(config: Value) -> Part<dyn Dataloader> {

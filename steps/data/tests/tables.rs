@@ -97,7 +97,8 @@ fn names_and_row_numbers_do_not_reach_the_model() {
     let preprocessing = fit(&train(writer));
     // The size, Oslo, and all rare towns together.
     assert_eq!(preprocessing.signature().inputs[0].kind, InputKind::Features { width: 3 });
-    assert_eq!(preprocessing.describe().len(), 2);
+    let said = preprocessing.describe();
+    assert!(said.len() == 3 && said[2].contains("the 500 rarest of its 501 categories"), "{said:?}");
 }
 
 fn regression(rows: usize) -> Split {

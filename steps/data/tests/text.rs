@@ -1,4 +1,4 @@
-use crate::{assert_refused, classes, dataloader, fit};
+use crate::{assert_refused, classes, dataloader, fit, fit_with};
 use engine_data::{DatasetWriter, InputKind, Preprocessing, Pretrained, Purpose, Split, Task, Tokenizer};
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn sentences(texts: &[&str]) -> Split {
 fn a_batch_is_padded_to_the_bucket_of_its_own_longest_text() {
     let (long, endless) = ("so ".repeat(70), "so ".repeat(300));
     let split = sentences(&["Good, so good", "", &long, "so", &endless]);
-    let preprocessing = fit(&split);
+    let preprocessing = fit_with(&split, json!({"max_length": 256})).unwrap();
     assert_eq!(
         preprocessing.signature().inputs[0].kind,
         InputKind::Tokens { vocabulary: 3, max_length: 256 }
@@ -60,4 +60,19 @@ fn a_pretrained_tokenizer_travels_with_the_model_and_keeps_its_closing_token() {
     let (mut ids, mut lengths) = ([9; 10], [0; 2]);
     loader.fill_tokens(0, 0..2, 0, &mut ids, &mut lengths);
     assert_eq!((ids, lengths), ([1, 3, 4, 2, 0, 1, 3, 0, 3, 2], [4, 5]));
+}
+
+#[test]
+fn the_limit_of_length_follows_the_texts_but_not_a_stray_giant() {
+    let limit = |lengths: &[usize]| {
+        let texts = Vec::from_iter(lengths.iter().map(|&words| "so ".repeat(words)));
+        match fit(&sentences(&Vec::from_iter(texts.iter().map(String::as_str)))).signature().inputs[0].kind {
+            InputKind::Tokens { max_length, .. } => max_length,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(limit(&[3, 50]), 256);
+    assert_eq!(limit(&[3, 310]), 512);
+    assert_eq!(limit(&[3000, 3100]), 4096);
+    assert_eq!(limit(&[&[20; 200][..], &[50_000]].concat()), 2048);
 }

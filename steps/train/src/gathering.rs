@@ -84,6 +84,8 @@ fn write(sums: &Sums, numbers: &mut Vec<f64>) {
         numbers.extend(&tally.sums);
         numbers.push(tally.kept.len() as f64);
         numbers.extend(tally.kept.iter().map(|&number| f64::from(number)));
+        numbers.push(tally.kept_exactly.len() as f64);
+        numbers.extend(&tally.kept_exactly);
     }
 }
 
@@ -94,5 +96,6 @@ fn read(sums: &mut Sums, next: &mut impl FnMut() -> f64) {
     for tally in &mut sums.tallies {
         tally.sums.fill_with(&mut *next);
         tally.kept = (0..next() as usize).map(|_| next() as f32).collect();
+        tally.kept_exactly = (0..next() as usize).map(|_| next()).collect();
     }
 }

@@ -243,7 +243,7 @@ fn whole_batch<'a>(
 ) -> Job<'a> {
     task.reset(sums);
     if !task.terms.is_empty() {
-        labels.load(task.head, &task.ignored, loader, batch, shape);
+        labels.load(task, loader, batch, shape);
         task.count(labels, sums);
         sums.targets = labels.count(&Denominator::Targets) as u64;
     }

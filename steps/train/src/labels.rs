@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use engine_data::{BatchShape, IGNORED, Loader};
+use engine_data::{BatchShape, IGNORED, Loader, TargetKind};
 
-use crate::Head;
 use crate::loss::Denominator;
 use crate::metric::Targets;
+use crate::task::Task;
 
 /// The targets of a whole batch. They are read before any shard runs, because each loss is divided by
 /// what it counts in the whole update.
@@ -17,14 +17,17 @@ pub struct Labels {
     examples: usize,
     classes: Vec<u32>,
     values: Vec<f32>,
+    /// A regression's targets in the data's units, if a metric reads them.
+    exact: Vec<f64>,
     /// Under mixup, each example's second class and the weight of its first.
     second: Vec<u32>,
     weights: Vec<f32>,
 }
 
 impl Labels {
-    /// Reads a batch's targets, with [`IGNORED`] in place of the classes in `ignored`.
-    pub fn load(&mut self, head: &Head, ignored: &[u32], loader: &dyn Loader, batch: u64, shape: BatchShape) {
+    /// Reads a batch's targets, with [`IGNORED`] in place of the classes that the task ignores.
+    pub fn load(&mut self, task: &Task, loader: &dyn Loader, batch: u64, shape: BatchShape) {
+        let Task { head, ignored, .. } = task;
         let (rows, len) = (shape.rows, head.target_shape(shape).iter().product());
         (self.examples, self.per_example) = (rows, len / rows);
         let (classes, values) = if head.has_classes() { (len, 0) } else { (0, len) };
@@ -38,6 +41,13 @@ impl Labels {
             loader.fill_classes(batch, 0..rows, &mut self.classes);
         } else {
             loader.fill_values(batch, 0..rows, &mut self.values);
+        }
+        if matches!(head.signature.target, TargetKind::Values { .. }) && !task.metrics.is_empty() {
+            self.exact.resize(len, 0.0);
+            if !loader.fill_exact_values(batch, 0..rows, &mut self.exact) {
+                self.exact.clear();
+                self.exact.extend(head.preprocessing.unscaled(&self.values));
+            }
         }
         if loader.mixes() {
             loader.fill_mix(batch, 0..rows, &mut self.second, &mut self.weights);
@@ -56,6 +66,11 @@ impl Labels {
         } else {
             Targets::Values(&self.values[range])
         }
+    }
+
+    /// A regression's targets for some examples, in the data's units.
+    pub fn exact(&self, rows: Range<usize>) -> &[f64] {
+        &self.exact[rows.start * self.per_example..rows.end * self.per_example]
     }
 
     /// The second class of some examples, and the weight of their first.

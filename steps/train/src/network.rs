@@ -190,8 +190,12 @@ impl Head {
             Port { name: &input.name, kind: input.kind, values, lengths }
         });
         let inputs: Vec<Port> = inputs.collect();
-        let ports =
-            Ports { inputs: inputs.clone(), target: &self.signature.target, head: self.name.as_deref() };
+        let ports = Ports {
+            inputs: inputs.clone(),
+            target: &self.signature.target,
+            predicts_next_token: self.preprocessing.predicts_next_token(),
+            head: self.name.as_deref(),
+        };
         let outputs = architecture.build(&mut graph, &ports).map_err(|error| architecture.blame(error))?;
 
         let mut wanted = self.target_shape(shape).to_vec();

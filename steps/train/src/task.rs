@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::labels::Labels;
 use crate::loss::{CrossEntropy, Denominator, Loss};
-use crate::metric::{self, Direction, Metric, Predictions, Tally, Targets, Totals};
+use crate::metric::{self, Direction, Metric, Numbers, Predictions, Tally, Targets, Totals};
 use crate::{Head, Network};
 
 /// What is computed from one head's outputs.
@@ -48,8 +48,10 @@ pub struct Sums {
     /// What each term's sum is divided by.
     pub denominators: Vec<f64>,
     pub tallies: Vec<Tally>,
-    /// The outputs of a prediction; for a regression's metrics, room to bring numbers to the data's units.
+    /// The outputs of a prediction; for a regression's metrics, room for rounded numbers in the data's units.
     pub outputs: Vec<f32>,
+    /// Room for those numbers before they are rounded.
+    numbers: Vec<f64>,
 }
 
 impl<'a> Task<'a> {
@@ -138,13 +140,21 @@ impl<'a> Task<'a> {
     /// Adds the outputs for some `rows` of a batch to the metrics' tallies.
     pub fn tally(&self, outputs: &[f32], labels: &Labels, rows: Range<usize>, sums: &mut Sums) {
         let target = &self.head.signature.target;
-        let mut predictions = Predictions { outputs, width: target.outputs(), targets: labels.targets(rows) };
-        if let (TargetKind::Values { .. }, Targets::Values(values)) = (target, predictions.targets) {
+        let (width, targets) = (target.outputs(), labels.targets(rows.clone()));
+        let mut predictions = Predictions { outputs, width, targets, numbers: Numbers::default() };
+        if matches!(target, TargetKind::Values { .. }) && !self.metrics.is_empty() {
+            let preprocessing = &self.head.preprocessing;
             sums.outputs.clear();
-            sums.outputs.extend(outputs.iter().chain(values));
-            self.head.preprocessing.unscale(&mut sums.outputs);
-            let (outputs, values) = sums.outputs.split_at(outputs.len());
-            (predictions.outputs, predictions.targets) = (outputs, Targets::Values(values));
+            sums.outputs.resize(width, 0.0);
+            sums.numbers.clear();
+            sums.numbers.extend(preprocessing.unscaled(&sums.outputs).chain(preprocessing.unscaled(outputs)));
+            let ((centres, outputs), targets) = (sums.numbers.split_at(width), labels.exact(rows));
+            predictions.numbers = Numbers { outputs, targets, centres };
+
+            sums.outputs.clear();
+            sums.outputs.extend(outputs.iter().chain(targets).map(|&number| number as f32));
+            let (outputs, targets) = sums.outputs.split_at(outputs.len());
+            (predictions.outputs, predictions.targets) = (outputs, Targets::Values(targets));
         }
         self.metrics
             .iter()

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use crate::{Network, weights};
 
-const FORMAT: u32 = 1;
+/// It rises when an earlier engine would misread a model. This one reads all earlier formats.
+const FORMAT: u32 = 2;
 
 /// The kind of result that `train` makes.
 pub enum ModelKind {}
@@ -94,7 +95,7 @@ impl TrainedModel {
             .context(format!("`{}` is not a trained model: cannot read its model.json", folder.display()))?;
         let damaged = || format!("cannot use `{}`", path.display());
         let description: Description = serde_json::from_slice(&text).context(damaged())?;
-        if description.format != FORMAT {
+        if !(1..=FORMAT).contains(&description.format) {
             let error =
                 Error::new(format!("it has format {}, and this engine reads {FORMAT}", description.format));
             return Err(error.context(damaged()));

@@ -28,6 +28,7 @@ enum Values<'a> {
     /// With the bytes in a row.
     Block(&'a [u8], usize),
     Floats(&'a [f32], usize),
+    Doubles(&'a [f64], usize),
     Tokens(&'a [u32], usize),
 }
 
@@ -90,6 +91,7 @@ impl<'a> Fingerprinter<'a> {
             Values::Documents(texts) => xxh3_64(self.dataset.list(texts, at)),
             Values::Block(bytes, size) => xxh3_64(&bytes[at * size..][..*size]),
             Values::Floats(floats, size) => xxh3_64(bytemuck::cast_slice(&floats[at * size..][..*size])),
+            Values::Doubles(doubles, size) => xxh3_64(bytemuck::cast_slice(&doubles[at * size..][..*size])),
             Values::Tokens(ids, size) => xxh3_64(bytemuck::cast_slice(&ids[at * size..][..*size])),
         }
     }
@@ -103,6 +105,7 @@ impl<'a> Fingerprinter<'a> {
         match values {
             Values::Numbers(cells) => of_number(cell(cells)),
             Values::Floats(floats, size) => of_number(floats[at * size + index].into()),
+            Values::Doubles(doubles, size) => of_number(doubles[at * size + index]),
             Values::Tokens(ids, size) => Clue::Level(ids[at * size + index].into()),
             Values::Dates(_) => Clue::Measurement(self.value(values, row)),
             Values::Documents(_) => Clue::Conclusive,
@@ -133,6 +136,9 @@ impl<'a> Values<'a> {
             (Storage::Text { cells, texts }, _) => Self::Texts(*cells, texts),
             (Storage::Document { texts, .. }, _) => Self::Documents(texts),
             (Storage::Array { .. }, Some(width)) => Self::Floats(dataset.slice(&span), width),
+            (Storage::Doubles { .. }, _) if size <= SMALL_ARRAY * size_of::<f64>() => {
+                Self::Doubles(dataset.slice(&span), size / size_of::<f64>())
+            }
             (Storage::Tokens { .. }, Some(length)) => Self::Tokens(dataset.slice(&span), length),
             _ => Self::Block(dataset.slice(&span), size),
         }
@@ -140,7 +146,7 @@ impl<'a> Values<'a> {
 
     fn clue_count(&self) -> usize {
         match self {
-            Self::Floats(_, count) | Self::Tokens(_, count) => *count,
+            Self::Floats(_, count) | Self::Doubles(_, count) | Self::Tokens(_, count) => *count,
             _ => 1,
         }
     }

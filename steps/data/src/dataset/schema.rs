@@ -21,6 +21,9 @@ pub(crate) const FILE: &str = "file";
 /// In a stored mask: a pixel that counts in no loss and no metric.
 pub(crate) const IGNORED_PIXEL: u8 = u8::MAX;
 
+/// From this size on, the values of an array may owe most of it to an offset, and are stored as `f64`.
+pub(crate) const LARGE_OFFSET: f64 = 1000.0;
+
 /// What a model is to learn from a dataset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -141,6 +144,11 @@ pub(crate) enum Storage {
         labels: Vec<String>,
         values: Span,
     },
+    /// Arrays of `f64`: a regression's targets, or inputs that may have a large offset.
+    Doubles {
+        shape: Vec<usize>,
+        values: Span,
+    },
     /// `u32` token IDs, the same number in each row.
     Tokens {
         length: usize,
@@ -167,7 +175,7 @@ impl Storage {
             Self::Text { .. } => "text",
             Self::Image { .. } => "images",
             Self::Mask { .. } => "masks",
-            Self::Array { .. } => "arrays",
+            Self::Array { .. } | Self::Doubles { .. } => "arrays",
             Self::Tokens { .. } => "token IDs",
             Self::Document { .. } => "documents",
         }
@@ -183,6 +191,14 @@ impl Storage {
         }
     }
 
+    /// The numbers in each row of a column of arrays.
+    pub fn array_width(&self) -> Option<usize> {
+        match self {
+            Self::Array { shape, .. } | Self::Doubles { shape, .. } => Some(shape.iter().product()),
+            _ => None,
+        }
+    }
+
     /// For a column whose rows all have one size: their bytes, and that size.
     pub fn block(&self) -> Option<(&Span, usize)> {
         let bytes =
@@ -191,6 +207,7 @@ impl Storage {
             Self::Image { shape, pixels } => Some((pixels, bytes(shape, 1))),
             Self::Mask { shape, pixels, .. } => Some((pixels, bytes(shape, 1))),
             Self::Array { shape, values, .. } => Some((values, bytes(shape, size_of::<f32>()))),
+            Self::Doubles { shape, values } => Some((values, bytes(shape, size_of::<f64>()))),
             Self::Tokens { length, ids, .. } => Some((ids, bytes(&[*length], size_of::<u32>()))),
             _ => None,
         }

@@ -100,8 +100,21 @@ impl Split {
         let column = self.dataset.column(column)?;
         match &column.storage {
             Storage::Array { shape, values, .. } => self.gather(values, shape),
+            Storage::Doubles { shape, values } => Ok(self.gather::<f64>(values, shape)?.mapv(|x| x as f32)),
             _ => Err(column.mismatch("arrays")),
         }
+    }
+
+    /// One example of a column of arrays, in whichever precision it is stored.
+    #[inline]
+    pub(crate) fn array_row(&self, storage: &Storage, example: usize) -> impl Iterator<Item = f64> + use<'_> {
+        let width = storage.array_width().unwrap_or(0);
+        let (floats, doubles): (&[f32], &[f64]) = match storage {
+            Storage::Array { values, .. } => (self.example(values, width, example), &[]),
+            Storage::Doubles { values, .. } => (&[], self.example(values, width, example)),
+            _ => (&[], &[]),
+        };
+        floats.iter().map(|&x| f64::from(x)).chain(doubles.iter().copied())
     }
 
     fn gather<T: Pod>(&self, span: &Span, shape: &[usize]) -> Result<ArrayD<T>> {

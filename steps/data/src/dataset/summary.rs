@@ -49,7 +49,7 @@ fn describe_type(column: &Column) -> String {
     match &column.storage {
         Storage::Image { shape: [height, width, 1], .. } => format!("grey {noun} of {width}x{height}"),
         Storage::Image { shape: [height, width, _], .. } => format!("RGB {noun} of {width}x{height}"),
-        Storage::Array { shape, .. } => format!("{noun} of shape {shape:?}"),
+        Storage::Array { shape, .. } | Storage::Doubles { shape, .. } => format!("{noun} of shape {shape:?}"),
         Storage::Tokens { vocabulary, .. } => format!("{noun} below {vocabulary}"),
         Storage::Document { tokenizer, .. } => {
             format!("text with a vocabulary of {}", tokenizer.vocabulary())

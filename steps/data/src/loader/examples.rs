@@ -4,6 +4,7 @@ use super::images::{Images, Paint, fill_mask};
 use super::order::{Order, Turn};
 use super::source::Source;
 use super::targets::Targets;
+use super::values::Values;
 use super::{BatchShape, DefaultDataloader, Loader, Purpose};
 use crate::augment::{Augmentation, Mix, Patch, View};
 use crate::{Preprocessing, Split};
@@ -45,11 +46,16 @@ impl Examples {
         if config.group_by_length {
             order.group_by(|example| padded_length(&inputs, example));
         }
+        let targets =
+            (purpose != Purpose::Predict).then(|| Targets::new(split, preprocessing)).transpose()?;
+        if let Some(Targets::Values(values)) = &targets {
+            notes.extend_from_slice(&values.notes);
+        }
         Ok(Self {
             split: split.clone(),
             order,
             inputs,
-            targets: (purpose != Purpose::Predict).then(|| Targets::new(split, preprocessing)).transpose()?,
+            targets,
             augmentations,
             image_size: [height, width],
             notes,
@@ -62,6 +68,10 @@ impl Examples {
             augmentation.apply(key.at(turn.epoch).at(turn.position as u64), &mut view);
         }
         view
+    }
+
+    fn mixes_examples(&self) -> bool {
+        self.augmentations.iter().any(|(augmentation, _)| augmentation.mixes())
     }
 
     /// The example that is mixed in comes from anywhere in the epoch, so the batch size does not matter.
@@ -138,6 +148,14 @@ impl Loader for Examples {
                     out.copy_from_slice(self.split.example(values, *width, turn.example))
                 });
             }
+            Source::ScaledArray { storage, scaling } => {
+                for (turn, out) in self.each(batch, rows, out, scaling.len()) {
+                    let values = self.split.array_row(storage, turn.example).zip(scaling);
+                    out.iter_mut()
+                        .zip(values)
+                        .for_each(|(out, (value, scaling))| *out = scaling.apply(value));
+                }
+            }
             Source::Images(images) => {
                 self.each(batch, rows, out, images.shape.iter().product())
                     .for_each(|(turn, out)| self.fill_image(images, turn, out));
@@ -203,7 +221,7 @@ impl Loader for Examples {
     }
 
     fn fill_values(&self, batch: u64, rows: Range<usize>, out: &mut [f32]) {
-        let Some(Targets::Values { values, width }) = &self.targets else {
+        let Some(Targets::Values(Values { scaled: values, width, .. })) = &self.targets else {
             panic!("the target is not values")
         };
         for (turn, out) in self.each(batch, rows, out, *width) {
@@ -216,9 +234,18 @@ impl Loader for Examples {
         }
     }
 
+    fn fill_exact_values(&self, batch: u64, rows: Range<usize>, out: &mut [f64]) -> bool {
+        let Some(Targets::Values(Values { exact, width, .. })) = &self.targets else { return false };
+        let has_them = !exact.is_empty() && !self.mixes_examples();
+        if has_them {
+            self.each(batch, rows, out, *width)
+                .for_each(|(turn, out)| out.copy_from_slice(&exact[turn.example * width..][..*width]));
+        }
+        has_them
+    }
+
     fn mixes(&self) -> bool {
-        matches!(self.targets, Some(Targets::Classes(_)))
-            && self.augmentations.iter().any(|(augmentation, _)| augmentation.mixes())
+        matches!(self.targets, Some(Targets::Classes(_))) && self.mixes_examples()
     }
 
     fn fill_mix(&self, batch: u64, rows: Range<usize>, second: &mut [u32], weights: &mut [f32]) {

@@ -2,16 +2,20 @@
 
 use crate::Split;
 use crate::dataset::schema::{Cells, Lists, Storage};
-use crate::preprocessing::features::{Encoding, Feature, count_categories};
-use crate::preprocessing::moments::Moments;
-use crate::wording::list;
-use engine_core::Result;
+use crate::preprocessing::features::{Encoding, Feature};
+use crate::preprocessing::moments::{Moments, NO_FENCES};
+use crate::wording::{self, list};
+use engine_core::{Result, first_few};
 use rayon::prelude::*;
 use std::collections::HashMap;
 use std::f64::consts::TAU;
 
 /// Up to this many values are encoded once, so that a batch only copies. Larger tables stream from disk.
 const MAX_ENCODED: usize = 64 << 20;
+/// A row with more values than this for each column is mostly zeros, which are quicker to write than to copy.
+const MAX_ENCODED_PER_COLUMN: usize = 64;
+/// A value is far out if it is this share of the width of training's range outside it.
+const FAR_OUT: f64 = 0.5;
 
 /// A model's features, bound to the columns of one split.
 pub(super) struct Features {
@@ -59,8 +63,9 @@ impl Features {
             bound.columns.push(Bound { feature: feature.clone(), cells, start: bound.width, slots });
             bound.width += feature.width();
         }
-        bound.note_new_gaps(split, notes);
-        if split.len() * bound.width <= MAX_ENCODED {
+        bound.note_surprises(split, notes);
+        if split.len() * bound.width <= MAX_ENCODED && bound.width <= MAX_ENCODED_PER_COLUMN * features.len()
+        {
             let mut encoded = vec![0.0; split.len() * bound.width];
             let rows = encoded.par_chunks_mut(bound.width).enumerate().with_min_len(4096);
             rows.for_each(|(example, out)| bound.fill(split, example, out));
@@ -69,20 +74,33 @@ impl Features {
         Ok(bound)
     }
 
-    fn note_new_gaps(&self, split: &Split, notes: &mut Vec<String>) {
-        let (unflagged, cells): (Vec<_>, Vec<_>) = self
-            .columns
-            .iter()
-            .filter(|column| !column.feature.flag_missing)
-            .map(|column| (&column.feature.column, column.cells))
-            .unzip();
-        for (name, moments) in unflagged.into_iter().zip(Moments::of_columns(split, &cells)) {
-            if moments.count < split.len() {
-                let gaps = split.len() - moments.count;
+    /// Counts the cells that training has not prepared the model for.
+    fn note_surprises(&self, split: &Split, notes: &mut Vec<String>) {
+        let fences =
+            |column: &Bound| column.feature.scaling().map_or(NO_FENCES, |scaling| scaling.fences(FAR_OUT));
+        let cells = Vec::from_iter(self.columns.iter().map(|column| (column.cells, fences(column))));
+        let (mut far_out, mut are_clipped) = (Vec::new(), false);
+        for (Bound { feature, .. }, moments) in self.columns.iter().zip(Moments::of_columns(split, &cells)) {
+            let (name, gaps) = (&feature.column, split.len() - moments.values());
+            if gaps > 0 && !feature.flag_missing {
                 notes.push(format!(
                     "column `{name}`: filled {gaps} missing value(s), though training had none"
                 ));
             }
+            if let Some(scaling) = feature.scaling().filter(|_| moments.outliers > 0) {
+                let range = scaling.range.filter(|_| matches!(feature.encoding, Encoding::Number { .. }));
+                let range = range.map_or(String::new(), |range| format!(" ({})", wording::range(range)));
+                far_out.push(format!("{} in `{name}`{range}", moments.outliers));
+                are_clipped |= scaling.clip;
+            }
+        }
+        if !far_out.is_empty() {
+            notes.push(format!(
+                "values of `{}` lie far outside the usual range of training{}: {}",
+                split.name(),
+                if are_clipped { ", and are clipped" } else { "" },
+                first_few(far_out, 10)
+            ));
         }
     }
 
@@ -149,7 +167,7 @@ pub(super) fn describe_unseen(
     if slots.iter().all(Option::is_some) {
         return None;
     }
-    let counts = count_categories(split, cells, names);
+    let counts = split.category_counts(cells, names);
     let unseen: Vec<usize> =
         (0..slots.len()).filter(|&index| slots[index].is_none() && counts[index] > 0).collect();
     let rows: usize = unseen.iter().map(|&index| counts[index]).sum();

@@ -8,6 +8,7 @@ mod order;
 mod permutation;
 mod source;
 mod targets;
+mod values;
 mod windows;
 
 pub use default::DefaultDataloader;
@@ -121,6 +122,12 @@ pub trait Loader: Send + Sync {
     /// Fills a target of values or multiple labels.
     fn fill_values(&self, batch: u64, rows: Range<usize>, out: &mut [f32]) {
         panic!("the target is not values");
+    }
+
+    /// Fills a regression's targets in the data's own units, for metrics. If it returns false, they are taken from
+    /// [`fill_values`](Self::fill_values) instead, with the precision of an `f32`.
+    fn fill_exact_values(&self, batch: u64, rows: Range<usize>, out: &mut [f64]) -> bool {
+        false
     }
 
     /// Whether examples have a second class. Other targets arrive already mixed.

@@ -5,6 +5,7 @@ use super::images::Images;
 use super::targets::token_column;
 use crate::dataset::schema::{Span, Storage};
 use crate::preprocessing::InputRule;
+use crate::preprocessing::scaling::Scaling;
 use crate::preprocessing::target::Target;
 use crate::{Preprocessing, Split};
 use engine_core::{Error, Result};
@@ -12,6 +13,7 @@ use engine_core::{Error, Result};
 pub(super) enum Source {
     Features(Features),
     Array { values: Span, width: usize },
+    ScaledArray { storage: Storage, scaling: Vec<Scaling> },
     Images(Images),
     Texts { tokens: Vec<Vec<u32>>, max_length: usize },
     Tokens { ids: Span, length: usize },
@@ -29,14 +31,19 @@ impl Source {
                 preprocessing.check_units(split, columns.iter().map(|feature| &feature.column))?;
                 Self::Features(Features::new(split, columns, notes)?)
             }
-            InputRule::Array { column, width } => match &split.dataset().column(column)?.storage {
-                Storage::Array { shape, values, .. } if shape.iter().product::<usize>() == *width => {
-                    Self::Array { values: values.clone(), width: *width }
-                }
-                _ => {
+            InputRule::Array { column, width, scaling } => match &split.dataset().column(column)?.storage {
+                storage if storage.array_width() != Some(*width) => {
                     return Err(Error::new(format!(
                         "the model needs `{column}` to be arrays of {width} values"
                     )));
+                }
+                Storage::Array { values, .. } if scaling.is_empty() => {
+                    Self::Array { values: values.clone(), width: *width }
+                }
+                storage => {
+                    let mut scaling = scaling.clone();
+                    scaling.resize(*width, Scaling::NONE);
+                    Self::ScaledArray { storage: storage.clone(), scaling }
                 }
             },
             InputRule::Image(image) => Self::Images(Images::new(
@@ -50,7 +57,10 @@ impl Source {
                 let tokens = tokenizer.encode_examples(&split.strings(column)?, *max_length)?;
                 let full = tokens.iter().filter(|ids| ids.len() == *max_length).count();
                 if full > 0 {
-                    notes.push(format!("column `{column}`: {full} text(s) reach the limit of {max_length} tokens, and end there"));
+                    notes.push(format!(
+                        "column `{column}`: {full} text(s) reach the limit of {max_length} tokens, and are cut; \
+                         `preprocessing.max_length` in `train` sets it, up to the model's own"
+                    ));
                 }
                 Self::Texts { tokens, max_length: *max_length }
             }

@@ -2,18 +2,15 @@
 
 use super::IGNORED;
 use super::features::{describe_unseen, find_labels, positions};
+use super::values::Values;
 use crate::dataset::schema::{Span, Storage};
-use crate::preprocessing::moments::Scaling;
 use crate::preprocessing::target::Target;
 use crate::{Preprocessing, Split};
 use engine_core::{Error, Result};
 
 pub(super) enum Targets {
     Classes(Vec<u32>),
-    Values {
-        values: Vec<f32>,
-        width: usize,
-    },
+    Values(Values),
     /// `classes` maps each stored byte to the model's class.
     Masks {
         shape: [usize; 2],
@@ -53,17 +50,10 @@ impl Targets {
             }
             Target::Numbers { columns, scaling } => {
                 preprocessing.check_units(split, columns.iter())?;
-                Self::numbers(split, columns, scaling)
+                Values::of_numbers(split, columns, scaling).map(Self::Values)
             }
-            Target::Array { column: name, width } => {
-                let values = split.arrays(&column(name)?.name)?;
-                if values.len() != split.len() * width {
-                    return Err(Error::new(format!(
-                        "the model predicts {width} values, and `{name}` has the shape {:?}",
-                        values.shape()
-                    )));
-                }
-                Ok(Self::Values { values: values.into_raw_vec_and_offset().0, width: *width })
+            Target::Array { column: name, width, scaling } => {
+                Values::of_arrays(split, column(name)?, *width, scaling).map(Self::Values)
             }
             Target::MultiLabel { column: name, labels } => {
                 let column = column(name)?;
@@ -76,7 +66,7 @@ impl Targets {
                     let row = split.example::<f32>(span, own.len(), example);
                     places.iter().zip(row).for_each(|(&place, &value)| out[place as usize] = value);
                 }
-                Ok(Self::Values { values, width })
+                Ok(Self::Values(Values::unscaled(values, width)))
             }
             Target::Pixels { column: name, labels, .. } => {
                 let column = column(name)?;
@@ -88,33 +78,12 @@ impl Targets {
                     Box::new(std::array::from_fn(|byte| places.get(byte).copied().unwrap_or(IGNORED)));
                 Ok(Self::Masks { shape: *shape, pixels: pixels.clone(), classes })
             }
-            Target::Tokens { column: name, vocabulary } => {
+            Target::Tokens { column: name, vocabulary, .. } => {
                 let (length, ids) = token_column(split, name, *vocabulary)?;
                 Ok(Self::Tokens { length, ids })
             }
             Target::NextToken => Err(Error::new("a model of running text cannot take other inputs")),
         }
-    }
-
-    fn numbers(split: &Split, columns: &[String], scaling: &[Scaling]) -> Result<Self> {
-        let width = columns.len();
-        let mut values = vec![0.0; split.len() * width];
-        for (index, (name, scaling)) in columns.iter().zip(scaling).enumerate() {
-            let numbers = split.numbers(name)?;
-            if let Some(example) = numbers.iter().position(|value| !value.is_finite()) {
-                return Err(Error::new(format!(
-                    "target `{name}` has no value in row {} of `{}`",
-                    example + 1,
-                    split.name()
-                )));
-            }
-            values[index..]
-                .iter_mut()
-                .step_by(width)
-                .zip(numbers)
-                .for_each(|(out, value)| *out = scaling.apply(value));
-        }
-        Ok(Self::Values { values, width })
     }
 }
 

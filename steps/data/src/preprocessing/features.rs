@@ -1,16 +1,16 @@
 //! How a table's numbers, dates and categories become one vector.
 
-use super::moments::{Moments, Scaling};
-use crate::Split;
-use crate::dataset::schema::{Cells, Column, Lists, Storage};
-use engine_core::Result;
+use super::categories;
+use super::counter::is_named_as_identifier;
+use super::moments::{Moments, NO_FENCES};
+use super::pooled::Pooled;
+use super::scaling::{self, Scaling};
+use super::settings::PreprocessingSettings;
+use crate::dataset::schema::{Cells, Role, Storage};
+use crate::{Split, Task};
+use engine_core::{Error, Result};
+use engine_formats::table::same_name;
 use serde::{Deserialize, Serialize};
-use std::cmp::Reverse;
-
-/// With more categories than this, only common ones get an input of their own.
-const FEW_CATEGORIES: usize = 64;
-const MAX_CATEGORIES: usize = 256;
-const COMMON: usize = 5;
 
 /// The seconds in a day, a week and a mean year.
 const CYCLES: [f64; 3] = [86_400.0, 604_800.0, 31_556_952.0];
@@ -43,6 +43,13 @@ pub(crate) enum Encoding {
 }
 
 impl Feature {
+    pub fn scaling(&self) -> Option<&Scaling> {
+        match &self.encoding {
+            Encoding::Number { scaling } | Encoding::Date { scaling, .. } => Some(scaling),
+            Encoding::Category { .. } => None,
+        }
+    }
+
     pub fn width(&self) -> usize {
         usize::from(self.flag_missing)
             + match &self.encoding {
@@ -53,61 +60,93 @@ impl Feature {
     }
 }
 
-/// Fits the columns that are numbers, dates or categories. Those that only identify rows go in `ignored`.
-pub(super) fn fit(split: &Split, columns: &[&Column], ignored: &mut Vec<String>) -> Result<Vec<Feature>> {
-    let columns: Vec<_> =
-        columns.iter().filter(|column| !matches!(column.storage, Storage::Text { .. })).collect();
-    let (columns, cells): (Vec<&Column>, Vec<Cells>) =
-        columns.iter().filter_map(|column| Some((**column, column.storage.cells()?))).unzip();
-    let mut features = Vec::new();
-    for (column, moments) in columns.into_iter().zip(Moments::of_columns(split, &cells)) {
-        let encoding = match &column.storage {
-            _ if moments.count == 0 => None,
-            Storage::Number { cells } if split.dataset().counts_rows(&column.name, *cells) => None,
-            Storage::Category { cells, names, .. } => fit_categories(split, *cells, names, moments.count),
-            Storage::Date { cells } => {
-                let scaling = moments.scaling(&column.name)?;
-                let has_times = split.cells(*cells).any(|seconds| seconds % CYCLES[0] > 0.0);
-                Some(Encoding::Date { scaling, cycles: CYCLES[usize::from(!has_times)..].into() })
-            }
-            _ => Some(Encoding::Number { scaling: moments.scaling(&column.name)? }),
+/// Fits the columns that are numbers, dates or categories, and names those that it leaves out.
+pub(super) fn fit(
+    columns: &[Pooled],
+    splits: &[Split],
+    settings: &PreprocessingSettings,
+    notes: &mut Vec<String>,
+) -> Result<(Vec<Feature>, Vec<String>)> {
+    let is_scaled =
+        |pooled: &&Pooled| matches!(pooled.column.storage, Storage::Number { .. } | Storage::Date { .. });
+    let scaled = Vec::from_iter(columns.iter().filter(is_scaled));
+    if let Some(name) =
+        settings.keep.iter().find(|name| !scaled.iter().any(|own| same_name(own.name(), name)))
+    {
+        let error = Error::unknown("column of numbers", name, scaled.iter().map(|own| own.name()));
+        return Err(error.context("`preprocessing.keep`"));
+    }
+    let mut moments = scaling::measure(&scaled, splits, settings.scaling).into_iter();
+    let rows: usize = splits.iter().map(Split::len).sum();
+
+    let (mut features, mut ignored) = (Vec::new(), Vec::new());
+    for pooled in columns {
+        let name = pooled.name();
+        let mut scale = || {
+            let moments = moments.next().expect("each was measured");
+            Scaling::new(name, moments, settings.scaling).map(|scaling| (scaling, moments.values()))
         };
-        match encoding {
-            Some(encoding) => {
-                features.push(Feature {
-                    column: column.name.clone(),
-                    encoding,
-                    flag_missing: moments.count < split.len(),
-                });
+        let (encoding, values) = match pooled.column.storage {
+            Storage::Number { .. } => {
+                scale().map(|(scaling, values)| (Encoding::Number { scaling }, values))?
             }
-            None => ignored.push(column.name.clone()),
+            Storage::Date { .. } => {
+                let (scaling, values) = scale()?;
+                let has_times = pooled.values().any(|seconds| seconds % CYCLES[0] > 0.0);
+                (Encoding::Date { scaling, cycles: CYCLES[usize::from(!has_times)..].into() }, values)
+            }
+            Storage::Category { .. } => categories::fit(pooled, settings, notes),
+            _ => continue,
+        };
+        let flag_missing = values < rows;
+        let is_kept = settings.keep.iter().any(|kept| same_name(kept, name));
+        let (note, is_used) = match &encoding {
+            _ if values == 0 => (Some("is not used, as it is empty"), false),
+            _ if values == 1 && rows > 1 => (Some("is not used, as only one row has a value"), false),
+            Encoding::Number { .. } if !is_kept && only_counts(pooled, columns.len()) => (
+                Some("is not used, as it only identifies rows; `preprocessing.keep` makes it an input"),
+                false,
+            ),
+            Encoding::Category { categories, .. } if categories.is_empty() => {
+                match values.min(rows - values) > 1 {
+                    true => (Some("tells only whether it is missing, as its values hardly repeat"), true),
+                    false => (Some("is not used, as it only identifies rows"), false),
+                }
+            }
+            _ => (None, true),
+        };
+        notes.extend(note.map(|note| format!("column `{name}` {note}")));
+        if is_used {
+            features.push(Feature { column: name.clone(), encoding, flag_missing });
+        } else {
+            ignored.push(name.clone());
         }
     }
-    Ok(features)
+    Ok((features, ignored))
 }
 
-/// How many rows of a split have each of a column's categories.
-pub(crate) fn count_categories(split: &Split, cells: Cells, names: &Lists) -> Vec<usize> {
-    let mut counts = vec![0; split.dataset().list_count(names)];
-    for cell in split.cells(cells).filter(|cell| !cell.is_nan()) {
-        if let Some(count) = counts.get_mut(cell as usize) {
-            *count += 1;
-        }
-    }
-    counts
+/// Whether one of a number of `inputs` is a counter, and not the axis of a curve that the target follows.
+fn only_counts(column: &Pooled, inputs: usize) -> bool {
+    let is_axis = |split: &Split, cells| {
+        split.dataset().task() == Some(Task::Regression)
+            && !is_named_as_identifier(column.name())
+            && (inputs == 1 || has_curve_along(split, cells))
+    };
+    column
+        .cells()
+        .all(|(split, cells)| split.dataset().counts_rows(column.name(), cells) && !is_axis(split, cells))
 }
 
-fn fit_categories(split: &Split, cells: Cells, names: &Lists, values: usize) -> Option<Encoding> {
-    let counts = count_categories(split, cells, names);
-    let distinct = counts.iter().filter(|&&count| count > 0).count();
-    let mostly_unique = distinct > 2 * COMMON && distinct * 2 > values;
-    let least = if distinct > FEW_CATEGORIES || mostly_unique { COMMON } else { 1 };
-    let named = counts.iter().zip(split.dataset().strings(names));
-    let mut kept: Vec<_> =
-        named.filter(|&(&count, _)| count >= least).map(|(count, name)| (Reverse(count), name)).collect();
-    kept.sort_unstable();
-    let mut categories: Vec<String> =
-        kept.iter().take(MAX_CATEGORIES).map(|(_, name)| (*name).into()).collect();
-    categories.sort_unstable();
-    (!categories.is_empty()).then_some(Encoding::Category { other: categories.len() < distinct, categories })
+/// Whether the target changes little from one step to the next, although the file is not sorted by it.
+fn has_curve_along(split: &Split, steps: Cells) -> bool {
+    let mut targets = split.dataset().columns_in(Role::Target).filter_map(|target| target.storage.cells());
+    targets.any(|target| {
+        let mut points = Vec::from_iter(split.cells(steps).zip(split.cells(target)));
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let changes = points.windows(2).map(|pair| pair[1].1 - pair[0].1);
+        let is_sorted = changes.clone().all(|change| change >= 0.0) || changes.clone().all(|change| change <= 0.0);
+        let spread = Moments::of(points.iter().map(|point| point.1), NO_FENCES).std("");
+        // Were the order of no account, the changes would spread 1.4 times as far as the values.
+        !is_sorted && matches!((Moments::of(changes, NO_FENCES).std(""), spread), (Ok(step), Ok(all)) if step < 0.7 * all)
+    })
 }

@@ -1,6 +1,7 @@
 //! The size and the scaling of an image input.
 
 use super::Pretrained;
+use super::pooled::Pooled;
 use crate::Split;
 use crate::dataset::schema::{Span, Storage};
 use engine_formats::image::Levels;
@@ -82,13 +83,30 @@ impl Rescaling {
 }
 
 impl ImageInput {
-    pub(super) fn fit(
-        split: &Split,
-        column: &str,
-        shape: [usize; 3],
-        pixels: &Span,
-        pretrained: &Pretrained,
-    ) -> Self {
+    /// As for the first split that has the column, but with the statistics of all.
+    pub(super) fn fit_pooled(column: &Pooled, pretrained: &Pretrained) -> Option<Self> {
+        let mut fitted = column.parts.iter().filter_map(|&(split, part)| match &part.storage {
+            Storage::Image { shape, pixels } => {
+                Some((Self::fit(split, &part.name, *shape, pixels, pretrained), split.len() as f32))
+            }
+            _ => None,
+        });
+        let (mut first, mut images) = fitted.next()?;
+        for (next, count) in fitted {
+            let (Some(all), Some(next)) = (&mut first.statistics, next.statistics) else { continue };
+            images += count;
+            // Grey images count in every channel.
+            let theirs = next.mean.iter().zip(&next.std).cycle();
+            for ((mean, std), (their_mean, their_std)) in all.mean.iter_mut().zip(&mut all.std).zip(theirs) {
+                let (share, gap) = (count / images, their_mean - *mean);
+                let within = *std * *std + share * (their_std * their_std - *std * *std);
+                (*mean, *std) = (*mean + share * gap, (within + share * (1.0 - share) * gap * gap).sqrt());
+            }
+        }
+        Some(first)
+    }
+
+    fn fit(split: &Split, column: &str, shape: [usize; 3], pixels: &Span, pretrained: &Pretrained) -> Self {
         let rescaling = Rescaling::fit(split, column);
         let statistics = pretrained.image_statistics.clone().unwrap_or_else(|| match shape[2] {
             1 => measure::<1>(split, shape, pixels, rescaling.as_ref()),

@@ -1,17 +1,25 @@
 //! What a model learns about its data before any weight: scaling, vocabularies and the order of labels.
 
+mod arrays;
+mod categories;
 mod counter;
 pub(crate) mod features;
 pub(crate) mod image;
 pub(crate) mod moments;
+mod pooled;
+pub(crate) mod scaling;
+mod settings;
 mod signature;
 pub(crate) mod target;
+pub(crate) mod target_scaling;
+mod text;
 
 pub use counter::is_counter;
 pub use image::ImageStatistics;
+pub use settings::{PreprocessingSettings, ScalingMethod, TargetTransform};
 pub use signature::{Input, InputKind, Signature, TargetKind};
 
-use crate::dataset::schema::{Column, IMAGE, LABEL, Role, Storage, TEXT};
+use crate::dataset::schema::{IMAGE, LABEL, Role, Storage, TEXT};
 use crate::steps::Reading;
 use crate::{Split, Tokenizer};
 use engine_core::{Error, Result, ResultExt};
@@ -19,12 +27,11 @@ use engine_formats::image::Framing;
 use engine_formats::table::same_name;
 use features::Feature;
 use image::ImageInput;
+use pooled::Pooled;
+use scaling::Scaling;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use target::Target;
-
-/// The most tokens of a text column that a model sees, unless a pretrained one has its own limit.
-const MAX_TEXT_LENGTH: usize = 256;
 
 /// What a pretrained model dictates, in place of what would be fitted.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +57,9 @@ pub struct Preprocessing {
     has_pretrained_tokenizer: bool,
     /// Columns that were empty or only identified rows.
     ignored: Vec<String>,
+    /// What the user should know about the latest fit.
+    #[serde(skip)]
+    notes: Vec<String>,
     /// How the training table was read.
     pub(crate) reading: Option<Reading>,
     /// How a checkpoint that is used as it is scales and crops new photos. Other models do as their dataset did.
@@ -60,42 +70,88 @@ pub struct Preprocessing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum InputRule {
-    Features { columns: Vec<Feature> },
-    Array { column: String, width: usize },
+    Features {
+        columns: Vec<Feature>,
+    },
+    /// Without any `scaling`, it is used as it is.
+    Array {
+        column: String,
+        width: usize,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        scaling: Vec<Scaling>,
+    },
     Image(ImageInput),
-    Text { column: String, max_length: usize },
-    Tokens { column: String, vocabulary: usize, length: usize },
-    Document { column: String, context: usize },
+    Text {
+        column: String,
+        max_length: usize,
+    },
+    Tokens {
+        column: String,
+        vocabulary: usize,
+        length: usize,
+    },
+    Document {
+        column: String,
+        context: usize,
+    },
 }
 
 impl Preprocessing {
     /// Fits on the rows of one split, so that nothing of the others leaks into the model.
     pub fn fit(split: &Split, pretrained: &Pretrained) -> Result<Self> {
-        if split.is_empty() {
-            return Err(Error::new(format!("the split `{}` is empty", split.name())));
+        Self::fit_jointly(std::slice::from_ref(split), &[], pretrained, &PreprocessingSettings::default())
+    }
+
+    /// Fits the target on the splits that are a head's `own`, of which there must be one, and the inputs on
+    /// those and the splits of `other` heads. The first decides which columns there are.
+    pub fn fit_jointly(
+        own: &[Split],
+        other: &[Split],
+        pretrained: &Pretrained,
+        settings: &PreprocessingSettings,
+    ) -> Result<Self> {
+        let (splits, dataset, mut notes) = ([own, other].concat(), own[0].dataset(), Vec::new());
+        if let Some(empty) = splits.iter().find(|split| split.is_empty()) {
+            return Err(Error::new(format!("the split `{}` is empty", empty.name())));
         }
-        let columns: Vec<&Column> = split.dataset().columns_in(Role::Input).collect();
-        let mut ignored = Vec::new();
-        let features = features::fit(split, &columns, &mut ignored)?;
+        let columns =
+            Vec::from_iter(dataset.columns_in(Role::Input).map(|column| Pooled::new(column, &splits)));
+        let all = splits.iter().flat_map(|split| split.dataset().columns_in(Role::Input));
+        let unshared = all.filter(|column| dataset.column(&column.name).is_err());
+        notes.extend(
+            unshared
+                .map(|column| format!("column `{}` is not used, as not all datasets have it", column.name)),
+        );
+
+        let (features, ignored) = features::fit(&columns, &splits, settings, &mut notes)?;
+        let tokenizer = text::fit_tokenizer(&columns, pretrained, settings)?;
+        let max_length = match &tokenizer {
+            Some(tokenizer) => text::fit_max_length(&columns, tokenizer, pretrained.max_length, settings)?,
+            None => 0,
+        };
         let mut inputs =
             Vec::from_iter((!features.is_empty()).then_some(InputRule::Features { columns: features }));
-        inputs.extend(columns.iter().filter_map(|column| InputRule::fit(split, column, pretrained)));
+        for column in &columns {
+            inputs.extend(InputRule::fit(column, pretrained, max_length, &mut notes)?);
+        }
         if inputs.is_empty() {
             let error = Error::new("the dataset has no column to learn from");
             return Err(match ignored.first() {
                 Some(name) => error.hint(format!(
-                    "`{name}` is empty or different in each row; if it is prose, list it in `text`"
+                    "`{name}` is empty or different in each row; if it is prose, list it in `text`, and if it is a \
+                     quantity, in `preprocessing.keep`"
                 )),
                 None => error,
             });
         }
         Ok(Self {
             inputs,
-            target: Target::fit(split)?,
-            tokenizer: fit_tokenizer(split, &columns, pretrained)?,
+            target: Target::fit(own, settings, &mut notes)?,
+            tokenizer,
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored,
-            reading: split.dataset().reading().cloned(),
+            notes,
+            reading: dataset.reading().cloned(),
             framing: None,
         })
     }
@@ -103,7 +159,7 @@ impl Preprocessing {
     /// The preprocessing of a checkpoint that is used as it is: one input, `image` or `text`, and its own
     /// `labels` in their order. Without labels, it predicts the next token.
     pub fn of_checkpoint(pretrained: &Pretrained, labels: Option<Vec<String>>) -> Result<Self> {
-        let (column, max_length) = (TEXT.to_owned(), pretrained.max_length.unwrap_or(MAX_TEXT_LENGTH));
+        let (column, max_length) = (TEXT.to_owned(), pretrained.max_length.unwrap_or(text::LEAST_LENGTH));
         let input = match (pretrained, &labels) {
             (Pretrained { tokenizer: Some(_), .. }, None) => {
                 InputRule::Document { column, context: max_length }
@@ -126,6 +182,7 @@ impl Preprocessing {
             tokenizer: pretrained.tokenizer.clone(),
             has_pretrained_tokenizer: pretrained.tokenizer.is_some(),
             ignored: Vec::new(),
+            notes: Vec::new(),
             reading: None,
             framing: None,
         })
@@ -157,9 +214,10 @@ impl Preprocessing {
     }
 
     /// Keeps how inputs are treated, and fits the target anew, for a model that gets a new head.
-    pub fn refit_target(&mut self, split: &Split) -> Result<()> {
-        self.target = Target::fit(split)?;
-        if let (Some(own), Some(new)) = (&mut self.reading, split.dataset().reading()) {
+    pub fn refit_target(&mut self, splits: &[Split], settings: &PreprocessingSettings) -> Result<()> {
+        self.notes.clear();
+        self.target = Target::fit(splits, settings, &mut self.notes)?;
+        if let (Some(own), Some(new)) = (&mut self.reading, splits[0].dataset().reading()) {
             self.target.columns().iter().for_each(|column| own.adopt_unit(column, new));
         }
         Ok(())
@@ -193,19 +251,9 @@ impl Preprocessing {
         self.images().find_map(|image| image.statistics.as_ref())
     }
 
-    /// Brings whole examples of a regression's outputs or targets back to the data's own units.
-    pub fn unscale(&self, values: &mut [f32]) {
-        if let Target::Numbers { scaling, .. } = &self.target {
-            for (value, scaling) in values.iter_mut().zip(scaling.iter().cycle()) {
-                *value = (f64::from(*value) * scaling.std + scaling.mean) as f32;
-            }
-        }
-    }
-
     /// What the user should know about the fit, a line each.
     pub fn describe(&self) -> Vec<String> {
-        let ignored = |name| format!("column `{name}` is not used, as it is empty or only identifies rows");
-        self.ignored.iter().map(ignored).collect()
+        self.notes.clone()
     }
 
     pub(crate) fn images(&self) -> impl Iterator<Item = &ImageInput> {
@@ -239,45 +287,38 @@ impl InputRule {
     }
 
     /// None for the columns that are features.
-    fn fit(split: &Split, column: &Column, pretrained: &Pretrained) -> Option<Self> {
-        let (storage, column) = (&column.storage, column.name.clone());
-        Some(match *storage {
-            Storage::Image { shape, ref pixels } => {
-                Self::Image(ImageInput::fit(split, &column, shape, pixels, pretrained))
-            }
-            Storage::Array { ref shape, .. } => match shape[..] {
+    fn fit(
+        pooled: &Pooled,
+        pretrained: &Pretrained,
+        max_length: usize,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Self>> {
+        let column = pooled.name().clone();
+        Ok(Some(match pooled.column.storage {
+            Storage::Image { .. } => return Ok(ImageInput::fit_pooled(pooled, pretrained).map(Self::Image)),
+            Storage::Array { ref shape, .. } | Storage::Doubles { ref shape, .. } => match shape[..] {
                 [height, width, channels] => {
                     Self::Image(ImageInput::of_arrays(column, [height, width, channels]))
                 }
-                _ => Self::Array { column, width: shape.iter().product() },
+                _ => {
+                    let width = shape.iter().product();
+                    Self::Array { column, width, scaling: arrays::fit_input(pooled, width, notes)? }
+                }
             },
-            Storage::Text { .. } => {
-                Self::Text { column, max_length: pretrained.max_length.unwrap_or(MAX_TEXT_LENGTH) }
+            Storage::Text { .. } => Self::Text { column, max_length },
+            Storage::Tokens { .. } => {
+                let [vocabulary, length] = pooled.token_sizes();
+                Self::Tokens { column, vocabulary, length }
             }
-            Storage::Tokens { length, vocabulary, .. } => Self::Tokens { column, vocabulary, length },
             Storage::Document { context, .. } => {
                 Self::Document { column, context: context.min(pretrained.max_length.unwrap_or(context)) }
             }
             Storage::Number { .. }
             | Storage::Date { .. }
             | Storage::Category { .. }
-            | Storage::Mask { .. } => return None,
-        })
-    }
-}
-
-/// The pretrained model's, else that of the documents, else the common words of all text columns.
-fn fit_tokenizer(split: &Split, columns: &[&Column], pretrained: &Pretrained) -> Result<Option<Tokenizer>> {
-    let mut texts = Vec::new();
-    for column in columns {
-        match &column.storage {
-            Storage::Text { .. } | Storage::Document { .. } if pretrained.tokenizer.is_some() => {
-                return Ok(pretrained.tokenizer.clone());
+            | Storage::Mask { .. } => {
+                return Ok(None);
             }
-            Storage::Document { .. } => return split.dataset().tokenizer(column).map(Some),
-            Storage::Text { .. } => texts.extend(split.strings(&column.name)?),
-            _ => {}
-        }
+        }))
     }
-    Ok((!texts.is_empty()).then(|| Tokenizer::words(texts.into_iter().flatten())))
 }

@@ -54,7 +54,7 @@ pub enum TargetKind {
     Classes { labels: Vec<String> },
     /// An `f32` for each label: 1 where it applies, else 0.
     MultiLabel { labels: Vec<String> },
-    /// An `f32` for each name, on the scale that [`unscale`](crate::Preprocessing::unscale) undoes.
+    /// An `f32` for each name, on the scale that [`unscaled`](crate::Preprocessing::unscaled) undoes.
     Values { names: Vec<String> },
     /// A `u32` index into `labels` for each pixel.
     Pixels { labels: Vec<String>, height: usize, width: usize },
@@ -91,7 +91,7 @@ impl Preprocessing {
                 InputRule::Features { columns } => {
                     (features, InputKind::Features { width: columns.iter().map(Feature::width).sum() })
                 }
-                InputRule::Array { column, width } => {
+                InputRule::Array { column, width, .. } => {
                     (column.as_str(), InputKind::Features { width: *width })
                 }
                 InputRule::Image(image) => {
@@ -112,8 +112,8 @@ impl Preprocessing {
             Target::Classes { labels, .. } => TargetKind::Classes { labels },
             Target::MultiLabel { labels, .. } => TargetKind::MultiLabel { labels },
             Target::Numbers { columns, .. } => TargetKind::Values { names: columns },
-            Target::Array { column, width: 1 } => TargetKind::Values { names: vec![column] },
-            Target::Array { column, width } => {
+            Target::Array { column, width: 1, .. } => TargetKind::Values { names: vec![column] },
+            Target::Array { column, width, .. } => {
                 TargetKind::Values { names: (0..width).map(|index| format!("{column}_{index}")).collect() }
             }
             Target::Pixels { labels, .. } => {

@@ -172,6 +172,7 @@ fn form(column: &Column) -> String {
         Storage::Image { shape, .. } => format!(" of shape {shape:?}"),
         Storage::Mask { shape, labels, .. } => format!(" of shape {shape:?} with the labels {labels:?}"),
         Storage::Array { shape, labels, .. } if labels.is_empty() => format!(" of shape {shape:?}"),
+        Storage::Doubles { shape, .. } => format!(" of shape {shape:?}"),
         Storage::Array { labels, .. } => format!(" with the labels {labels:?}"),
         Storage::Tokens { length, .. } | Storage::Document { context: length, .. } => {
             format!(" of length {length}")
@@ -221,8 +222,16 @@ fn write_column(writer: &mut DatasetWriter, column: &Column, parts: &[Split], tr
         parts.iter().map(|part| Ok(&part.dataset().column(name)?.storage)).collect::<Result<Vec<_>>>()?;
     let strings =
         || Ok::<_, Error>(parts.iter().map(|part| part.strings(name)).collect::<Result<Vec<_>>>()?.concat());
-    let mut storage = column.storage.clone();
+    // Arrays take the greater of their precisions.
+    let doubles = storages.iter().find(|storage| matches!(storage, Storage::Doubles { .. }));
+    let mut storage = doubles.map_or(&column.storage, |doubles| doubles).clone();
     match &mut storage {
+        Storage::Doubles { values, .. } => {
+            let mut rows = parts.iter().zip(&storages).flat_map(|(part, storage)| {
+                (0..part.len()).map(move |example| Vec::from_iter(part.array_row(storage, example)))
+            });
+            *values = writer.span(|writer| rows.try_for_each(|row| writer.append(&row)))?;
+        }
         Storage::Number { cells } | Storage::Date { cells } => {
             let numbers = parts.iter().map(|part| part.numbers(name)).collect::<Result<Vec<_>>>()?;
             *cells = writer.cells(&Vec::from_iter(numbers.into_iter().flatten()))?;

@@ -54,9 +54,9 @@ impl Tokenizer {
         Self { rule: Rule::Chars(Chars::fit(texts)) }
     }
 
-    /// One token for each of the commonest words that `texts` have at least twice.
-    pub(crate) fn words<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { rule: Rule::Words(Words::fit(texts)) }
+    /// One token for each of the `most` commonest words that `texts` have at least twice.
+    pub(crate) fn words<'a>(texts: impl IntoIterator<Item = &'a str>, most: usize) -> Self {
+        Self { rule: Rule::Words(Words::fit(texts, most)) }
     }
 
     /// This tokenizer, or for characters, one that has all those of `texts`.

@@ -6,9 +6,6 @@ use icu_properties::props::{GeneralCategory, GeneralCategoryGroup, LineBreak, Sc
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// A vocabulary fitted on a text column has at most this many words.
-const MAX_WORDS: usize = 30_000;
-
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Words {
     /// Sorted and in lower case. The ID after the last stands for every other word.
@@ -29,8 +26,8 @@ enum Splitting {
 }
 
 impl Words {
-    /// The commonest words that `texts` have at least twice.
-    pub fn fit<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+    /// The `most` commonest words that `texts` have at least twice.
+    pub fn fit<'a>(texts: impl IntoIterator<Item = &'a str>, most: usize) -> Self {
         let (mut counts, splitting) = (BTreeMap::<String, usize>::new(), Splitting::ByScript);
         for text in texts {
             splitting.each_word(text, |word| match counts.get_mut(word) {
@@ -40,7 +37,7 @@ impl Words {
         }
         let mut common: Vec<_> = counts.into_iter().filter(|&(_, count)| count > 1).collect();
         common.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let mut words: Vec<_> = common.into_iter().take(MAX_WORDS).map(|(word, _)| word).collect();
+        let mut words: Vec<_> = common.into_iter().take(most).map(|(word, _)| word).collect();
         words.sort();
         Self { words, splitting }
     }

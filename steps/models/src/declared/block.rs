@@ -120,6 +120,10 @@ impl Block {
         names.into_iter().zip(self.0.iter_mut().map(|node| &mut node.layer))
     }
 
+    pub fn max_length(&self) -> Option<usize> {
+        self.0.iter().filter_map(|node| node.layer.max_length()).min()
+    }
+
     pub fn deterministic(&self) -> bool {
         self.0.iter().all(|node| node.layer.deterministic())
     }

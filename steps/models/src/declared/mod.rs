@@ -29,6 +29,11 @@ pub trait Layer: Send + Sync {
     /// Adds the layer. The graph's scope is already the layer's name, so `""` names its main parameters.
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value>;
 
+    /// The most tokens that it takes at once, if it has a limit.
+    fn max_length(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether it computes the same bytes on every CPU.
     fn deterministic(&self) -> bool {
         true
@@ -94,7 +99,12 @@ impl Declared {
 impl Model for Declared {
     fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
         let inputs: Vec<_> = ports.inputs.iter().map(|port| (port.name, Signal::of(*port))).collect();
-        let site = Site { target: ports.target, inputs: Vec::new(), layers_built: &Cell::new(0) };
+        let site = Site {
+            target: ports.target,
+            predicts_next_token: ports.predicts_next_token,
+            inputs: Vec::new(),
+            layers_built: &Cell::new(0),
+        };
         let outputs = self.layers.build(graph, &site, &inputs, &self.outputs_for(ports.head)?)?;
         // Only now, as a misspelt `from` is the better thing to report.
         self.layers.require_all_read(&self.all_outputs()?)?;
@@ -131,6 +141,10 @@ impl Model for Declared {
             layers.extend(own_heads.filter(is_own_head).map(str::to_owned));
         }
         layers
+    }
+
+    fn max_length(&self) -> Option<usize> {
+        self.layers.max_length()
     }
 
     fn deterministic(&self) -> bool {

@@ -80,7 +80,12 @@ impl Layer for Encoder {
             }
         };
         let inputs = vec![Port { name: "from", kind, values: input.values, lengths: input.lengths }];
-        self.model.build(graph, &Ports { inputs, target: &Self::target(outputs), head: None }).at("model")
+        let ports = Ports { inputs, target: &Self::target(outputs), predicts_next_token: false, head: None };
+        self.model.build(graph, &ports).at("model")
+    }
+
+    fn max_length(&self) -> Option<usize> {
+        self.model.max_length()
     }
 
     fn deterministic(&self) -> bool {

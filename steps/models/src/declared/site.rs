@@ -44,6 +44,8 @@ impl Signal {
 pub struct Site<'a> {
     /// What the model predicts.
     pub target: &'a TargetKind,
+    /// Whether the target at each position is the input at the next, so that no position may see a later one.
+    pub predicts_next_token: bool,
     pub(super) inputs: Vec<Signal>,
     pub(super) layers_built: &'a Cell<usize>,
 }

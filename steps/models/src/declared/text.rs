@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use engine_core::{Error, Result};
-use engine_data::{InputKind, TargetKind};
+use engine_core::{Auto, Error, Result};
+use engine_data::InputKind;
 use engine_nn::{Graph, Init, Linear, Qkv, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ impl Layer for Embedding {
     }
 }
 
-/// Self-attention between tokens, with its dense layers. It is causal if the target is the next token.
+/// Self-attention between tokens, with its dense layers.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Attention {
     /// The number of heads. It divides the input's width.
@@ -49,6 +49,9 @@ struct Attention {
     /// The share of the attention weights to drop in training.
     #[serde(default)]
     dropout: f64,
+    /// Whether a token sees only itself and those before it. By default that is so if the target is the next token.
+    #[serde(default)]
+    causal: Auto<bool>,
 }
 
 impl Attention {
@@ -65,7 +68,7 @@ impl Layer for Attention {
             format!("{heads} heads do not divide the width of {:?}", graph.shape(x))
         })?;
         let layer = engine_nn::Attention {
-            causal: matches!(site.target, TargetKind::NextToken { .. }),
+            causal: self.causal.given().copied().unwrap_or(site.predicts_next_token),
             lengths: site.lengths(),
             dropout: self.dropout as f32,
             ..engine_nn::Attention::new(heads)

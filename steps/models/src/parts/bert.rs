@@ -29,4 +29,8 @@ impl Model for BertModel {
         let text = transformer::text(ports, Self::NAME, [self.0.vocabulary, self.0.context])?;
         Ok(self.0.build(graph, text, ports::outputs(ports, Self::NAME)?)?)
     }
+
+    fn max_length(&self) -> Option<usize> {
+        self.0.context.map(Into::into)
+    }
 }

@@ -30,6 +30,10 @@ impl Model for GptModel {
         Ok(self.0.build(graph, text, transformer::readout(ports, Self::NAME)?)?)
     }
 
+    fn max_length(&self) -> Option<usize> {
+        self.0.context.map(Into::into)
+    }
+
     fn head(&self, parameters: &Parameters) -> Vec<String> {
         transformer::decoder_head(parameters, "transformer.ln_f")
     }

@@ -108,6 +108,10 @@ impl Model for Adapted {
         self.model.head(parameters)
     }
 
+    fn max_length(&self) -> Option<usize> {
+        self.model.max_length()
+    }
+
     fn deterministic(&self) -> bool {
         self.model.deterministic()
     }

@@ -1,7 +1,8 @@
 //! From one example's outputs to its cells.
 
 use engine_core::{Error, Result};
-use engine_data::TargetKind;
+use engine_data::{Preprocessing, TargetKind};
+use engine_train::Head;
 use engine_train::metric::predicted_class;
 
 use super::rows::Rows;
@@ -28,9 +29,10 @@ pub fn columns(target: &TargetKind, top: Option<usize>) -> Result<Vec<String>> {
 }
 
 /// Writes the cells for a target that has one row of outputs an example.
-pub fn write(rows: &mut Rows, outputs: &mut [f32], target: &TargetKind, top: Option<usize>) {
-    let labels = target.labels();
+pub fn write(rows: &mut Rows, outputs: &mut [f32], head: &Head, top: Option<usize>) {
+    let (target, labels) = (&head.signature.target, head.signature.target.labels());
     match target {
+        TargetKind::Values { .. } => return write_values(rows, outputs, &head.preprocessing),
         TargetKind::Classes { .. } => {
             let mut ranks = vec![predicted_class(outputs)];
             if let Some(top) = top {
@@ -53,6 +55,13 @@ pub fn write(rows: &mut Rows, outputs: &mut [f32], target: &TargetKind, top: Opt
     }
     if top.is_none() {
         outputs.iter().for_each(|&output| rows.number(output));
+    }
+}
+
+fn write_values(rows: &mut Rows, outputs: &[f32], preprocessing: &Preprocessing) {
+    let is_exact = preprocessing.predicts_f64();
+    for value in preprocessing.unscaled(outputs) {
+        if is_exact { rows.exact_number(value) } else { rows.number(value as f32) }
     }
 }
 

@@ -112,9 +112,8 @@ impl<'a> Prediction<'a> {
             let (first, count) =
                 (batch as usize * head.inference_batch_size(), self.loader.shape(batch).rows);
             let (mut rows, each) = (Rows::new(to.format, &columns), outputs.len() / count);
-            head.preprocessing.unscale(outputs);
             for (example, outputs) in (first..).zip(outputs.chunks_exact_mut(each)) {
-                if !outputs.iter().all(|output| output.is_finite()) {
+                if !head.preprocessing.unscaled(outputs).all(|output| (output as f32).is_finite()) {
                     let error =
                         Error::new(format!("the model's output for example {} is not finite", example + 1));
                     return Err(error.hint("look for a value that is far beyond those it was trained on"));
@@ -122,7 +121,7 @@ impl<'a> Prediction<'a> {
                 files.iter().for_each(|files| rows.text(files[example]));
                 match &masks {
                     Some(masks) => masks.write(&mut rows, example, outputs)?,
-                    None => answers::write(&mut rows, outputs, target, top),
+                    None => answers::write(&mut rows, outputs, head, top),
                 }
             }
             Ok((count, rows.bytes))

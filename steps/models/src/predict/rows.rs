@@ -51,6 +51,11 @@ impl<'a> Rows<'a> {
         self.cell(|bytes| json(bytes, &value));
     }
 
+    /// The same for an `f64`.
+    pub fn exact_number(&mut self, value: f64) {
+        self.cell(|bytes| json(bytes, &value));
+    }
+
     pub fn text(&mut self, text: &str) {
         match self.format {
             Format::Jsonl => self.cell(|bytes| json(bytes, text)),

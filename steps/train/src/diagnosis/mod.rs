@@ -62,9 +62,9 @@ impl Metric for Diagnosis {
 
     fn add(&self, predictions: &Predictions, tally: &mut Tally) {
         ConfusionMatrix {}.add(predictions, tally);
-        for (outputs, targets) in predictions.valued() {
+        for (outputs, targets) in predictions.numbers.rows() {
             let pairs = targets.iter().zip(outputs).take(MOST_OUTPUTS);
-            tally.kept.extend(pairs.flat_map(|(&target, &output)| [target, output]));
+            tally.kept_exactly.extend(pairs.flat_map(|(&target, &output)| [target, output]));
         }
     }
 
@@ -78,7 +78,9 @@ impl Metric for Diagnosis {
 
     fn details(&self, totals: &Totals) -> Option<(String, Value)> {
         let diagnosis = match totals.target {
-            TargetKind::Values { names } => json!({"residuals": residuals(names, &totals.tally.kept)}),
+            TargetKind::Values { names } => {
+                json!({"residuals": residuals(names, &totals.tally.kept_exactly)})
+            }
             _ => Value::from_iter([ConfusionMatrix {}.details(totals)?]),
         };
         Some((Self::NAME.to_owned(), diagnosis))
@@ -86,14 +88,13 @@ impl Metric for Diagnosis {
 }
 
 /// For each output, the true and predicted values of examples that are spread evenly over the split.
-fn residuals(names: &[String], pairs: &[f32]) -> Vec<Value> {
+fn residuals(names: &[String], pairs: &[f64]) -> Vec<Value> {
     let names = &names[..names.len().min(MOST_OUTPUTS)];
     let count = pairs.len() / (2 * names.len());
     let kept = count.min(MOST_EXAMPLES);
     let column = |offset: usize| -> Vec<Value> {
         let values = (0..kept).map(|index| pairs[index * count / kept * 2 * names.len() + offset]);
-        // By way of text, so that a value has the digits of an `f32` and no more.
-        values.map(|value| value.to_string().parse::<f64>().ok().into()).collect()
+        values.map(Value::from).collect()
     };
     let output = |(index, name)| json!({"name": name, "count": count, "true": column(2 * index), "predicted": column(2 * index + 1)});
     names.iter().enumerate().map(output).collect()

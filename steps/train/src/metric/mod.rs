@@ -65,6 +65,27 @@ pub struct Predictions<'a> {
     pub width: usize,
     /// What the outputs should have been.
     pub targets: Targets<'a>,
+    /// For a regression, the same before they were rounded to `f32`. For other tasks they are empty.
+    pub numbers: Numbers<'a>,
+}
+
+/// A regression's predictions and targets in the data's units, a row for each example.
+#[derive(Clone, Copy, Default)]
+pub struct Numbers<'a> {
+    /// The predictions.
+    pub outputs: &'a [f64],
+    /// The true values.
+    pub targets: &'a [f64],
+    /// A typical value of each column, the same in every batch. Squares about it lose no digits to an offset.
+    pub centres: &'a [f64],
+}
+
+impl Numbers<'_> {
+    /// Each row of predictions with its row of true values.
+    pub fn rows(&self) -> impl Iterator<Item = (&[f64], &[f64])> {
+        let width = self.centres.len().max(1);
+        self.outputs.chunks_exact(width).zip(self.targets.chunks_exact(width))
+    }
 }
 
 /// What was to be predicted.
@@ -107,6 +128,8 @@ pub struct Tally {
     pub sums: Vec<f64>,
     /// Numbers that are kept one by one, for what sums cannot express.
     pub kept: Vec<f32>,
+    /// The same, for numbers that need an `f64`.
+    pub kept_exactly: Vec<f64>,
 }
 
 impl Tally {
@@ -114,11 +137,13 @@ impl Tally {
         self.sums.clear();
         self.sums.resize(sums, 0.0);
         self.kept.clear();
+        self.kept_exactly.clear();
     }
 
     pub(crate) fn absorb(&mut self, other: &Self) {
         self.sums.iter_mut().zip(&other.sums).for_each(|(sum, term)| *sum += term);
         self.kept.extend(&other.kept);
+        self.kept_exactly.extend(&other.kept_exactly);
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Direction, Metric, Predictions, Tally, Totals};
 use crate::loss::unsuited;
 
-/// The sums of one target column.
+/// The sums of one target column. Targets are measured from their centre.
 struct Column {
     count: f64,
     squared_errors: f64,
@@ -21,9 +21,10 @@ const SUMS_PER_COLUMN: usize = 5;
 
 fn add_errors(predictions: &Predictions, tally: &mut Tally) {
     let (columns, _) = tally.sums.as_chunks_mut::<SUMS_PER_COLUMN>();
-    for (guesses, targets) in predictions.valued() {
-        for ((sums, &guess), &target) in columns.iter_mut().zip(guesses).zip(targets) {
-            let (error, target) = (f64::from(guess) - f64::from(target), f64::from(target));
+    for (guesses, targets) in predictions.numbers.rows() {
+        let numbers = guesses.iter().zip(targets).zip(predictions.numbers.centres);
+        for (sums, ((guess, target), centre)) in columns.iter_mut().zip(numbers) {
+            let (error, target) = (guess - target, target - centre);
             let terms = [1.0, error * error, error.abs(), target, target * target];
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
@@ -46,7 +47,7 @@ macro_rules! regression_metric {
 
         impl Config for $metric {
             const NAME: &str = $name;
-            const VERSION: Option<u32> = Some(1);
+            const VERSION: Option<u32> = Some(2);
         }
 
         impl Metric for $metric {

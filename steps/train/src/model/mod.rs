@@ -29,6 +29,11 @@ pub trait Model: Send + Sync {
         parameters.last().map(layer).into_iter().collect()
     }
 
+    /// The most tokens that it takes at once, if its config sets that. Longer texts are then cut.
+    fn max_length(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether it computes the same bytes on every CPU, as all that is built from the graph's own layers does.
     fn deterministic(&self) -> bool {
         true
@@ -45,6 +50,8 @@ pub struct Ports<'a> {
     pub inputs: Vec<Port<'a>>,
     /// What it must predict.
     pub target: &'a TargetKind,
+    /// Whether the target at each position is the input at the next, so that no position may see a later one.
+    pub predicts_next_token: bool,
     /// Which head is being built, if there are several.
     pub head: Option<&'a str>,
 }

@@ -203,7 +203,7 @@ impl<'a> Differentiator<'a> {
             }
             (batch.number, batch.rows, batch.length, batch.shards, batch.offset) =
                 (number, rows, length, shards, examples);
-            batch.labels.load(self.task.head, &self.task.ignored, self.loader, number, shape);
+            batch.labels.load(self.task, self.loader, number, shape);
             self.task.count(&batch.labels, &mut self.sums);
             examples += rows;
         }

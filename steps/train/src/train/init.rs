@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use engine_core::{Error, Input, Registry, Result};
-use engine_data::{Dataloader, DefaultDataloader, Preprocessing, Purpose, Split};
+use engine_data::{Dataloader, DefaultDataloader, Preprocessing, PreprocessingSettings, Purpose, Split};
 use engine_formats::safetensors::Reader;
 use engine_nn::Parameter;
 
@@ -41,20 +41,25 @@ impl<'a> Init<'a> {
     }
 
     /// The old model's preprocessing for the new head `name`. An old head goes on if it can predict the
-    /// targets of `split`, and else the target is fitted anew.
-    pub fn preprocessing(&mut self, name: Option<&str>, split: &Split) -> Result<Option<Preprocessing>> {
+    /// targets of `splits` in the way that `settings` ask, and else the target is fitted anew.
+    pub fn preprocessing(
+        &mut self,
+        name: Option<&str>,
+        splits: &[Split],
+        settings: &PreprocessingSettings,
+    ) -> Result<Option<Preprocessing>> {
         let Some(network) = &self.network else { return Ok(None) };
         let fits = |position: &usize| {
-            DefaultDataloader::default()
-                .build(split, &network.heads[*position].preprocessing, Purpose::Score)
-                .is_ok()
+            let old = &network.heads[*position].preprocessing;
+            let reads = |split| DefaultDataloader::default().build(split, old, Purpose::Score).is_ok();
+            old.has_target_transform_of(settings) && splits.iter().all(reads)
         };
         let namesake = network.heads.iter().position(|head| head.name.as_deref() == name);
         let continued = namesake.into_iter().chain(0..network.heads.len()).find(fits);
         let mut preprocessing = network.heads[continued.unwrap_or(0)].preprocessing.clone();
         match continued {
             Some(position) => drop(self.continued.insert(name.map(str::to_owned), position)),
-            None => preprocessing.refit_target(split).map_err(|error| error.at("dataset"))?,
+            None => preprocessing.refit_target(splits, settings).map_err(|error| error.at("dataset"))?,
         }
         Ok(Some(preprocessing))
     }

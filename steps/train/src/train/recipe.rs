@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU64, NonZeroUsize};
 
 use engine_core::{Auto, Input, OneOrMany, OneOrMap, Part, Ref, outside_id};
-use engine_data::{Dataloader, DatasetKind, DefaultDataloader, SeenRows};
+use engine_data::{Dataloader, DatasetKind, DefaultDataloader, PreprocessingSettings, SeenRows};
 use engine_nn::Precision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,9 @@ pub struct Recipe {
     /// How each update picks one of several datasets.
     #[serde(default)]
     pub mix: Mix,
+    /// How columns become the model's inputs and target.
+    #[serde(default)]
+    pub preprocessing: PreprocessingSettings,
     /// How the weights move.
     pub optimizer: Part<dyn Optimizer>,
     /// Parameters with optimizers of their own. A parameter belongs to the first group that names it.

@@ -46,7 +46,7 @@ pub struct Tasks<'a> {
 impl<'a> Setup<'a> {
     pub fn new(recipe: &'a Recipe, registry: &Registry) -> Result<Self> {
         let origin = recipe.model.origin(registry).map_err(|error| recipe.model.blame(error))?;
-        let (architecture, dictated, pretrained) = match origin {
+        let (architecture, mut dictated, pretrained) = match origin {
             Some(origin) => (origin.architecture, origin.preprocessing, Some(origin.weights)),
             None => (recipe.model.clone(), Pretrained::default(), None),
         };
@@ -58,24 +58,50 @@ impl<'a> Setup<'a> {
         };
         let splits = entries.iter().map(open).collect::<Result<Vec<_>>>()?;
 
+        // Running text has a context of its own, which must not be shortened unasked.
+        if splits[0].dataset().task() != Some(engine_data::Task::NextToken) {
+            dictated.max_length = dictated.max_length.or(architecture.max_length());
+        }
         let mut head_names: Vec<Option<&str>> = entries.iter().map(|entry| entry.head).collect();
         head_names.sort_unstable();
         head_names.dedup();
         let mut heads: Vec<(Option<String>, Preprocessing)> = Vec::new();
+        let (settings, mut notes) = (&recipe.preprocessing, Vec::new());
         for &name in &head_names {
-            let (entry, split) =
-                entries.iter().zip(&splits).find(|(entry, _)| entry.head == name).expect("an entry named it");
-            check_shared_target(entries.iter().zip(&splits).filter(|(entry, _)| entry.head == name), split)?;
+            let (own, others): (Vec<_>, Vec<_>) =
+                entries.iter().zip(&splits).partition(|(entry, _)| entry.head == name);
+            let (entry, first) = own[0];
+            check_shared_target(own.iter().copied(), first)?;
+            let [own, others] =
+                [own, others].map(|all| Vec::from_iter(all.into_iter().map(|(_, split)| split.clone())));
             let name = name.filter(|_| head_names.len() > 1).map(str::to_owned);
-            let inherited =
-                init.as_mut().map(|init| init.preprocessing(name.as_deref(), split)).transpose()?.flatten();
-            let fitted =
-                inherited.map_or_else(|| fit(split, &dictated, heads.first().map(|(_, first)| first)), Ok);
+            let inherited = init
+                .as_mut()
+                .map(|init| init.preprocessing(name.as_deref(), &own, settings))
+                .transpose()?
+                .flatten();
+            if inherited.is_some() && heads.is_empty() && settings.concern_inputs() {
+                notes.push(
+                    "`init` brings the preprocessing of inputs, which `preprocessing` does not change".into(),
+                );
+            }
+            // All heads share a backbone, so they treat inputs as the first does.
+            let fitted = match (inherited, heads.first().map(|(_, first)| first.clone())) {
+                (Some(inherited), _) => Ok(inherited),
+                (None, Some(mut shared)) => shared.refit_target(&own, settings).map(|()| shared),
+                (None, None) => Preprocessing::fit_jointly(&own, &others, &dictated, settings),
+            };
             let mut preprocessing = fitted.map_err(|error| entry.dataset.blame(error))?;
             entry.dataloader.adapt(&mut preprocessing);
+            notes.extend(preprocessing.describe());
             heads.push((name, preprocessing));
         }
-        let mut notes = heads[0].1.describe();
+        if settings.transforms_target()
+            && !splits.iter().any(|split| split.dataset().task() == Some(engine_data::Task::Regression))
+        {
+            return Err(Error::new("only a regression has a target to transform")
+                .at("preprocessing.target_transform"));
+        }
         let network = Network::new(architecture, heads)?;
 
         let mut seen =
@@ -133,13 +159,6 @@ fn check_shared_target<'a>(
     let Some((entry, _)) = sharing.find(|(_, split)| differs(split)) else { return Ok(()) };
     let error = Error::new("this dataset has another target than the one whose head it shares");
     Err(entry.dataset.blame(error.hint("give it a `head` of its own")))
-}
-
-/// All heads share a backbone, so they treat inputs as the `first` does.
-fn fit(split: &Split, dictated: &Pretrained, first: Option<&Preprocessing>) -> Result<Preprocessing> {
-    let Some(mut preprocessing) = first.cloned() else { return Preprocessing::fit(split, dictated) };
-    preprocessing.refit_target(split)?;
-    Ok(preprocessing)
 }
 
 impl<'a> Source<'a> {

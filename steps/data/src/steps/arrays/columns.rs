@@ -1,12 +1,12 @@
 //! Arrays as the columns of a dataset. Each slice of arrays has one for each file.
 
 use super::{X, Y};
-use crate::dataset::schema::{IGNORED_PIXEL, Storage};
+use crate::dataset::schema::{IGNORED_PIXEL, LARGE_OFFSET, Storage};
 use crate::{DatasetWriter, IGNORED, Task};
 use engine_core::{Error, Result};
 use engine_formats::Array;
 use engine_formats::image::{MaskPixel, MaskStyle};
-use ndarray::{Array2, ArrayD, ArrayView1};
+use ndarray::{Array2, ArrayD, ArrayView1, Axis};
 use std::collections::BTreeSet;
 
 const MAX_VOCABULARY: i64 = 1 << 24;
@@ -29,7 +29,7 @@ fn rows_of_floats(arrays: &[Array]) -> Result<Array2<f32>> {
     Ok(Array2::from_shape_vec(shape, arrays.iter().flat_map(Array::floats).collect())?)
 }
 
-/// Adds arrays as `f32`, images with their channels last, and returns the shape of one example.
+/// Adds arrays as `f32` unless that may cost digits, images with their channels last, and returns the shape of one example.
 pub(crate) fn write_floats(
     writer: &mut DatasetWriter,
     name: &str,
@@ -51,6 +51,9 @@ pub(crate) fn write_floats(
         }
         shape => (shape.into(), false),
     };
+    if shape.len() == 1 && arrays.iter().any(may_have_offset) {
+        return write_doubles(writer, name, arrays).map(|()| shape);
+    }
     let (size, mut rows) = (shape.iter().product::<usize>(), 0);
     let values = writer.span(|writer| {
         for array in arrays {
@@ -69,6 +72,31 @@ pub(crate) fn write_floats(
     })?;
     writer.add(name, rows, Storage::Array { shape: shape.clone(), labels: Vec::new(), values })?;
     Ok(shape)
+}
+
+/// Whether most of some column's first values are large.
+fn may_have_offset(array: &Array) -> bool {
+    array.chunks().next().is_some_and(|first| {
+        let large = first.doubles().mapv(|value| usize::from(value.abs() >= LARGE_OFFSET));
+        large.sum_axis(Axis(0)).iter().any(|&count| 2 * count > first.shape()[0])
+    })
+}
+
+/// Adds arrays as flat rows of `f64`.
+fn write_doubles(writer: &mut DatasetWriter, name: &str, arrays: &[Array]) -> Result<()> {
+    let width = arrays[0].shape()[1..].iter().product();
+    let values = writer.span(|writer| {
+        for array in arrays {
+            let mut row = 0;
+            for chunk in array.chunks() {
+                check_finite(name, chunk.floats().iter(), row, width)?;
+                writer.append(chunk.doubles().as_slice().unwrap_or_default())?;
+                row += chunk.shape()[0];
+            }
+        }
+        Ok(())
+    })?;
+    writer.add(name, rows(arrays), Storage::Doubles { shape: vec![width], values })
 }
 
 fn check_finite<'a>(
@@ -171,9 +199,7 @@ pub(crate) fn write_ids(
 }
 
 pub(super) fn write_values(writer: &mut DatasetWriter, ys: &[Array]) -> Result<()> {
-    let values = rows_of_floats(ys)?;
-    check_finite(Y, values.iter(), 0, values.ncols())?;
-    writer.arrays(Y, values.view().into_dyn())?;
+    write_doubles(writer, Y, ys)?;
     writer.target(Task::Regression, &[Y])
 }
 

@@ -20,7 +20,7 @@ const EXTENSIONS: [&str; 2] = ["npz", "safetensors"];
 pub(super) const X: &str = "x";
 const Y: &str = "y";
 
-/// Reads `.npz` or safetensors files that hold `x` and `y`, which are trained on unscaled.
+/// Reads `.npz` or safetensors files that hold `x` and `y`, which are trained on unscaled, unless a column has a large offset.
 ///
 /// Floating `y` is regression. Integer `y` is classes: one for each example, for each pixel of `x`, or,
 /// if `x` is integers of the same shape, for each token.

@@ -1,0 +1,91 @@
+//! The scaling of an input, which a few wild values cannot spoil.
+//!
+//! As in RealMLP, the centre and the scale ignore outliers, and a smooth clip bounds the result. Here the clip
+//! starts only in the tails, so that a clean column gets its standard score and a linear relation stays linear.
+
+use super::moments::{Fences, Moments, NO_FENCES, median_and_distances, quantile};
+use super::pooled::Pooled;
+use super::settings::ScalingMethod;
+use crate::Split;
+use engine_core::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+/// Scores up to `LINEAR` are not clipped, and none passes `BOUND`.
+const LINEAR: f64 = 3.0;
+const BOUND: f64 = 6.0;
+/// An outlier lies `FAR` times as far from the median as the share `USUAL` of the values does.
+const USUAL: f64 = 0.9;
+const FAR: f64 = 10.0;
+/// The rows from which that distance is estimated.
+const SAMPLE: usize = 4096;
+
+/// What standardises a column.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scaling {
+    pub mean: f64,
+    pub std: f64,
+    /// The least and the greatest value in training, without outliers.
+    #[serde(default)]
+    pub range: Option<[f64; 2]>,
+    #[serde(default)]
+    pub clip: bool,
+}
+
+impl Scaling {
+    pub const NONE: Self = Self { mean: 0.0, std: 1.0, range: None, clip: false };
+
+    pub(super) fn new(column: &str, moments: Moments, method: ScalingMethod) -> Result<Self> {
+        let (std, clip) = (moments.std(column)?, method == ScalingMethod::Robust);
+        Ok(Self { mean: moments.mean, std, range: Some(moments.range), clip })
+    }
+
+    /// A column that never varied in training gives 0, as the model has learned nothing about it.
+    #[inline]
+    pub fn apply(&self, value: f64) -> f32 {
+        let score = if self.std > 0.0 { (value - self.mean) / self.std } else { 0.0 };
+        if !self.clip || score.abs() <= LINEAR {
+            return score as f32;
+        }
+        // The slope starts at 1 and falls slowly, so that the values in a heavy tail still differ.
+        let room = BOUND - LINEAR;
+        (BOUND - room / (1.0 + 2.0 * (score.abs() - LINEAR) / room).sqrt()).copysign(score) as f32
+    }
+
+    /// The range of training, and this share of its width on either side.
+    pub fn fences(&self, margin: f64) -> Fences {
+        self.range
+            .map_or(NO_FENCES, |[low, high]| [low - margin * (high - low), high + margin * (high - low)])
+    }
+}
+
+/// The moments of each column of numbers or dates, without its outliers if the `method` is robust.
+pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMethod) -> Vec<Moments> {
+    let rows: usize = splits.iter().map(Split::len).sum();
+    let sample = |split: &Split| Split::pick(split.rows(), (SAMPLE * split.len()).div_ceil(rows), 0);
+    let samples = Vec::from_iter(splits.iter().map(sample));
+    let fences = |column: &&Pooled| {
+        if method == ScalingMethod::Standard {
+            return NO_FENCES;
+        }
+        let parts = splits.iter().zip(&samples).filter_map(|(split, rows)| {
+            let (cell, cells) = (split.dataset().cell_reader(), column.cells_in(split)?);
+            Some(rows.iter().map(move |&row| cell(cells, row)))
+        });
+        let (median, mut distances) = median_and_distances(parts.flatten());
+        quantile(&mut distances, USUAL)
+            .map_or(NO_FENCES, |usual| [median - FAR * usual, median + FAR * usual])
+    };
+    let fences: Vec<Fences> = columns.par_iter().map(fences).collect();
+
+    let mut all = vec![Moments::default(); columns.len()];
+    for split in splits {
+        let present =
+            (0..columns.len()).filter_map(|at| Some((at, (columns[at].cells_in(split)?, fences[at]))));
+        let (places, cells): (Vec<usize>, Vec<_>) = present.unzip();
+        for (at, moments) in places.into_iter().zip(Moments::of_columns(split, &cells)) {
+            all[at] = all[at].merge(moments);
+        }
+    }
+    all
+}
