@@ -72,7 +72,7 @@ fn a_size_is_planned_against_the_memory_and_no_file_is_skipped_for_it() {
         );
         Call::of(sandbox.command(&["run", "--json", "--force", "data"]).env("ENGINE_MEMORY", memory))
     };
-    within("200MB", 16_000).fails(1, &["16000x16000 needs 257 MB", "a smaller `size`"]);
+    within("200MB", 16_000).fails(1, &["of memory", "2.png at 16000x16000", "a smaller `size`"]);
     assert_eq!(within("300KB", 400).succeeds().digest("data"), within("1GB", 400).succeeds().digest("data"));
 }
 

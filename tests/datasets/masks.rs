@@ -43,6 +43,7 @@ fn names_that_differ_in_one_way_are_paired_in_two_folders_or_in_one() {
         ["scan (#).png", "scan (#)_m.png"],
         ["p#/photo.png", "p#/truth.png"],
         ["#.jpg", "#.png"],
+        ["photo_#.png", "mask_00#.png"],
     ];
     for (seed, layout) in (0..).zip(layouts) {
         for folders in [["images", "masks"], ["both", "both"]] {
@@ -97,6 +98,17 @@ fn files_that_only_have_other_numbers_are_never_paired() {
         );
     }
     segmentation(&sandbox, ["images", "masks"], json!({})).fails(1, &["no mask's name is like an image's"]);
+}
+
+#[test]
+fn zeros_before_a_number_count_only_where_they_tell_files_apart() {
+    let sandbox = Sandbox::new();
+    for (number, [image, mask]) in
+        (1..).zip([["1", "001"], ["10", "010"], ["0", "000"], ["02", "02"], ["2", "2"]])
+    {
+        write_pair(&sandbox, [&format!("images/{image}.png"), &format!("masks/{mask}.png")], number);
+    }
+    assert_eq!(count_right_pairs(segmentation(&sandbox, ["images", "masks"], json!({}))), 5);
 }
 
 #[test]
@@ -155,4 +167,15 @@ fn predicted_masks_have_the_values_colours_or_palette_of_the_training_masks() {
             (pixels, style.palette.as_ref())
         );
     }
+}
+
+#[test]
+fn in_one_folder_a_second_mask_is_named_and_no_photo_is_its_own_mask() {
+    let sandbox = Sandbox::new();
+    for number in 1..4 {
+        write_pair(&sandbox, [&format!("both/{number}.png"), &format!("both/{number}_mask.png")], number);
+        write_pair(&sandbox, [&format!("photos/{number}.png"), "both/2_mask_1.png"], number);
+    }
+    segmentation(&sandbox, ["both"; 2], json!({})).fails(1, &["2_mask_1.png: this mask has no image"]);
+    segmentation(&sandbox, ["photos"; 2], json!({})).fails(1, &["no mask's name is like an image's"]);
 }

@@ -1,6 +1,7 @@
 //! A new user's first commands, and the documentation that leads to them.
 
 mod docs;
+mod folders;
 mod help;
 mod init;
 mod init_tables;

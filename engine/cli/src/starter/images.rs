@@ -1,15 +1,15 @@
 //! A pipeline for a folder of images: in classes, with masks, or in MNIST's layout.
 
-mod folder;
 mod masks;
 mod photos;
+mod versions;
 
 use engine_core::{Error, Result};
 use engine_data::survey::{self, IMAGES};
 
+use super::folder::Folder;
 use super::proposal::Fields;
 use super::{Proposal, Request, Task};
-pub(super) use folder::Folder;
 pub(super) use photos::Photos;
 
 /// None if the folder holds no images, or only illustrates its texts with a few.
@@ -19,8 +19,9 @@ pub(super) fn propose(request: &Request) -> Result<Option<Proposal>> {
         return of_idx(request).map(Some);
     }
     let count = survey::files(data, IMAGES)?.len();
-    let is_for_texts = 10 * count < survey::files(data, survey::TEXTS)?.len();
-    if count == 0 || is_for_texts {
+    let is_for_texts =
+        request.task == Some(Task::NextToken) || 10 * count < survey::files(data, survey::TEXTS)?.len();
+    if request.task != Some(Task::Segmentation) && (count == 0 || is_for_texts) {
         return Ok(None);
     }
     let chosen = request.reading.get("masks").and_then(|name| name.as_str());
@@ -33,6 +34,10 @@ pub(super) fn propose(request: &Request) -> Result<Option<Proposal>> {
                 .hint("add --task segmentation or --task classification"))
         }
         (Some(found), _) => masks::propose(request, &found).map(Some),
+        (None, Some(Task::Segmentation)) => {
+            Err(Error::new(format!("nothing in `{}` looks like masks", data.display()))
+                .hint("name their folder, as in --read masks=annotations"))
+        }
         (None, _) => of_classes(request).map(Some),
     }
 }
@@ -40,6 +45,9 @@ pub(super) fn propose(request: &Request) -> Result<Option<Proposal>> {
 fn of_classes(request: &Request) -> Result<Proposal> {
     let classes = Folder(request).classes(IMAGES)?;
     let photos = Photos::of(classes.train())?;
+    if request.task.is_none() {
+        versions::refuse(classes.train())?;
+    }
     classes.propose(Folder(request), "data::images", &[], |proposal| train(proposal, &photos))
 }
 

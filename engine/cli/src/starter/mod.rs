@@ -1,6 +1,7 @@
 //! A first pipeline for some data: which steps suit it, and with what settings.
 
 pub(crate) mod digits;
+mod folder;
 mod images;
 mod proposal;
 mod table;
@@ -59,6 +60,11 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
             ));
             return Err(error.hint("name the table's file, or leave the target out for images or text"));
         }
+        (true, false) if request.task == Some(Task::Regression) => {
+            return Err(
+                Error::new("a regression needs a table of its targets").hint("name that table's file")
+            );
+        }
         (true, false) => images::propose(request).transpose().unwrap_or_else(|| text::propose(request)),
         (false, false) if request.task.map_or(is_text, |task| task == Task::NextToken) => {
             text::propose(request)
@@ -71,6 +77,12 @@ pub(crate) fn propose(request: &Request) -> Result<Proposal> {
             || ["`drop`", "`types`"].iter().any(|it| error.message().contains(it))
     };
     proposal.map_err(|error| {
-        if names_field(&error) { error.hint("give that field here, as --read FIELD=VALUE") } else { error }
+        let cure = "give that field here, as --read FIELD=VALUE";
+        match error.to_string() {
+            _ if names_field(&error) => error.hint(cure),
+            // The hint has the values to choose from, so it must stay.
+            whole if is_folder && whole.contains("set `") => Error::new(whole).hint(cure),
+            _ => error,
+        }
     })
 }

@@ -91,11 +91,6 @@ impl Proposal {
         self.model.json("train_dataloader", format_args!(r#"{{"batch_size": {batch_size}{augment}}}"#))
     }
 
-    /// Sets aside some of the data's `examples` for validation and for the score.
-    pub(super) fn divide(&mut self, examples: usize) {
-        self.use_own_splits(&[("train".into(), examples)], &[]).expect("there is a split to train on");
-    }
-
     /// Validates and scores on the data's own `splits`, which come with their sizes. What is missing is set aside
     /// from `train`, under a name that is not `taken`. Validation picks the best weights, so the score needs a
     /// split of its own.

@@ -1,5 +1,7 @@
 //! A pipeline for running text.
 
+mod classes;
+
 use engine_core::{Error, Result};
 
 use super::proposal::Fields;
@@ -10,6 +12,11 @@ const BATCH_SIZE: usize = 12;
 const FEWEST_CHARACTERS: usize = 2_000;
 
 pub(super) fn propose(request: &Request) -> Result<Proposal> {
+    if request.data.is_dir()
+        && let Some(proposal) = classes::propose(request)?
+    {
+        return Ok(proposal);
+    }
     if let Some(name) = request.reading.keys().find(|name| *name != "encoding") {
         return Err(
             Error::new(format!("`--read {name}` is for tables")).hint("if this is one, add --target COLUMN")

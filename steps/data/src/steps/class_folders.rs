@@ -93,7 +93,8 @@ impl ClassFolders {
             found && trained.len() > 1 && !is_train(split) && has_none
         };
         unlabelled.extend(splits.extract_if(.., has_no_classes).map(|(_, folder)| folder.path));
-        match splits.iter().find(|(_, folder)| folder.classes.is_empty()) {
+        let without = splits.iter().filter(|(_, folder)| folder.classes.is_empty());
+        match without.min_by_key(|(split, _)| !is_train(split)) {
             Some((_, folder)) => Err(without_classes(&folder.path, wanted)?),
             None => Ok(Self { splits, unlabelled, wanted }),
         }

@@ -23,7 +23,7 @@ pub(super) struct Idx {
 
 impl Config for Idx {
     const NAME: &str = "data::idx";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         self.splitting.validate()

@@ -5,7 +5,8 @@ use crate::dataset::schema::Storage;
 use crate::preprocessing::image::{ImageInput, levels_column};
 use crate::{DatasetWriter, Split};
 use engine_core::config::{by_shape, parse};
-use engine_core::{Context, Error, Result, machine};
+use engine_core::machine::{self, MemoryUse};
+use engine_core::{Context, Error, Result};
 use engine_formats::image::{self, Fit, Header, Levels, MAX_PIXELS};
 use engine_formats::map_in_order;
 use ndarray::ArrayView2;
@@ -206,18 +207,17 @@ impl<'a> ImageFiles<'a> {
         });
         let Some((most, file)) = needs.max() else { return Ok((1, 1)) };
         let ([height, width, _], result) = (shape, shape.iter().product::<usize>() as u64);
-        if most > limit {
-            let (file, needed, free) = (file.display(), most.div_ceil(1_000_000), limit / 1_000_000);
-            let cure = if 3 * result > most && self.context.is_some() {
-                "set a smaller `size`"
-            } else {
-                "use smaller images"
-            };
-            let cause = format!(
-                "reading {file} at {width}x{height} needs {needed} MB of memory, and {free} MB are free"
-            );
-            return Err(Error::new(cause).hint(format!("{cure}, or a machine with more memory")));
-        }
+        let cure = if 3 * result > most && self.context.is_some() {
+            "set a smaller `size`"
+        } else {
+            "use smaller images"
+        };
+        let need = MemoryUse {
+            what: format!("{} at {width}x{height}", file.display()),
+            bytes: most,
+            cure: cure.into(),
+        };
+        machine::require_memory("reading images", &[need], limit)?;
         let (share, threads) = (self.context.map_or(limit, Context::memory), rayon::current_num_threads());
         if threads as u64 * (most + IN_FLIGHT as u64 * result) <= share {
             return Ok((threads, IN_FLIGHT));

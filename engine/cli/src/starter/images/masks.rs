@@ -3,8 +3,8 @@
 use engine_core::{Error, Result};
 use engine_data::survey::{self, MaskFolders, MaskValues, Pattern};
 
-use super::folder::{Folder, skip_unreadable};
 use super::photos::{FEWEST_TO_VALIDATE, Photos};
+use crate::starter::folder::{Folder, skip_unreadable};
 use crate::starter::proposal::{Fields, listed};
 use crate::starter::{Proposal, Request};
 
@@ -30,6 +30,15 @@ pub(super) fn propose(request: &Request, found: &MaskFolders) -> Result<Proposal
                 found.lone_masks[0].display()
             ))
             .hint(format!("set `mask_names` to the pattern of those to use; the others are `{rule}`")));
+        }
+        if let ([image, ..], [mask, ..]) = (&found.lone_images[..], &found.lone_masks[..])
+            && !request.reading.contains_key("skip_unreadable")
+        {
+            let (image, mask) = (image.display(), mask.display());
+            return Err(Error::new(format!(
+                "{image} has no mask and {mask} no image, so are they numbered alike?"
+            ))
+            .hint("rename them if not; if so, set `skip_unreadable` to true"));
         }
         faults.extend(
             found.lone_masks.iter().map(|mask| format!("{}: this mask has no image", mask.display())),

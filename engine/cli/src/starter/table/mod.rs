@@ -12,7 +12,7 @@ use engine_data::{Dataset, Split};
 use engine_formats::table::{Kind, Table};
 use serde_json::{Map, Value, json};
 
-use super::images::Folder;
+use super::folder::Folder;
 use super::proposal::{Fields, listed, quoted};
 use super::{Proposal, Request, Task};
 use columns::Inputs;

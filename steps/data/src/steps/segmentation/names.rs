@@ -43,6 +43,13 @@ impl Pattern {
     }
 }
 
+/// A name whose numbers have no zeros before them.
+pub(super) fn unpadded(name: &str) -> String {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let zeros = |run: &[u8]| run[..run.len() - 1].iter().take_while(|&&byte| byte == b'0').count();
+    String::from_utf8_lossy(&Vec::from_iter(runs.flat_map(|run| &run[zeros(run)..]).copied())).into()
+}
+
 /// Whether a name has one of the words by which datasets mark their masks.
 pub(crate) fn names_masks(name: &str) -> bool {
     let name = name.to_lowercase();
@@ -70,12 +77,15 @@ impl<'a> Words<'a> {
         Self { name, words }
     }
 
+    /// A number is the same with or without zeros before it.
+    fn word(&self, index: usize) -> &str {
+        self.name[self.words[index].clone()].trim_start_matches('0')
+    }
+
     /// The places, here and in `other`, of the longest sequence of words that both have.
     pub fn shared(&self, other: &Words) -> Vec<[Range<usize>; 2]> {
         let (rows, columns) = (self.words.len(), other.words.len());
-        let same = |a: usize, b: usize| {
-            self.name.as_bytes()[self.words[a].clone()] == other.name.as_bytes()[other.words[b].clone()]
-        };
+        let same = |a: usize, b: usize| self.word(a) == other.word(b);
         // How many words the two have in common from each pair of places on.
         let (mut ahead, at) =
             (vec![0u16; (rows + 1) * (columns + 1)], |a: usize, b: usize| a * (columns + 1) + b);

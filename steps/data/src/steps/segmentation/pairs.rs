@@ -1,8 +1,8 @@
 //! Which mask belongs to which image: their names differ in the same way for all.
 
 use super::look::Look;
-use super::names::{Name, Pattern, Words, names_masks};
-use crate::steps::files::{relative_name, walk};
+use super::names::{Name, Pattern, Words, names_masks, unpadded};
+use crate::steps::files::{file_name, relative_name, walk};
 use crate::wording::list;
 use engine_core::{Error, Result, first_few};
 use engine_formats::image::is_image;
@@ -28,7 +28,7 @@ pub struct Pairs {
     pub lone_images: Vec<PathBuf>,
     /// Masks without an image.
     pub lone_masks: Vec<PathBuf>,
-    /// The patterns that were found in the names.
+    /// The patterns by which the names were paired.
     pub rules: Vec<Rule>,
 }
 
@@ -64,20 +64,31 @@ pub fn pair_up(folders: [&Path; 2], given: [Option<&Pattern>; 2]) -> Result<Pair
         pairs.extend(&taken);
         found.rules.push(rule);
     }
-    if pool.is_shared && pairs.is_empty() {
-        // One folder without two kinds of names: each file can only be its own mask.
+    if pool.is_shared && pairs.is_empty() && Look::of(&pool.paths) > Look::Photo {
+        // Masks, and a copy of them as the images.
         pairs.extend(pool.left[0].iter().map(|&file| [file, file]));
         pool.left = Default::default();
-    } else if pool.is_shared {
-        let is_mask = |file: &usize| found.rules.iter().any(|rule| pool.key(rule, 1, *file).is_some());
+    } else if let Some(&[image, _]) = pairs.first().filter(|_| pool.is_shared) {
+        let is_marked = |file: usize| names_masks(&file_name(&pool.paths[file]));
+        let is_mask = |&file: &usize| {
+            is_marked(file) && !is_marked(image)
+                || found.rules.iter().any(|rule| pool.key(rule, 1, file).is_some())
+        };
         let (masks, images) = pool.left[0].iter().copied().partition(is_mask);
         pool.left = [images, masks];
     }
     let path = |file: &usize| pool.paths[*file].clone();
     if pairs.is_empty() {
-        let [image, mask] = pool.left.each_ref().map(|left| pool.paths[left[0]].display());
-        return Err(Error::new(format!("no mask's name is like an image's, as with {mask} and {image}"))
-            .hint(r#"set `image_names` and `mask_names` to patterns such as "*_photo" and "mask_*""#));
+        let [image, mask] = [pool.left[0][0], pool.left[1][pool.left[1].len() - 1]].map(|file| path(&file));
+        let cause =
+            format!("no mask's name is like an image's, as with {} and {}", mask.display(), image.display());
+        let cure = r#"set `image_names` and `mask_names` to patterns such as "*_photo" and "mask_*""#;
+        return Err(Error::new(cause).hint(format!("{cure}; each image has one mask")));
+    }
+    for rule in &mut found.rules {
+        rule.iter_mut()
+            .zip(given)
+            .for_each(|(own, given)| given.into_iter().for_each(|it| own.clone_from(it)));
     }
     pairs.sort_unstable();
     found.pairs = pairs.iter().map(|[image, mask]| (path(image), path(mask))).collect();
@@ -155,7 +166,20 @@ impl Pool {
         let keyed =
             |side: usize| self.left[side].iter().filter_map(move |&it| Some((self.key(rule, side, it)?, it)));
         let mut masks: HashMap<String, usize> = keyed(1).collect();
-        keyed(0).filter_map(|(key, image)| Some([image, masks.remove(&key)?])).collect()
+        let (mut pairs, mut rest) = (Vec::new(), Vec::new());
+        for (key, image) in keyed(0) {
+            match masks.remove(&key) {
+                Some(mask) => pairs.push([image, mask]),
+                None => rest.push((key, image)),
+            }
+        }
+        // Only now is `7` the same as `007`, as a folder may have both.
+        let left = keyed(1).filter(|(key, _)| masks.contains_key(key));
+        let mut masks: HashMap<String, usize> = left.map(|(key, mask)| (unpadded(&key), mask)).collect();
+        pairs.extend(
+            rest.into_iter().filter_map(|(key, image)| Some([image, masks.remove(&unpadded(&key))?])),
+        );
+        pairs
     }
 
     /// The rule that makes the most pairs. What is left after the first could be paired by chance, so there a

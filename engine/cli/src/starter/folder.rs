@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use engine_core::{Error, Result, first_few, first_names};
 use engine_data::survey::{self, ClassFolders, Wanted, split_word};
 
-use crate::starter::proposal::{Fields, quoted};
-use crate::starter::{Proposal, Request, Task};
+use super::proposal::{Fields, quoted};
+use super::{Proposal, Request, Task};
 
 /// Reading more files than this, only to look for bad ones, would take too long.
 const MOST_CHECKED: usize = 20_000;
@@ -17,10 +17,10 @@ const NOT_CLASSES: [&str; 10] =
 
 /// The folder that the user named.
 #[derive(Clone, Copy)]
-pub(in crate::starter) struct Folder<'a>(pub &'a Request<'a>);
+pub(super) struct Folder<'a>(pub &'a Request<'a>);
 
 /// A dataset with a folder for each class.
-pub(in crate::starter) struct Classes {
+pub(super) struct Classes {
     root: PathBuf,
     folders: ClassFolders,
     wanted: Wanted,
