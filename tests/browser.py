@@ -193,6 +193,10 @@ def rows_at(page, name, update):
 def curves(page, _):
     rows = rows_at(page, "validation/loss", 40)
     assert [rows["spike"][:2], rows["diverging"][:2]] == [["update 40", "40"], ["update 500", "500"]], rows
+    # Another line's gap does not take the pointer from the line under it.
+    page.mouse.move(*point(page, "loss", 0.45, 0.95))
+    expect(page.locator("#tooltip .gap")).to_be_visible()
+    expect(page.locator("#tooltip .nearest")).not_to_contain_text("gaps")
 
     # The loss alternates between 1 and 2, so its smoothed line is at 1.5 wherever nothing else happens.
     for name, updates in [("spike", [290, 310, 900]), ("diverging", [790])]:

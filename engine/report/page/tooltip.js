@@ -10,7 +10,8 @@ function readingsAtCursor(plot, lines, scale) {
   const step = plot.posToVal(left, "x");
   const reading = (of, steps, index, value) => {
     const x = plot.valToPos(steps[index], "x");
-    const y = Number.isNaN(value) ? top : plot.valToPos(scale.share(value), "y");
+    // A gap is where its cross is, above the chart.
+    const y = plot.valToPos(Number.isNaN(value) ? 1 : scale.share(value), "y");
     const [across, distance] = [Math.abs(x - left), Math.hypot(x - left, y - top)];
     return { of, index, step: steps[index], value, across, distance };
   };

@@ -26,3 +26,4 @@ pub use part::{Config, Family, Part};
 pub(crate) use part_type::PartType;
 pub(crate) use scope::parse_root;
 pub use secrets::Secrets;
+pub(crate) use secrets::names_secret;

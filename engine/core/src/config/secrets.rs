@@ -67,7 +67,7 @@ impl Secrets {
 }
 
 /// Whether a URL's parameter of this name holds a secret.
-fn names_secret(name: &str) -> bool {
+pub(crate) fn names_secret(name: &str) -> bool {
     const WORDS: [&str; 7] = ["auth", "credential", "key", "password", "secret", "sig", "token"];
     let name = name.to_lowercase();
     WORDS.iter().any(|word| name.contains(word))

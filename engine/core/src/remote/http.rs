@@ -12,6 +12,7 @@ use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, BodyReader};
 use url::Url;
 
+use crate::config::names_secret;
 use crate::{Console, Error, Result, ResultExt};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -200,11 +201,10 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
 
 /// A URL without the password or tokens that it may hold, for messages and the lock file.
 pub(crate) fn shown(url: &str) -> String {
-    const SECRET_NAMES: [&str; 7] = ["auth", "credential", "key", "password", "secret", "sig", "token"];
     let Some((place, query)) = url.split_once('?') else { return without_user(url) };
     // A digest stands for the value, as it may be what tells two files apart.
     let hide = |pair: &str| match pair.split_once('=') {
-        Some((name, value)) if SECRET_NAMES.iter().any(|word| name.to_lowercase().contains(word)) => {
+        Some((name, value)) if names_secret(name) => {
             format!("{name}=hidden-{:.16}", Digest::of(value.as_bytes()))
         }
         _ => pair.to_owned(),
