@@ -192,6 +192,13 @@ fn older_vocabularies_and_regular_expressions_are_read() {
     sandbox.write("gpt/vocab.json", tokens.to_string()).write("gpt/merges.txt", "#version: 0.2\nĠ a\nĠa b\n");
     edit(&sandbox, "gpt/tokenizer_config.json", json!({"add_bos_token": true, "add_prefix_space": true}));
     assert_eq!(ids("gpt", json!({"model_type": "gpt2"}), "ab a"), [258, 257, 256]);
+    sandbox.write("gpt/merges.txt", "#version: 0.2\rĠ a \rĠa b\r");
+    assert_eq!(ids("gpt", json!({"model_type": "gpt2"}), "ab a"), [258, 257, 256]);
+
+    // Models of speech add a token for each sound, and so have tens of thousands.
+    let sounds: Value = (0..30_000).map(|sound| (format!("<{sound}>"), 7 + sound)).collect();
+    sandbox.write("bert/added_tokens.json", sounds.to_string());
+    assert_eq!(ids("bert", bert(30_007), "<29999>play"), [2, 30_006, 4]);
 
     prose(&sandbox);
     let normalizer = json!({"type": "Replace", "pattern": {"Regex": r"\d+(?= film)"}, "content": "good"});

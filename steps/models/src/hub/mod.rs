@@ -64,7 +64,7 @@ impl Repository<'_> {
             Some(pin) => Pin::deserialize(pin).context("its entry in the lock file is damaged")?,
             None => {
                 let commit = self.commit()?;
-                Pin { sha256: self.wanted(&commit)?, commit, all_settings: true }
+                Pin { sha256: self.wanted(&commit)?, commit, all_settings: self.address.file.is_none() }
             }
         };
         if is_checkpoint && pinned.is_none() {

@@ -1,6 +1,6 @@
 //! The tokens that are split off wherever they occur: special ones, and those that a user added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use engine_core::{Result, ResultExt};
@@ -76,6 +76,10 @@ impl SpecialTokens {
         self.by_role.iter().find(|(known, _)| known == role).map(|(_, token)| token.content.as_str())
     }
 
+    fn all(&self) -> impl Iterator<Item = &Token> {
+        self.by_role.iter().map(|(_, token)| token).chain(&self.extra)
+    }
+
     /// The settings that name those which `exist`.
     pub fn names(&self, exist: impl Fn(&str) -> bool) -> Value {
         let by_role = self.by_role.iter().filter(|(_, token)| exist(&token.content));
@@ -98,21 +102,22 @@ impl SpecialTokens {
     ) -> Result<()> {
         let saved = file["added_tokens"].as_array().cloned().unwrap_or_default();
         let listed = self.listed(&saved, config, folder)?;
-        let is_sound = |entry: &Value| entry.is_object() && !starts_anew;
-        let mut added =
-            Added { model: &file["model"], entries: saved.into_iter().filter(is_sound).collect() };
+        let mut added = Added::new(&file["model"]["vocab"]);
+        if !starts_anew {
+            saved.into_iter().for_each(|entry| added.keep(entry));
+        }
         for mut token in listed {
             token.special |= self.by_role.iter().any(|(_, named)| named.content == token.content);
             added.insert(&token);
         }
-        for token in self.by_role.iter().map(|(_, token)| token).chain(&self.extra) {
+        for token in self.all() {
             // A class names its usual tokens whether or not the model has an embedding for them.
             let has_embedding = embeddings.is_none_or(|count| added.id(&token.content) < count);
-            if added.position(&token.content).is_none() && has_embedding {
+            if !added.entries.contains_key(&token.content) && has_embedding {
                 added.insert(token);
             }
         }
-        let mut entries = added.entries;
+        let mut entries = Vec::from_iter(added.entries.into_values());
         entries.sort_by_key(|entry| entry["id"].as_u64());
         if file.get("added_tokens").is_some() || !entries.is_empty() {
             file["added_tokens"] = entries.into();
@@ -127,10 +132,9 @@ impl SpecialTokens {
         }
         let ids = read_text(folder, FILE)?.map(|text| serde_json::from_str::<BTreeMap<String, u64>>(&text));
         let mut listed = BTreeMap::new();
+        let named = BTreeSet::from_iter(self.all().map(|token| &token.content));
         for (content, id) in ids.transpose().context(FILE)?.unwrap_or_default() {
-            let mut named = self.by_role.iter().map(|(_, token)| token).chain(&self.extra);
-            let special = named.any(|token| token.content == content);
-            listed.insert(Some(id), Token { content, special, ..Token::default() });
+            listed.insert(Some(id), Token { special: named.contains(&content), content, ..Token::default() });
         }
         for entry in saved {
             let token = Token::deserialize(entry).context("`added_tokens`").context(Tokenizer::FILE)?;
@@ -142,36 +146,43 @@ impl SpecialTokens {
 
 /// The `added_tokens` of a tokenizer.json, while they grow.
 struct Added<'a> {
-    model: &'a Value,
-    entries: Vec<Value>,
+    vocabulary: HashMap<&'a str, u64>,
+    entries: BTreeMap<String, Value>,
+    next_id: u64,
 }
 
-impl Added<'_> {
-    fn position(&self, content: &str) -> Option<usize> {
-        self.entries.iter().position(|entry| entry["content"] == content)
+impl<'a> Added<'a> {
+    fn new(vocabulary: &'a Value) -> Self {
+        let by_name =
+            vocabulary.as_object().into_iter().flatten().map(|(token, id)| Some((&**token, id.as_u64()?)));
+        // Unigram's is a list. Of a piece that is there twice, the last counts.
+        let pieces = vocabulary.as_array().into_iter().flatten().zip(0..);
+        let ids = Vec::from_iter(by_name.chain(pieces.map(|(piece, id)| Some((piece[0].as_str()?, id)))));
+        Self {
+            next_id: ids.len() as u64,
+            vocabulary: ids.into_iter().flatten().collect(),
+            entries: BTreeMap::new(),
+        }
     }
 
     /// Its ID in the vocabulary, or else the next that is free.
     fn id(&self, content: &str) -> u64 {
-        let (known, size) = match &self.model["vocab"] {
-            Value::Object(ids) => (ids.get(content).and_then(Value::as_u64), ids.len()),
-            Value::Array(pieces) => {
-                (pieces.iter().rposition(|piece| piece[0] == content).map(|id| id as u64), pieces.len())
-            }
-            _ => (None, 0),
-        };
-        let taken = self.entries.iter().filter_map(|entry| entry["id"].as_u64());
-        known.unwrap_or_else(|| taken.map(|id| id.saturating_add(1)).fold(size as u64, u64::max))
+        self.vocabulary.get(content).copied().unwrap_or(self.next_id)
+    }
+
+    fn keep(&mut self, entry: Value) {
+        if let (Some(content), Some(id)) = (entry["content"].as_str(), entry["id"].as_u64()) {
+            self.next_id = self.next_id.max(id.saturating_add(1));
+            self.entries.insert(content.to_owned(), entry);
+        }
     }
 
     fn insert(&mut self, token: &Token) {
-        if token.content.is_empty() {
-            return;
+        if !token.content.is_empty() {
+            let known = self.entries.remove(&token.content);
+            let mut entry = known.unwrap_or_else(|| json!({"id": self.id(&token.content)}));
+            token.write(&mut entry);
+            self.keep(entry);
         }
-        let position = self.position(&token.content).unwrap_or_else(|| {
-            self.entries.push(json!({"id": self.id(&token.content)}));
-            self.entries.len() - 1
-        });
-        token.write(&mut self.entries[position]);
     }
 }

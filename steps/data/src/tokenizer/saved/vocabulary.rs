@@ -37,7 +37,8 @@ fn bpe(folder: &Path) -> Result<Option<Value>> {
     else {
         return Ok(None);
     };
-    let lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with("#version"));
+    let lines = text.lines().map(str::trim_ascii).zip(1..);
+    let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with("#version"));
     let merge = |(line, number): (&str, usize)| match line.split_once(' ') {
         Some((left, right)) if ids.contains_key(left) && ids.contains_key(right) => Ok(json!([left, right])),
         _ => Err(Error::new(format!("line {number} is not two tokens of {BPE_TOKENS}")).context(BPE_MERGES)),
@@ -46,11 +47,15 @@ fn bpe(folder: &Path) -> Result<Option<Value>> {
     Ok(Some(json!({"type": "BPE", "vocab": ids, "merges": merges})))
 }
 
-/// A token's ID is its line, so a carriage return inside one must not end it.
+/// A token's ID is its line, so a carriage return inside one must not end it, unless no line ends otherwise.
 fn read_exactly(folder: &Path, name: &str) -> Result<Option<String>> {
     let path = folder.join(name);
     let text = path.is_file().then(|| std::fs::read_to_string(path)).transpose().context(name)?;
-    Ok(text.map(|text| text.trim_start_matches('\u{feff}').into()))
+    let Some(text) = text.as_deref().map(|text| text.trim_start_matches('\u{feff}')) else { return Ok(None) };
+    if text.is_empty() {
+        return Err(Error::new(format!("{name} is empty")));
+    }
+    Ok(Some(if text.contains('\n') { text.into() } else { text.replace('\r', "\n") }))
 }
 
 fn missing(others: &str) -> Error {
