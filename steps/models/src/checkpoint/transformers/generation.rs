@@ -79,7 +79,7 @@ pub(super) fn settings(folder: &Path, config: &Value) -> Result<Value> {
         return read_json(&folder.join(GENERATION));
     }
     let refused = REFUSED.iter().chain(&REFUSED_IN_DRAWS).map(|[name, _]| name);
-    let names = TOKEN_IDS.iter().chain(Generation::NAMES).chain(refused);
+    let names = TOKEN_IDS.iter().chain(Generation::NAMES).chain(refused).chain(&["use_cache"]);
     Ok(names.filter(|name| !config[name].is_null()).map(|name| (*name, config[name].clone())).collect())
 }
 
