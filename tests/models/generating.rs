@@ -107,3 +107,13 @@ fn each_head_continues_its_own_text() {
     };
     assert_eq!([text("praise"), text("blame")], ["a very good film", "a very bad film"]);
 }
+
+#[test]
+fn a_model_of_characters_writes_only_those_that_it_knows() {
+    let sandbox = Sandbox::new();
+    let characters = with(prose(&sandbox), json!({"tokenizer": "chars"}));
+    let mut steps = steps(&characters, small("gpt", json!({})), json!({"train_steps": 1}));
+    steps["text"] = json!({"type": "generate", "model": {"ref": "model"}, "prompt": "a", "tokens": 300});
+    let text = sandbox.pipeline(steps).run(&[]).succeeds().text("text", "generated.txt");
+    assert!(text.len() == 301 && text.chars().all(|it| "a very good film .".contains(it)), "{text}");
+}

@@ -27,12 +27,17 @@ impl Chars {
         self.chars.len() + usize::from(self.other)
     }
 
+    /// The ID that stands for every other character.
+    pub fn other(&self) -> Option<u32> {
+        self.other.then_some(self.chars.len() as u32)
+    }
+
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let ids: HashMap<char, u32> = self.chars.iter().copied().zip(0..).collect();
         let ascii: [Option<u32>; 128] = std::array::from_fn(|code| ids.get(&char::from(code as u8)).copied());
         let id = |c: char| ascii.get(c as usize).copied().unwrap_or_else(|| ids.get(&c).copied());
         let unknown = |c| Error::new(format!("the character {c:?} is not in the model's vocabulary"));
-        let other = self.other.then_some(self.chars.len() as u32);
+        let other = self.other();
         text.chars().map(|c| id(c).or(other).ok_or_else(|| unknown(c))).collect()
     }
 

@@ -97,6 +97,11 @@ impl Tokenizer {
         }
     }
 
+    /// The ID for characters that training never had. It has no text, and so must not be generated.
+    pub fn unknown_character(&self) -> Option<u32> {
+        if let Rule::Chars(chars) = &self.rule { chars.other() } else { None }
+    }
+
     /// The tokens of running text, with no special tokens added.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         match &self.rule {

@@ -118,7 +118,7 @@ impl Generate {
 
 impl Config for Generate {
     const NAME: &str = "generate";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 
     fn validate(&self) -> Result<()> {
         self.sampling.validate()
@@ -146,7 +146,8 @@ impl Step for Generate {
         };
         let mut tokens = encode(tokenizer, &self.prompt).at("prompt")?;
         let settings = tokenizer.hugging_face().map_or(&Value::Null, |it| it.companion(GENERATION));
-        let (choice, start) = (self.follow(settings)?, tokens.len().max(1));
+        let (mut choice, start) = (self.follow(settings)?, tokens.len().max(1));
+        choice.0.suppress_tokens.get_or_insert_default().extend(tokenizer.unknown_character());
         let limit = self.limit(&choice.0, start)?;
         let processor = Processor::new(&model.weights, context.cores(), self.device.open(context)?)?;
         let mut decoding = Decoding::new(&model, start.saturating_add(limit), processor)?;

@@ -14,9 +14,11 @@ const CHECKPOINTS_TOP_K: usize = 50;
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sampling {
-    /// What the logits are divided by. At 0 the likeliest token is always taken. By default it is the model's, or 1.
+    /// What the logits are divided by. At 0 the likeliest token is always taken. By default it is the model's,
+    /// or 1. A checkpoint that has settings for generation but no `do_sample` makes it 0.
     temperature: Option<f64>,
-    /// Draws among only this many of the likeliest tokens, or at 0 among all. By default it is the model's, or 0.
+    /// Draws among only this many of the likeliest tokens, or at 0 among all. By default it is the model's; else
+    /// 50 for a checkpoint that has other settings for generation, and 0 for any other model.
     top_k: Option<usize>,
     /// Draws among only the likeliest tokens that have this probability together. It applies after `top_k`. By
     /// default it is the model's, or 1.
