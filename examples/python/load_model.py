@@ -26,12 +26,14 @@ class Mlp(torch.nn.Module):
 
 
 def scale(values: pd.Series, rule: dict) -> pd.Series:
-    """The standard score, which beyond 3 is bent so that it stays below 6."""
-    score = (values - rule["mean"]) / (rule["std"] or float("inf"))
-    if rule.get("clip"):
-        excess = (score.abs() - 3).clip(lower=0)
-        score = score.where(excess == 0, np.sign(score) * (6 - 3 / np.sqrt(1 + 2 * excess / 3)))
-    return score
+    """The standard score, which beyond the range of training is bent so that it goes at most 3 further."""
+    mean, std = rule["mean"], rule["std"] or float("inf")
+    score = (values - mean) / std
+    if not rule.get("clip"):
+        return score
+    low, high = ((end - mean) / std for end in rule["range"])
+    inside = score.clip(min(low, -3), max(high, 3))
+    return inside + np.sign(score) * (3 - 3 / np.sqrt(1 + 2 * (score - inside).abs() / 3))
 
 
 def encode(cells: pd.Series, rule: dict) -> list[pd.Series]:

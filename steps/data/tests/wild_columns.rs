@@ -47,7 +47,8 @@ fn a_few_wild_values_of_any_size_leave_the_others_as_they_are_without_them() {
         let (inputs, outputs) = (floats(&*loader, 0, 1), targets(&dirty, &of_dirty));
         assert_close(&inputs[wild..], &floats(&*scoring(&clean, &of_clean).unwrap(), 0, 1));
         assert_close(&outputs[wild..], &targets(&clean, &of_clean));
-        assert!(inputs.iter().all(|x| x.abs() <= 6.0), "seed {seed}");
+        let bound = 3.001 + inputs[wild..].iter().fold(3.0, |most, x| x.abs().max(most));
+        assert!(inputs.iter().all(|x| x.abs() <= bound), "seed {seed}");
         let most = outputs[wild..].iter().fold(0.0, |most, x| x.abs().max(most));
         assert!(outputs.iter().all(|x| x.abs() <= most), "seed {seed}");
         let said = loader.notes();
@@ -56,6 +57,26 @@ fn a_few_wild_values_of_any_size_leave_the_others_as_they_are_without_them() {
             "{said:?}"
         );
     }
+}
+
+#[test]
+fn a_skewed_column_stays_linear_and_a_common_code_does_not_flatten_it() {
+    let skewed = Vec::from_iter((0..1000).map(|row| -libm::log((f64::from(row) + 0.5) / 1000.0)));
+    let coded = [&skewed[..], &[99_999_999.0; 400]].concat();
+    let clean = table(&[("a", &skewed), ("y", &skewed)]);
+    let standard = fit_with(&clean, json!({"scaling": "standard"})).unwrap();
+    let expected = floats(&*scoring(&clean, &standard).unwrap(), 0, 1);
+    assert!(expected.iter().any(|&score| score > 5.0));
+    for values in [&skewed, &coded] {
+        let split = table(&[("a", values), ("y", &normal(0, values.len() as u64))]);
+        assert_close(&floats(&*scoring(&split, &fit(&split)).unwrap(), 0, 1)[..1000], &expected);
+    }
+}
+
+#[test]
+fn a_column_with_one_value_is_left_out() {
+    let split = table(&[("a", &[0.5, 1.5, 2.0]), ("b", &[f64::NAN, 1.0, f64::NAN]), ("y", &[0.0, 1.0, 2.0])]);
+    assert_eq!(width(&fit(&split)), 1);
 }
 
 #[test]

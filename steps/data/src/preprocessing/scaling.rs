@@ -1,7 +1,7 @@
 //! The scaling of an input, which a few wild values cannot spoil.
 //!
 //! As in RealMLP, the centre and the scale ignore outliers, and a smooth clip bounds the result. Here the clip
-//! starts only in the tails, so that a clean column gets its standard score and a linear relation stays linear.
+//! starts only beyond the usual values, so that those get their standard score and a linear relation stays linear.
 
 use super::moments::{Fences, Moments, NO_FENCES, median_and_distances, quantile};
 use super::pooled::Pooled;
@@ -11,9 +11,10 @@ use engine_core::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// Scores up to `LINEAR` are not clipped, and none passes `BOUND`.
+/// Scores up to this are never clipped, however few values training had.
 const LINEAR: f64 = 3.0;
-const BOUND: f64 = 6.0;
+/// How far a clipped score can get beyond where the clip starts.
+const ROOM: f64 = 3.0;
 /// An outlier lies `FAR` times as far from the median as the share `USUAL` of the values does.
 const USUAL: f64 = 0.9;
 const FAR: f64 = 10.0;
@@ -44,12 +45,17 @@ impl Scaling {
     #[inline]
     pub fn apply(&self, value: f64) -> f32 {
         let score = if self.std > 0.0 { (value - self.mean) / self.std } else { 0.0 };
-        if !self.clip || score.abs() <= LINEAR {
-            return score as f32;
+        if self.clip && score.abs() > LINEAR { self.clipped(score) as f32 } else { score as f32 }
+    }
+
+    fn clipped(&self, score: f64) -> f64 {
+        let end = self.fences(0.0)[usize::from(score > 0.0)];
+        let start = ((end - self.mean) / self.std).abs().max(LINEAR);
+        if score.abs() <= start {
+            return score;
         }
         // The slope starts at 1 and falls slowly, so that the values in a heavy tail still differ.
-        let room = BOUND - LINEAR;
-        (BOUND - room / (1.0 + 2.0 * (score.abs() - LINEAR) / room).sqrt()).copysign(score) as f32
+        (start + ROOM - ROOM / (1.0 + 2.0 * (score.abs() - start) / ROOM).sqrt()).copysign(score)
     }
 
     /// The range of training, and this share of its width on either side.
@@ -72,9 +78,8 @@ pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMeth
             let (cell, cells) = (split.dataset().cell_reader(), column.cells_in(split)?);
             Some(rows.iter().map(move |&row| cell(cells, row)))
         });
-        let (median, mut distances) = median_and_distances(parts.flatten());
-        quantile(&mut distances, USUAL)
-            .map_or(NO_FENCES, |usual| [median - FAR * usual, median + FAR * usual])
+        let (median, distances) = median_and_distances(parts.flatten());
+        usual_distance(distances).map_or(NO_FENCES, |usual| [median - FAR * usual, median + FAR * usual])
     };
     let fences: Vec<Fences> = columns.par_iter().map(fences).collect();
 
@@ -88,4 +93,12 @@ pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMeth
         }
     }
     all
+}
+
+/// A code for "unknown" may fill many rows, so the distances also count once each, if that gives less.
+fn usual_distance(mut distances: Vec<f64>) -> Option<f64> {
+    distances.sort_unstable_by(f64::total_cmp);
+    let mut distinct = distances.clone();
+    distinct.dedup();
+    Some(quantile(&mut distances, USUAL)?.min(quantile(&mut distinct, USUAL)?))
 }
