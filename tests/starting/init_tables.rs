@@ -125,7 +125,7 @@ fn scripts_without_spaces_are_text_and_counters_are_no_features() {
     let pipeline = written(sandbox.write("t.csv", table("S.No,review,label", 0..200, review)), &["t.csv"]);
     assert!(pipeline.contains(r#""text": ["review"]"#) && !pipeline.contains("features"), "{pipeline}");
     assert!(accuracy(&sandbox.run(&[]).succeeds()) > 0.9);
-    sandbox.write("t.csv", table("PASSENGERID,label", 0..200, |at| format!("{at},{}", at < 100)));
+    sandbox.write("t.csv", table("No,label", 0..200, |at| format!("{at},{}", at / 100)));
     sandbox.engine(&["init", "t.csv", "--to", "b.json"]).fails(2, &["no column to learn from"]);
 }
 

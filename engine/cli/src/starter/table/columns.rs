@@ -13,6 +13,8 @@ use crate::starter::Request;
 use crate::starter::proposal::{Fields, listed, quoted};
 
 const SAMPLED_ROWS: usize = 5_000;
+/// Fitting also counts the words of the texts, which takes long on more rows.
+const FITTED_ROWS: usize = 100_000;
 /// A column with fewer texts than this has only stray notes.
 const FEWEST_TEXTS: usize = 10;
 /// Names and addresses are shorter than this on average, and sentences are longer.
@@ -135,7 +137,8 @@ fn is_among(name: &str, names: &[String]) -> bool {
     names.iter().any(|other| same_name(name, other))
 }
 
-/// Whether training would use any of these `columns`. It leaves out empty ones and those that identify rows.
+/// Whether training would use any of these `columns`, if the other inputs are texts. It leaves out empty ones
+/// and those that identify rows.
 fn has_features(look: &Look, columns: &[String]) -> Result<bool> {
     let apart =
         Vec::from_iter(look.dataset.input_names().filter(|name| !columns.iter().any(|it| it == name)));
@@ -148,10 +151,9 @@ fn has_features(look: &Look, columns: &[String]) -> Result<bool> {
         return Ok(!columns.is_empty() && uses_any(&look.train));
     }
     let mut fields = look.fields.clone();
-    let dropped = names_in(&fields, "drop")?;
-    fields.insert("drop".into(), json!([Vec::from_iter(dropped.iter().map(String::as_str)), apart].concat()));
+    fields.insert("text".into(), json!(apart));
+    let train = look.tables.read(&fields)?.split("train")?.sample(FITTED_ROWS, 0);
     // Training gets only a part of these rows, and a model with a branch for features must find some there.
-    let train = look.tables.read(&fields)?.split("train")?;
     Ok(uses_any(&train) && uses_any(&train.sample(train.len() * 2 / 3, 0)))
 }
 

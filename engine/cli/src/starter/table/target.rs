@@ -46,7 +46,7 @@ pub(super) fn columns(request: &Request, table: &Table) -> Result<Vec<String>> {
         .hint(format!("add --target with one of {}", shown.join(", "))))
 }
 
-/// Reads the tables. A target of numbers is a quantity until [`write_task`] has seen its values.
+/// Reads the tables with the task that is given, or that the target suggests.
 pub(super) fn look<'a>(
     request: &Request,
     tables: &'a Tables,
@@ -76,16 +76,32 @@ pub(super) fn look<'a>(
     let chat = survey::chat_columns(table);
     let is_chat =
         |error: &Error| error.message().contains(&format!("`{}`", targets[0])) && chat.contains(&targets[0]);
-    Look::new(tables, table, fields).map_err(|error| match error.message() {
+    let explain = |error: Error| match error.message() {
         _ if is_chat(&error) => survey::chat_error(request.data, &chat),
         cause if cause.contains("look like one class") => error.hint(
             r#"add --read 'relabel={"ONE": "OTHER"}' to merge them, or map one to itself to keep both"#,
         ),
         _ => error,
-    })
+    };
+    let mut look = Look::new(tables, table, fields).map_err(explain)?;
+    let ([name], train) = (targets, &look.train) else { return Ok(look) };
+    let is_same = match train.numbers(name) {
+        Ok(numbers) => numbers.iter().all(|number| *number == numbers[0]),
+        Err(_) => train.strings(name).is_ok_and(|labels| labels.iter().all(|label| *label == labels[0])),
+    };
+    if is_same {
+        return Err(Error::new(format!("`{name}` is the same in every row")));
+    }
+    // Numbers are read as a quantity first, as that shows their values and cannot fail.
+    let is_open = request.task.is_none() && task == Some("regression");
+    if is_open && guess_task(name, train.numbers(name)?.to_vec())?.0 == Task::Classification {
+        look.fields.insert("task".into(), Task::Classification.name().into());
+        return Look::new(tables, table, look.fields);
+    }
+    Ok(look)
 }
 
-/// Writes `task` where the step needs it, and says which it is.
+/// Writes `task` where the step needs it, with any doubt about a guess, and says which it is.
 pub(super) fn write_task(
     look: &Look,
     given: Option<Task>,
@@ -93,49 +109,47 @@ pub(super) fn write_task(
     data: &mut Fields,
 ) -> Result<engine_data::Task> {
     let (found, name) = (look.dataset.task().expect("the step has a target"), &targets[0]);
-    let is_same = match look.train.numbers(name) {
-        Ok(numbers) => numbers.iter().all(|number| *number == numbers[0]),
-        Err(_) => look.train.strings(name).is_ok_and(|labels| labels.iter().all(|label| *label == labels[0])),
-    };
-    if is_same && targets.len() == 1 {
-        return Err(Error::new(format!("`{name}` is the same in every row")));
+    let Some(task) = look.fields.get("task") else { return Ok(found) };
+    if given.is_none() && found != engine_data::Task::MultiLabel {
+        let values: Vec<f64> = match look.train.strings(name) {
+            Ok(labels) => labels.into_iter().filter_map(|label| label?.parse().ok()).collect(),
+            Err(_) => look.train.numbers(name)?.to_vec(),
+        };
+        guess_task(name, values)
+            .ok()
+            .and_then(|(_, doubt)| doubt)
+            .iter()
+            .for_each(|doubt| _ = data.note(doubt));
     }
-    let is_open = given.is_none() && targets.len() == 1 && found == engine_data::Task::Regression;
-    if is_open && guess_task(name, look.train.numbers(name)?.to_vec(), data)? == Task::Classification {
-        data.text("task", Task::Classification.name());
-        return Ok(engine_data::Task::Classification);
-    }
-    look.fields.get("task").iter().for_each(|task| _ = data.json("task", task));
+    data.json("task", task);
     Ok(found)
 }
 
 /// What a target's numbers suggest. A small doubt goes into the pipeline as a comment, and a large one is asked.
-fn guess_task(name: &str, mut values: Vec<f64>, data: &mut Fields) -> Result<Task> {
+fn guess_task(name: &str, mut values: Vec<f64>) -> Result<(Task, Option<String>)> {
     let rows = values.len();
     values.sort_unstable_by(f64::total_cmp);
     values.dedup();
+    if values.len() <= 2 {
+        return Ok((Task::Classification, None));
+    }
     let (count, least, most) = (values.len(), values[0], values[values.len() - 1]);
     let are_whole = values.iter().all(|value| value.fract() == 0.0);
     let is_named_so =
         name.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| CLASS_WORDS.contains(&word));
     let are_steps = are_whole && most - least < 2.0 * count as f64;
     let are_indices = are_whole && (0.0..=1.0).contains(&least) && most - least == (count - 1) as f64;
-    if count <= 2 {
-        Ok(Task::Classification)
-    } else if count <= MOST_CLASSES && (are_steps || are_whole && is_named_so) || are_indices && is_named_so {
-        data.note(format_args!(
-            "Its values are {least} to {most}. If they are a quantity, write \"regression\"."
-        ));
-        Ok(Task::Classification)
+    if count <= MOST_CLASSES && (are_steps || are_whole && is_named_so) || are_indices && is_named_so {
+        let doubt =
+            format!("Its values are {least} to {most}. If they are a quantity, write \"regression\".");
+        Ok((Task::Classification, Some(doubt)))
     } else if count > MOST_CLASSES && count * 2 <= rows && (are_indices || are_whole && is_named_so) {
-        Err(Error::new(format!(
+        let question = format!(
             "`{name}` has {count} whole numbers from {least} to {most}: are they classes or a quantity?"
-        ))
-        .hint("add --task classification or --task regression"))
+        );
+        Err(Error::new(question).hint("add --task classification or --task regression"))
     } else {
-        if count <= MOST_CLASSES {
-            data.note(format_args!("It has {count} values. If they are codes, write \"classification\"."));
-        }
-        Ok(Task::Regression)
+        let doubt = format!("It has {count} values. If they are codes, write \"classification\".");
+        Ok((Task::Regression, (count <= MOST_CLASSES).then_some(doubt)))
     }
 }
