@@ -49,7 +49,7 @@ pub fn varied_pipeline() -> Value {
             "train_dataloader": {"batch_size": 2}, "train_steps": 1000, "clip_grad_norm": 2,
             "sweep": {"optimizer.learning_rate": [0.5, 0.125]},
         },
-        "score": {"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "data"}},
+        "score": {"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "data"}, "split": "test"},
         "best": {"type": "select_best", "from": {"ref": "score"}, "metric": "accuracy", "keep": {"ref": "model"}},
         "say": {"type": "print", "input": {"ref": "best", "key": "accuracy"}},
     }})

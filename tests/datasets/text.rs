@@ -31,7 +31,11 @@ fn splits_are_stretches_and_scoring_predicts_each_token_once() {
         ["train", "validation", "test"].map(|name| strings(&split(name), "text")),
         ["abcdefghijklmnopqr", "stuvwx", "yz0123"]
     );
-    assert_eq!(windows(&split("test"), &fit(&dataset), Purpose::Score, 0), [["yz01", "z012"], ["2", "3"]]);
+    let bytes = open(sandbox.run(&["-o", "steps.data.tokenizer=bytes"]));
+    assert_eq!(
+        windows(&bytes.split("test").unwrap(), &fit(&bytes), Purpose::Score, 0),
+        [["yz01", "z012"], ["2", "3"]]
+    );
     assert_eq!(windows(&split("train").sample(2, 0), &fit(&dataset), Purpose::Score, 0).len(), 2);
 
     let mut starts = std::collections::BTreeSet::new();
@@ -60,12 +64,11 @@ fn a_model_reads_another_text_with_its_own_tokenizer() {
         windows(&text("éba", "bytes").split("train").unwrap(), &model, Purpose::Score, 0),
         [["éb", "ba"]]
     );
-    let unknown = DefaultDataloader::default().build(
-        &text("az", "chars").split("train").unwrap(),
-        &model,
-        Purpose::Score,
+    assert_eq!(
+        windows(&text("az", "chars").split("train").unwrap(), &model, Purpose::Score, 0),
+        [["a", "\u{fffd}"]]
     );
-    assert!(unknown.err().unwrap().to_string().contains("'z'"));
+    assert!(model.tokenizer().unwrap().encode_prompt("az").unwrap_err().to_string().contains("'z'"));
 }
 
 #[test]

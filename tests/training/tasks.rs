@@ -103,7 +103,7 @@ fn validation_sets_are_reported_apart_and_as_their_union() {
         "all": with(table("kind"), json!({"splits": {"test": 1}})),
         "model": train(json!({"validation_split": ["train", "validation", "test"]})),
         "apart": eval("model", json!({})),
-        "together": eval("model", json!({"dataset": {"ref": "all"}})),
+        "together": eval("model", json!({"dataset": {"ref": "all"}, "seen_rows": "score"})),
     }));
     let call = sandbox.run(&[]).succeeds();
     let (_, report) = &validations(&call.result("model"))[0];

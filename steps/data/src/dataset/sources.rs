@@ -26,12 +26,18 @@ impl Split {
     /// A rare one that fell only into held-out rows is among them, so that those count as mistakes.
     pub(crate) fn classes(&self, cells: Cells, names: &Lists) -> Vec<bool> {
         let trained: Vec<bool> = self.category_counts(cells, names).iter().map(|&count| count > 0).collect();
-        let mut classes = trained.clone();
-        for source in self.dataset().sources().into_iter().filter(|_| trained.contains(&false)) {
-            let rows = Split::new(self.dataset().clone(), "", source.clone().map(|row| row as u32).collect());
+        if !trained.contains(&false) {
+            return trained;
+        }
+        let (dataset, mut classes) = (self.dataset(), trained.clone());
+        let mut is_used = vec![false; dataset.row_count()];
+        dataset.0.split_rows.iter().for_each(|&row| is_used[row as usize] = true);
+        for source in dataset.sources() {
+            let used = source.clone().filter(|&row| is_used[row]).map(|row| row as u32);
+            let rows = Split::new(dataset.clone(), "", used.collect());
             let counts = rows.category_counts(cells, names);
             let unseen: usize = counts.iter().zip(&trained).filter(|(_, seen)| !**seen).map(|(n, _)| n).sum();
-            if unseen as f64 <= RARE_SHARE * source.len() as f64
+            if unseen as f64 <= RARE_SHARE * rows.len() as f64
                 || self.rows().iter().any(|&row| source.contains(&(row as usize)))
             {
                 classes.iter_mut().zip(counts).for_each(|(is_class, count)| *is_class |= count > 0);
