@@ -103,6 +103,52 @@ fn rows_that_share_a_few_categories_are_not_copies() {
 }
 
 #[test]
+fn repeated_inputs_with_different_targets_are_observations() {
+    let sale = |row: u64| {
+        let (shop, is_usual) = (Key::new(row % 200), Key::new(row).uniform(9) < 0.85);
+        let sold = ["no", "yes"][usize::from(shop.bits(2).is_multiple_of(2) == is_usual)];
+        format!("s{},{:.4},{:.4},{sold}\n", row % 200, shop.normal(0), shop.normal(1))
+    };
+    let sandbox = Sandbox::new();
+    for (name, rows) in [("a.csv", 0..3000), ("b.csv", 3000..3600)] {
+        sandbox.write(name, "shop,latitude,longitude,y\n".to_owned() + &rows.map(sale).collect::<String>());
+    }
+    let table = json!({"type": "data::table", "path": "a.csv", "target": "y"});
+    for fields in [halves(), json!({"path": {"train": "a.csv", "test": "b.csv"}})] {
+        let call = score(&sandbox, json!({"data": with(table.clone(), fields)}), &[]).succeeds();
+        assert!(values(&call, "shop").iter().all(|shops| shops.len() > 195));
+    }
+}
+
+#[test]
+fn copies_are_found_under_new_numbers_and_among_whole_numbers() {
+    let row = |row: u64| {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|at| Key::new(row % 100).below(at, 100_000));
+        format!("{row},{a},{b},{c},{d},{}\n", ["no", "yes"][a as usize % 2])
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "id,a,b,c,d,y\n".to_owned() + &(0..300).map(row).collect::<String>());
+    let table = with(json!({"type": "data::table", "path": "t.csv", "target": "y"}), halves());
+    assert_apart(score(&sandbox, json!({"data": table}), &[]), "a");
+}
+
+#[test]
+fn a_stock_phrase_does_not_swamp_a_held_out_split() {
+    let row = |row: usize| match row % 5 {
+        0 => "The guest did not leave a comment,no\n".to_owned(),
+        _ => format!("The guest of room {row} left this comment,{}\n", ["no", "yes"][row % 2]),
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "review,y\n".to_owned() + &(0..500).map(row).collect::<String>());
+    let table = json!({"type": "data::table", "path": "t.csv", "target": "y", "text": "review",
+                       "splits": {"train": 0.6, "test": 0.4}});
+    for seed in 0..6 {
+        let call = sandbox.pipeline(json!({"data": with(table.clone(), json!({"seed": seed}))})).run(&[]);
+        assert_eq!(values(&call.succeeds(), "review").map(|texts| texts.len()), [201, 200]);
+    }
+}
+
+#[test]
 fn groups_stay_in_one_split_through_every_step() {
     let sandbox = with_files(&[("a.csv", noise(0..40, 3)), ("b.csv", noise(9..49, 2))]);
     let grouped = |path: Value, fields| read(path, with(json!({"group": "person"}), fields));
@@ -141,6 +187,11 @@ fn the_future_stays_out_of_train_through_every_step() {
     }
     let backwards = json!({"data": timed(json!({"train": "late.csv", "test": "early.csv"}), json!({}))});
     score(&sandbox, backwards, &[]).fails(1, &["a later `day` than that of 30 of the 30 rows"]);
+    let shuffled = json!({"raw": timed("early.csv".into(), json!({})), "data": with(slices, json!({"shuffle_before": true}))});
+    score(&sandbox, shuffled, &[]).fails(1, &["remove `shuffle_before`"]);
+    let other_series = json!({"data": timed("early.csv".into(), halves()), "late": timed("late.csv".into(), json!({})),
+                              "model": train(json!({"dataset": {"ref": "late"}}))});
+    score(&sandbox, other_series, &[]).succeeds();
 }
 
 #[test]
@@ -174,21 +225,21 @@ fn a_few_repeats_across_given_splits_are_scored_and_counted() {
 
 #[test]
 fn held_out_text_shapes_no_vocabulary_and_must_be_new() {
-    let lines = |range: std::ops::Range<u64>| {
-        String::from_iter(range.map(|line| format!("{}\n", Key::new(line).bits(0))))
+    let words = |range: std::ops::Range<u64>| {
+        String::from_iter(range.map(|word| format!("{} ", Key::new(word).bits(0))))
     };
     let sandbox = Sandbox::new();
-    sandbox.write("train.txt", lines(0..600)).write("test.txt", lines(600..800));
+    sandbox.write("train.txt", words(0..1600)).write("test.txt", words(1600..1800));
     let steps = json!({
         "data": {"type": "data::text", "path": {"train": "train.txt", "test": "test.txt"}, "context": 8},
         "model": train(json!({"model": {"type": "gpt", "width": 8, "layers": 1, "heads": 1}, "train_steps": 2})),
     });
     let before = score(&sandbox, steps.clone(), &[]).succeeds();
-    sandbox.write("test.txt", lines(600..800) + "#");
+    sandbox.write("test.txt", words(1600..1800) + "#");
     let after = score(&sandbox, steps.clone(), &[]).succeeds();
     assert_eq!(before.digest("model"), after.digest("model"));
     assert_eq!(after.metrics("score")["tokens"], before.metrics("score")["tokens"].as_u64().unwrap() + 1);
-    sandbox.write("test.txt", lines(403..600));
+    sandbox.write("test.txt", words(1003..1600));
     score(&sandbox, steps, &[]).fails(1, &["trained on the text of `test`"]);
 }
 
@@ -201,9 +252,15 @@ fn a_label_that_training_lacks_counts_as_a_mistake() {
     for data in [files, read("all.csv".into(), with(halves(), json!({"time": "day"})))] {
         let changes =
             ["steps.model.train_epochs=30", r#"steps.score.metrics={"type": "recall", "per_class": true}"#];
-        let metrics = score(&sandbox, json!({"data": data}), &changes).succeeds().metrics("score");
+        let metrics = score(&sandbox, json!({"data": data}), &changes)
+            .fails(0, &["no row of `maybe`"])
+            .metrics("score");
         assert_eq!((&metrics["count"], &metrics["recall_per_class"]["maybe"]), (&json!(10), &json!(0.0)));
     }
+    let misspelt = noise(40..80, 1) + &noise(80..90, 1).replace("yes", "sure");
+    sandbox.write("test.csv", format!("person,day,a,b,c,d,e,f,g,h,y\n{misspelt}"));
+    let files = read(json!({"train": "train.csv", "test": "test.csv"}), json!({}));
+    score(&sandbox, json!({"data": files}), &[]).fails(1, &["sure", "`relabel`"]);
 }
 
 #[test]

@@ -28,8 +28,8 @@ pub struct Scoring {
     #[serde(default)]
     #[schemars(with = "String")]
     pub split: SplitName,
-    /// What to do if the model was trained on some of its rows, on their groups or on later times. A split with
-    /// `train` in its name is never refused.
+    /// What to do if the model was trained on some of its rows, on their groups or on later times. A training
+    /// split is never refused.
     #[serde(default)]
     seen_rows: SeenRows,
     /// The head to score, if the model has several.

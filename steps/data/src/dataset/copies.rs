@@ -1,7 +1,7 @@
 //! Which rows are the same example, and so must stay in one split.
 //!
-//! Identical rows are copies only if chance would hardly have made them so. Two sales of one shop on a
-//! Monday are two examples, and two rows that agree in twenty measurements are one.
+//! Rows with identical inputs are copies only if chance would hardly have made them so. Two sales of one shop
+//! on a Monday are two examples, and two rows that agree in twenty measurements are one.
 
 use super::fingerprint::{Clue, Fingerprinter, identifying_columns};
 use super::sources::Origins;
@@ -10,28 +10,34 @@ use engine_core::Result;
 use engine_random::Key;
 use rayon::prelude::*;
 
-/// The twins that a row may expect by chance, below which its twins are copies. Splitting is the quicker
-/// to suspect one, so that scoring never refuses the splits that it made.
-const TWINS_IN_SPLITTING: f64 = 0.1;
-const TWINS_IN_SCORING: f64 = 0.01;
-/// No category or whole number counts as rarer than this, as one often fixes others: a shop has one city.
-const RAREST_LEVEL: f64 = 0.125;
+/// How readily a row's twins are taken for its copies.
+struct Suspicion {
+    /// The most twins that the row may expect by chance.
+    twins: f64,
+    /// The largest share of repeated inputs that may come with different targets. Copies agree on theirs,
+    /// so beyond this the repeats are observations.
+    disagreement: f64,
+}
+
+/// Splitting is the quicker to suspect a copy, so that scoring does not refuse the splits that it made.
+const IN_SPLITTING: Suspicion = Suspicion { twins: 0.1, disagreement: 0.2 };
+const IN_SCORING: Suspicion = Suspicion { twins: 0.01, disagreement: 0.05 };
 /// The values from which frequencies are estimated.
 const SAMPLED_CLUES: usize = 1 << 17;
 const ROWS_PER_TASK: usize = 256;
 
-/// The rows of a split by their content.
+/// The rows of a split by their inputs.
 pub(super) struct Copies<'a> {
     fingerprinter: &'a Fingerprinter<'a>,
     origins: Origins,
-    /// Sorted, so identical rows are neighbours.
+    /// Sorted, so identical inputs are neighbours.
     rows: Vec<(u64, u32)>,
 }
 
 impl<'a> Copies<'a> {
     pub fn new(fingerprinter: &'a Fingerprinter, split: &Split) -> Self {
         let hashed = split.rows().par_iter().with_min_len(ROWS_PER_TASK);
-        let mut rows: Vec<_> = hashed.map(|&row| (fingerprinter.content(row), row)).collect();
+        let mut rows: Vec<_> = hashed.map(|&row| (fingerprinter.inputs(row), row)).collect();
         rows.par_sort_unstable();
         rows.dedup();
         Self { fingerprinter, origins: Origins::new(fingerprinter), rows }
@@ -39,21 +45,25 @@ impl<'a> Copies<'a> {
 
     /// A hash for each example: of its content if that is distinctive, and else of its origin.
     pub fn identities(&self) -> Vec<u64> {
-        let frequencies = Frequencies::new(self);
-        let rows = self.rows.par_iter().with_min_len(ROWS_PER_TASK);
-        rows.map(|&entry| self.identity(entry, &frequencies, TWINS_IN_SCORING)).collect()
+        let is_distinctive = self.judge(IN_SCORING);
+        let identify = |&(inputs, row): &(u64, u32)| {
+            let content = inputs.wrapping_add(self.fingerprinter.target(row));
+            if is_distinctive(row) { content } else { self.origins.of(row, content) }
+        };
+        self.rows.par_iter().with_min_len(ROWS_PER_TASK).map(identify).collect()
     }
 
     /// Pairs of rows that are one example.
     fn pairs(&self) -> Vec<[u32; 2]> {
-        let repeated: Vec<_> = self.identical().filter(|rows| rows.len() > 1).collect();
+        let repeated: Vec<_> = self.repeated().collect();
         if repeated.is_empty() {
             return Vec::new();
         }
-        let frequencies = Frequencies::new(self);
-        let rows = repeated.into_par_iter().flatten_iter();
-        let mut identified: Vec<_> =
-            rows.map(|&entry| (self.identity(entry, &frequencies, TWINS_IN_SPLITTING), entry.1)).collect();
+        let is_distinctive = self.judge(IN_SPLITTING);
+        let identify = |&(inputs, row): &(u64, u32)| {
+            (if is_distinctive(row) { inputs } else { self.origins.of(row, inputs) }, row)
+        };
+        let mut identified: Vec<_> = repeated.into_par_iter().flatten_iter().map(identify).collect();
         identified.par_sort_unstable();
         let same = identified.windows(2).filter(|pair| pair[0].0 == pair[1].0);
         same.map(|pair| [pair[0].1, pair[1].1]).collect()
@@ -63,18 +73,29 @@ impl<'a> Copies<'a> {
         self.rows.chunk_by(|a, b| a.0 == b.0)
     }
 
-    fn identity(&self, (content, row): (u64, u32), frequencies: &Frequencies, most_twins: f64) -> u64 {
-        let mut twins = frequencies.distinct_rows as f64;
-        let is_distinctive = !self.fingerprinter.dataset().has_independent_rows()
-            && self.fingerprinter.clues(row).zip(0..).any(|(clue, position)| {
-                twins *= match clue {
-                    Clue::Level(value) => frequencies.share(position, value).max(RAREST_LEVEL),
-                    Clue::Measurement(value) => frequencies.share(position, value),
-                    Clue::Conclusive => 0.0,
-                };
-                twins < most_twins
-            });
-        if is_distinctive { content } else { self.origins.of(row, content) }
+    fn repeated(&self) -> impl Iterator<Item = &[(u64, u32)]> {
+        self.identical().filter(|rows| rows.len() > 1)
+    }
+
+    /// Tells whether a row's inputs are so distinctive that any twin of it is a copy.
+    fn judge(&self, suspicion: Suspicion) -> impl Fn(u32) -> bool + Sync {
+        let (fingerprinter, frequencies) = (self.fingerprinter, Frequencies::new(self));
+        let target = |&(_, row): &(u64, u32)| fingerprinter.target(row);
+        let disagrees =
+            |rows: &&[(u64, u32)]| rows[1..].iter().any(|other| target(other) != target(&rows[0]));
+        let disagreeing = self.repeated().filter(disagrees).count();
+        let are_observations = disagreeing as f64 > suspicion.disagreement * self.repeated().count() as f64;
+        move |row| {
+            let mut twins = frequencies.distinct_rows as f64;
+            let settles = |(clue, position)| match clue {
+                Clue::Value { hash, rarest } => {
+                    twins *= frequencies.share(position, hash).max(rarest);
+                    twins < suspicion.twins && !are_observations
+                }
+                Clue::Conclusive => true,
+            };
+            !fingerprinter.dataset().has_independent_rows() && fingerprinter.clues(row).zip(0..).any(settles)
+        }
     }
 }
 
@@ -96,8 +117,8 @@ impl Frequencies {
         let mut frequencies = Self { distinct_rows, sampled_rows, counts };
         // The order of hashes is a random one.
         for (clue, position) in copies.identical().take(sampled_rows).flat_map(|rows| clues(rows).zip(0..)) {
-            if let Clue::Level(value) | Clue::Measurement(value) = clue {
-                let slot = frequencies.slot(position, value);
+            if let Clue::Value { hash, .. } = clue {
+                let slot = frequencies.slot(position, hash);
                 frequencies.counts[slot] = frequencies.counts[slot].saturating_add(1);
             }
         }
@@ -161,6 +182,15 @@ impl Clusters {
         let mut is_wanted = vec![false; self.first.len()];
         firsts.iter().for_each(|&first| is_wanted[first as usize] = true);
         rows.iter().copied().filter(|&row| is_wanted[self.first(row) as usize]).collect()
+    }
+
+    /// Those of `rows` whose cluster is far larger than the others, as a stock phrase is among reviews.
+    pub fn oversized(&self, rows: &[u32]) -> Vec<u32> {
+        let mut sizes = vec![0u32; self.first.len()];
+        rows.iter().for_each(|&row| sizes[self.first(row) as usize] += 1);
+        let usual = rows.len().div_ceil(sizes.iter().filter(|&&size| size > 0).count().max(1));
+        let most = (4 * usual).max(rows.len() / 100);
+        rows.iter().copied().filter(|&row| sizes[self.first(row) as usize] as usize > most).collect()
     }
 
     /// Moves each of `rows` up to the first that is in its cluster.

@@ -10,7 +10,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// People write a shorter text, such as `no comment`, independently of each other.
 const DISTINCTIVE_TEXT_BYTES: usize = 20;
 /// An array with more numbers than this counts as one value, as an image does.
-const SMALL_ARRAY: usize = 64;
+const SMALL_ARRAY: usize = 1 << 14;
+/// No category or whole number counts as rarer than these, as one often fixes others: a shop has one city.
+const RAREST_CATEGORY: f64 = 1.0 / 8.0;
+const RAREST_WHOLE_NUMBER: f64 = 1.0 / 64.0;
 
 /// Reads some columns of a dataset as hashes.
 pub(super) struct Fingerprinter<'a> {
@@ -35,10 +38,8 @@ enum Values<'a> {
 /// What one of a row's inputs says about whether an identical row is a copy.
 #[derive(Clone, Copy)]
 pub(super) enum Clue {
-    /// A category or a whole number.
-    Level(u64),
-    /// A fraction or a date.
-    Measurement(u64),
+    /// It says the more, the smaller the share of rows that have it, down to `rarest`.
+    Value { hash: u64, rarest: f64 },
     /// An image or a sentence, which does not repeat by chance.
     Conclusive,
 }
@@ -56,13 +57,25 @@ impl<'a> Fingerprinter<'a> {
 
     /// The hash of all of a row's values.
     pub fn content(&self, row: u32) -> u64 {
-        // A sum of keyed terms, which unlike a chain the processor works on side by side.
-        let terms = self
-            .columns
-            .iter()
-            .zip(0..)
-            .map(|((_, values), position)| Key::new(self.value(values, row)).bits(position));
-        terms.fold(0, u64::wrapping_add)
+        self.inputs(row).wrapping_add(self.target(row))
+    }
+
+    /// The hash of all but its target.
+    pub fn inputs(&self, row: u32) -> u64 {
+        self.hash(row, false)
+    }
+
+    pub fn target(&self, row: u32) -> u64 {
+        self.hash(row, true)
+    }
+
+    /// A sum of keyed terms, which unlike a chain the processor works on side by side.
+    fn hash(&self, row: u32, of_target: bool) -> u64 {
+        let wanted =
+            self.columns.iter().zip(0..).filter(|((role, _), _)| (*role == Role::Target) == of_target);
+        wanted
+            .map(|((_, values), position)| Key::new(self.value(values, row)).bits(position))
+            .fold(0, u64::wrapping_add)
     }
 
     /// A row's clues, in an order that is the same for every row.
@@ -98,22 +111,24 @@ impl<'a> Fingerprinter<'a> {
 
     fn clue(&self, values: &Values, row: u32, index: usize) -> Clue {
         let (cell, at) = (|cells: &Cells| self.dataset.cell_reader()(*cells, row), row as usize);
-        let of_number = |value: f64| match value.fract().abs() > 0.0 {
-            true => Clue::Measurement(number(value)),
-            false => Clue::Level(number(value)),
+        let of_number = |value: f64| Clue::Value {
+            hash: number(value),
+            rarest: if value.fract().abs() > 0.0 { 0.0 } else { RAREST_WHOLE_NUMBER },
         };
         match values {
             Values::Numbers(cells) => of_number(cell(cells)),
             Values::Floats(floats, size) => of_number(floats[at * size + index].into()),
             Values::Doubles(doubles, size) => of_number(doubles[at * size + index]),
-            Values::Tokens(ids, size) => Clue::Level(ids[at * size + index].into()),
-            Values::Dates(_) => Clue::Measurement(self.value(values, row)),
+            Values::Tokens(ids, size) => {
+                Clue::Value { hash: ids[at * size + index].into(), rarest: RAREST_CATEGORY }
+            }
+            Values::Dates(_) => Clue::Value { hash: self.value(values, row), rarest: 0.0 },
             Values::Documents(_) => Clue::Conclusive,
             Values::Texts(cells, texts) if self.text(cell(cells), texts).len() >= DISTINCTIVE_TEXT_BYTES => {
                 Clue::Conclusive
             }
             Values::Block(bytes, size) if !is_blank(&bytes[at * size..][..*size]) => Clue::Conclusive,
-            _ => Clue::Level(self.value(values, row)),
+            _ => Clue::Value { hash: self.value(values, row), rarest: RAREST_CATEGORY },
         }
     }
 
@@ -135,7 +150,9 @@ impl<'a> Values<'a> {
             ),
             (Storage::Text { cells, texts }, _) => Self::Texts(*cells, texts),
             (Storage::Document { texts, .. }, _) => Self::Documents(texts),
-            (Storage::Array { .. }, Some(width)) => Self::Floats(dataset.slice(&span), width),
+            (Storage::Array { shape, .. }, Some(width)) if shape.len() < 3 => {
+                Self::Floats(dataset.slice(&span), width)
+            }
             (Storage::Doubles { .. }, _) if size <= SMALL_ARRAY * size_of::<f64>() => {
                 Self::Doubles(dataset.slice(&span), size / size_of::<f64>())
             }
@@ -158,6 +175,7 @@ pub(super) fn identifying_columns(split: &Split) -> Vec<String> {
     let dataset = split.dataset();
     let counts = |column: &&Column| match (column.role, &column.storage) {
         _ if dataset.time() == Some(&column.name) => true,
+        (Role::Input, Storage::Number { cells }) => !dataset.counts_rows(&column.name, *cells),
         (Role::Input, Storage::Category { cells, names, .. }) => !are_names(split, *cells, names),
         (role, _) => role != Role::Note,
     };
@@ -171,15 +189,15 @@ fn are_names(split: &Split, cells: Cells, names: &Lists) -> bool {
         && is_most(split.category_counts(cells, names).iter().filter(|&&count| count > 0).count())
 }
 
-/// Stretches of about ten lines. Where one ends depends on the lines alone, so texts that overlap share theirs.
+/// Stretches of about 100 words. Where one ends depends on the words alone, so texts that overlap share theirs.
 pub(super) fn passages(text: &str) -> impl Iterator<Item = u64> {
     const LEAST_BYTES: usize = 256;
-    let (mut lines, mut rest) = (text.split_inclusive('\n'), text);
+    let (mut words, mut rest) = (text.split_inclusive([' ', '\n', '。']), text);
     std::iter::from_fn(move || {
         let (mut length, passage) = (0, rest);
-        for line in lines.by_ref() {
-            length += line.len();
-            if length >= LEAST_BYTES && xxh3_64(line.as_bytes()).is_multiple_of(8) {
+        for word in words.by_ref() {
+            length += word.len();
+            if length >= LEAST_BYTES && xxh3_64(&passage.as_bytes()[length - 32..length]).is_multiple_of(64) {
                 break;
             }
         }

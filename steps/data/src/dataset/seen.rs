@@ -15,13 +15,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 const INDEX_FILE: &str = "seen.json";
 const HASHES_FILE: &str = "seen.bin";
 /// Published datasets repeat a few rows across their own splits, and are scored whole.
-const TOLERATED_SHARE: f64 = 0.01;
+const TOLERATED_SHARE: f64 = 0.02;
 
 /// What to do with held-out rows that the model was trained on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SeenRows {
-    /// Fail if they are more than 1% of the split.
+    /// Fail if they are more than 2% of the split.
     #[default]
     Refuse,
     /// Score only the other rows.
@@ -36,16 +36,25 @@ pub struct Seen(Vec<SeenSplit>);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct SeenSplit {
+    name: String,
     /// The columns that were hashed, in order.
     columns: Vec<String>,
     group: Option<String>,
-    /// The column of times, and its latest value.
-    time: Option<(String, f64)>,
+    time: Option<Latest>,
     /// How many of the file's hashes are this split's.
     count: usize,
     /// Of examples and of groups, sorted.
     #[serde(skip)]
     hashes: Vec<u64>,
+}
+
+/// How far in time the training went.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Latest {
+    column: String,
+    value: f64,
+    /// The files that it is the time of. A dataset with none of them is another series.
+    files: Vec<u64>,
 }
 
 /// Why a row's score would be too good.
@@ -83,21 +92,26 @@ impl Seen {
         hashes.par_sort_unstable();
         hashes.dedup();
         let latest = |name: &str| {
-            Ok::<_, Error>((name.to_owned(), split.numbers(name)?.fold(f64::MIN, |a, &b| a.max(b))))
+            let value = split.numbers(name)?.fold(f64::MIN, |a, &b| a.max(b));
+            Ok::<_, Error>(Latest {
+                column: name.into(),
+                value,
+                files: Origins::new(&fingerprinter).files(split.rows()),
+            })
         };
         let (group, time) =
             (dataset.groups().map(|(name, ..)| name.into()), dataset.time().map(latest).transpose()?);
-        let new = SeenSplit { columns, group, time, count: hashes.len(), hashes };
+        let new = SeenSplit { name: split.name().into(), columns, group, time, count: hashes.len(), hashes };
         if !self.0.contains(&new) {
             self.0.push(new);
         }
         Ok(())
     }
 
-    /// Applies `policy` to a split that is to be scored. One with `train` in its name is not held out.
+    /// Applies `policy` to a split that is to be scored.
     pub fn hold_out(&self, split: Split, policy: SeenRows) -> Result<HeldOut> {
         let name = split.name().to_owned();
-        let is_held_out = !name.to_lowercase().contains("train");
+        let is_held_out = self.is_held_out(&name);
         let mut leaks = vec![None; split.len()];
         self.0.iter().for_each(|seen| seen.find_leaks(&split, &mut leaks));
         let Some(leak) = leaks.iter().flatten().min() else {
@@ -120,12 +134,26 @@ impl Seen {
             }
             _ if !is_held_out && seen == rows => Ok(HeldOut { split, seen: 0, note: None }),
             SeenRows::Refuse if is_held_out && seen as f64 > TOLERATED_SHARE * rows as f64 => {
-                Err(Error::new(format!("{fact}, so its score would be too good")).hint(
-                    r#"keep them out of training, or set `seen_rows` to "skip" to score only the others, or to "score""#,
-                ))
+                let unless = match leak {
+                    Leak::Group(_) => "if equal names are different groups here",
+                    _ => "if that is meant",
+                };
+                Err(Error::new(format!("{fact}, so its score would be too good")).hint(format!(
+                    r#"keep them out of training, or set `seen_rows` to "skip" for the others alone, or to "score" {unless}"#
+                )))
             }
             _ => Ok(HeldOut { split, seen, note: Some(fact) }),
         }
+    }
+
+    /// Whether a reader would take a split of this name for one that the model has not seen.
+    fn is_held_out(&self, name: &str) -> bool {
+        let lower = name.to_lowercase();
+        let has_word =
+            |words: &[&str]| lower.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word));
+        let is_trained_on = self.0.iter().any(|seen| seen.name == name);
+        !has_word(&["train", "training"])
+            && (!is_trained_on || has_word(&["test", "validation", "valid", "val", "dev"]))
     }
 
     /// Reads what [`write`](Self::write) left in a model's folder. A model without those files has seen nothing.
@@ -183,6 +211,11 @@ impl SeenSplit {
                 }
             };
             mark(Leak::Row, split.rows().par_iter().with_min_len(256).map(is_seen).collect());
+            if let Some(latest) = self.time.as_ref().filter(|latest| origins.has_any(&latest.files))
+                && let Ok(times) = split.numbers(&latest.column)
+            {
+                mark(Leak::Time(&latest.column), times.iter().map(|&time| time < latest.value).collect());
+            }
         }
         if let Some((column, Ok(groups))) = self.group.as_ref().map(|column| (column, split.strings(column)))
         {
@@ -190,11 +223,6 @@ impl SeenSplit {
                 Leak::Group(column),
                 groups.iter().map(|group| group.map(hash_group).is_some_and(has)).collect(),
             );
-        }
-        if let Some((column, latest)) = &self.time
-            && let Ok(times) = split.numbers(column)
-        {
-            mark(Leak::Time(column), times.iter().map(|time| time < latest).collect());
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use super::Dataset;
 use super::fingerprint::Fingerprinter;
-use super::schema::{Cells, Lists};
+use super::schema::{Cells, Lists, Role};
 use crate::Split;
+use crate::wording::list;
 use engine_random::Key;
 use std::ops::Range;
 
 /// The rows whose content tells one file from another.
 const SAMPLE: usize = 64;
-/// If more of a held-out file's rows have labels that training lacks, they are taken to be spelled otherwise.
-const RARE_SHARE: f64 = 0.2;
 
 impl Dataset {
     /// The rows of each file, in order. A dataset that does not say counts as one file.
@@ -36,15 +35,32 @@ impl Split {
             let used = source.clone().filter(|&row| is_used[row]).map(|row| row as u32);
             let rows = Split::new(dataset.clone(), "", used.collect());
             let counts = rows.category_counts(cells, names);
-            let unseen: usize = counts.iter().zip(&trained).filter(|(_, seen)| !**seen).map(|(n, _)| n).sum();
-            if unseen as f64 <= RARE_SHARE * rows.len() as f64
-                || self.rows().iter().any(|&row| source.contains(&(row as usize)))
+            let unseen = counts.iter().zip(&trained).filter(|(_, seen)| !**seen).map(|(&count, _)| count);
+            if are_rare(unseen, rows.len()) || self.rows().iter().any(|&row| source.contains(&(row as usize)))
             {
                 classes.iter_mut().zip(counts).for_each(|(is_class, count)| *is_class |= count > 0);
             }
         }
         classes
     }
+
+    /// Names the classes that a model of this split has and cannot learn, if there are any.
+    pub fn describe_untrained_classes(&self) -> Option<String> {
+        let (_, cells, names) = self.dataset().categories_in(Role::Target)?;
+        let classes = self.classes(cells, names).into_iter().zip(self.category_counts(cells, names));
+        let named = classes.zip(self.dataset().strings(names));
+        let untrained =
+            Vec::from_iter(named.filter(|&((is_class, rows), _)| is_class && rows == 0).map(|it| it.1));
+        (!untrained.is_empty()).then(|| {
+            format!("`{}` has no row of {}, so those count as mistakes", self.name(), list(untrained))
+        })
+    }
+}
+
+/// Whether labels with these `counts` in a file of `rows` rows may have missed training by chance. Commoner ones are
+/// rather spelled otherwise there.
+fn are_rare(counts: impl Iterator<Item = usize> + Clone, rows: usize) -> bool {
+    counts.clone().all(|count| count <= (rows / 100).max(3)) && counts.sum::<usize>() <= rows / 5
 }
 
 /// Tells rows apart by their file and their place in it, for those whose values alone do not.
@@ -59,6 +75,17 @@ impl Origins {
             (rows, file)
         };
         Self(fingerprinter.dataset().sources().into_iter().map(identify).collect())
+    }
+
+    /// A hash of each file that has one of `rows`.
+    pub fn files(&self, rows: &[u32]) -> Vec<u64> {
+        let used = self.0.iter().filter(|(file, _)| rows.iter().any(|&row| file.contains(&(row as usize))));
+        used.map(|(_, file)| file.bits(0)).collect()
+    }
+
+    /// Whether the dataset has one of these [`files`](Self::files).
+    pub fn has_any(&self, files: &[u64]) -> bool {
+        self.0.iter().any(|(_, file)| files.contains(&file.bits(0)))
     }
 
     /// The same for a row with this `content` in every dataset that has it from the same file.

@@ -104,6 +104,13 @@ impl Remix {
         self.each_expression(|name, terms| {
             let mut rows = Vec::new();
             for term in terms {
+                let cuts_train = term.split == TRAIN && term.bounds != [None, None];
+                if times.is_some() && self.shuffle_before && cuts_train && rank(name) > rank(TRAIN) {
+                    return Err(Error::new(
+                        "shuffled rows of `train` would be held out, and later ones trained on",
+                    )
+                    .hint("the table has a `time`, so remove `shuffle_before`"));
+                }
                 let old = Split::new(dataset.clone(), term.split, input.split(term.split)?.rows().into());
                 rows.extend(self.take(&term, &old, times.as_deref())?);
             }

@@ -65,7 +65,7 @@ impl Predict {
 
 impl Config for Predict {
     const NAME: &str = "predict";
-    const VERSION: Option<u32> = Some(3);
+    const VERSION: Option<u32> = Some(4);
 
     fn validate(&self) -> Result<()> {
         match (&self.input, &self.dataset) {

@@ -109,6 +109,7 @@ impl<'a> Setup<'a> {
         if recipe.train_steps != Some(0) {
             splits.iter().try_for_each(|split| seen.add(split))?;
         }
+        notes.extend(splits.iter().filter_map(Split::describe_untrained_classes));
         let mut sources = Vec::new();
         for (entry, split) in entries.into_iter().zip(splits) {
             let head = head_names.binary_search(&entry.head).expect("each entry's head is listed");

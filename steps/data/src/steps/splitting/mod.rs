@@ -169,7 +169,7 @@ impl Splitting {
     }
 
     /// Divides `train` as configured, and writes all splits. Each of `parts` is one file's rows, unless
-    /// the writer knows better.
+    /// the writer knows better. Groups and copies are found here, and come before what `keep` asks for.
     pub fn write(&self, writer: &mut DatasetWriter, parts: Parts, keep: Keep) -> Result<()> {
         self.names(parts.iter().map(|(name, _)| name.clone()).collect())?;
         let span = |rows: &[u32]| Some(*rows.first()? as usize..*rows.last()? as usize + 1);
@@ -202,28 +202,39 @@ impl Splitting {
         let (dataset, rows) = (train.dataset(), train.rows());
         // Copies have the same time.
         if let Keep::Times(_) = keep {
-            return Ok((self.divide(rows, keep), 0));
+            return Ok((self.divide(rows, keep, 0.0), 0));
         }
         let clusters = Clusters::of(train)?;
         let parts = if dataset.groups().is_some() {
             let groups =
                 Vec::from_iter((0..dataset.row_count() as u32).map(|row| clusters.first(row).into()));
             let classes = dataset.classes().filter(|_| self.stratify);
-            self.divide(rows, Keep::Clusters(&groups, classes.as_deref()))
+            self.divide(rows, Keep::Groups(&groups, classes.as_deref()), 0.0)
         } else {
-            let firsts =
-                self.divide(&clusters.firsts(rows), if self.stratify { keep } else { Keep::Nothing });
-            firsts.into_iter().map(|(name, firsts)| (name, clusters.members(rows, &firsts))).collect()
+            // A held-out split would be little else, so these go to the first, and the others make up for them.
+            let oversized = clusters.oversized(rows);
+            let (mut firsts, set_aside) = (clusters.firsts(rows), clusters.firsts(&oversized));
+            firsts.retain(|first| !set_aside.contains(first));
+            let keep = if self.stratify { keep } else { Keep::Nothing };
+            let mut parts = self.divide(&firsts, keep, oversized.len() as f64 / rows.len().max(1) as f64);
+            if let Some((_, firsts)) =
+                parts.iter_mut().min_by_key(|(name, _)| rank(name).unwrap_or(TEST_RANK - 1))
+            {
+                firsts.extend(set_aside);
+            }
+            parts.into_iter().map(|(name, firsts)| (name, clusters.members(rows, &firsts))).collect()
         };
         Ok((parts, clusters.copies))
     }
 
-    fn divide(&self, rows: &[u32], keep: Keep) -> Parts {
-        let (key, (names, fractions)) = (Key::new(self.seed), self.splits.in_order());
+    /// The first split already has the share `taken` of all rows.
+    fn divide(&self, rows: &[u32], keep: Keep, taken: f64) -> Parts {
+        let (key, (names, mut fractions)) = (Key::new(self.seed), self.splits.in_order());
         let mut parts = BTreeMap::new();
         if names.is_empty() {
             parts.insert(TRAIN, rows.to_vec());
         } else {
+            fractions[0] = (fractions[0] - taken).max(fractions[0] / 4.0);
             let places = place(rows, &fractions, keep, key.named("splits"));
             let part = |(index, name)| (name, select(rows, &places, |place| place == index));
             parts.extend(names.into_iter().enumerate().map(part));

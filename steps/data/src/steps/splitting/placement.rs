@@ -9,10 +9,8 @@ pub(crate) enum Keep<'a> {
     Nothing,
     /// Each class has the same share in each split.
     Classes(&'a [u32]),
-    /// Rows with the same value stay together.
-    Groups(&'a [f64]),
-    /// So do these. The first split gets each of the classes, if it has room.
-    Clusters(&'a [f64], Option<&'a [u32]>),
+    /// Rows with the same value stay together. The first split gets each of the classes, if it has room.
+    Groups(&'a [f64], Option<&'a [u32]>),
     /// Earlier rows are for training, and rows of the same moment stay together.
     Times(&'a [f64]),
 }
@@ -62,8 +60,7 @@ pub(crate) fn place(rows: &[u32], shares: &[f64], keep: Keep, key: Key) -> Vec<u
     match keep {
         Keep::Nothing => place_by_class(rows, shares, |_| 0, key),
         Keep::Classes(classes) => place_by_class(rows, shares, |row| classes[row as usize] as usize, key),
-        Keep::Groups(values) => place(rows, shares, Keep::Clusters(values, None), key),
-        Keep::Clusters(values, classes) => place_runs(rows, shares, values, |runs| {
+        Keep::Groups(values, classes) => place_runs(rows, shares, values, |runs| {
             key.shuffle(runs);
             // Of folds, none is the one to train on.
             if let Some(classes) = classes.filter(|_| shares.iter().any(|&share| share < shares[0])) {
@@ -187,7 +184,7 @@ mod tests {
         for key in (0..100).map(Key::new) {
             let (rows, values) = skewed(key);
             let values: Vec<f64> = values.into_iter().map(f64::from).collect();
-            let by_group = place(&rows, &[0.8, 0.1, 0.1], Keep::Clusters(&values, None), key);
+            let by_group = place(&rows, &[0.8, 0.1, 0.1], Keep::Groups(&values, None), key);
             let by_time = place(&rows, &[0.8, 0.1, 0.1], Keep::Times(&values), key);
             assert!((0..3).all(|place| by_group.contains(&place) && by_time.contains(&place)));
             for (a, b) in (0..rows.len()).zip((0..rows.len()).rev()) {
@@ -203,7 +200,7 @@ mod tests {
         let groups = Vec::from_iter(rows.iter().map(|row| f64::from(row / 10)));
         let classes = Vec::from_iter(rows.iter().map(|row| if row % 60 == 0 { 2 + row } else { row % 2 }));
         for key in (0..100).map(Key::new) {
-            let places = place(&rows, &[0.7, 0.15, 0.15], Keep::Clusters(&groups, Some(&classes)), key);
+            let places = place(&rows, &[0.7, 0.15, 0.15], Keep::Groups(&groups, Some(&classes)), key);
             assert!(places.iter().step_by(60).all(|&place| place == 0));
             assert_eq!(
                 [0, 1, 2].map(|split| select(&rows, &places, |place| place == split).len()),

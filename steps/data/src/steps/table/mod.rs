@@ -254,9 +254,8 @@ impl TableStep {
             unreadable.settle(self.reading.skip_unreadable, context, &mut parts)?;
         }
         let keep = match &named.divider {
-            Some(name) if self.group.is_some() => Keep::Groups(written.cells(name)),
-            Some(name) => Keep::Times(times(&written, name)?),
-            None => outcome.classes.as_deref().map_or(Keep::Nothing, Keep::Classes),
+            Some(name) if self.time.is_some() => Keep::Times(times(&written, name)?),
+            _ => outcome.classes.as_deref().map_or(Keep::Nothing, Keep::Classes),
         };
         self.splitting.write(writer, parts, keep)
     }
