@@ -1,5 +1,6 @@
 //! `verify`, `rm` and `gc`, and the records that they go by.
 
+mod memory;
 mod names;
 mod records;
 mod states;

@@ -66,7 +66,7 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
     let network = Network::new(model, vec![(None, preprocessing)])?;
     // The files bound the sizes that the config claims.
     network.parameters.iter().try_for_each(|parameter| checkpoint.require(parameter))?;
-    let mut weights = Buffer::zeros(network.parameters.flat_len());
+    let mut weights = weights::zeros(&network.parameters)?;
     weights::fill(&network.parameters, &mut weights, |parameter, place| {
         let values = checkpoint.values(&network.heads[0].signature, parameter)?;
         parameter.import(place, &values.ok_or_else(headless)?);

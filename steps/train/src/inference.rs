@@ -3,21 +3,20 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use bytesize::ByteSize;
+use engine_core::machine::{MemoryUse, require_memory};
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::{Key, Mode, Shard};
 
 use crate::Network;
 use crate::executor::{Executor, Job};
+use crate::footprint::Footprint;
 use crate::gpu::{Card, Gpus, Replica};
 use crate::labels::Labels;
 use crate::loss::Denominator;
 use crate::machine::Machine;
 use crate::task::{Sums, Task};
 
-/// Replicas wait for each other once in this many batches each.
-const BATCHES_PER_TURN: usize = 8;
 /// A GPU is given this many batches beyond the one that the host waits for.
 const BATCHES_AHEAD: usize = 2;
 
@@ -99,11 +98,26 @@ impl<'a> Runner<'a> {
         Self { task, executor: Executor::new(network, task, Mode::evaluation(), false) }
     }
 
-    /// The bytes that a replica needs for the largest of `loader`'s batches.
-    pub fn memory(&mut self, loader: &dyn Loader) -> Result<usize> {
+    /// The memory that `loader`'s batches take. A GPU has their activations in its own.
+    pub fn footprint(&mut self, loader: &dyn Loader, is_on_cpu: bool) -> Result<Footprint> {
         let shape = largest_shape(loader);
         self.executor.prepare(shape)?;
-        Ok(self.executor.memory(shape))
+        let (activations, (_, results)) =
+            (if is_on_cpu { self.executor.memory(shape) } else { 0 }, self.task.turn(shape));
+        let what = if activations >= results {
+            self.executor.activations(shape)
+        } else {
+            "the outputs of a batch".into()
+        };
+        let cure = if self.task.terms.is_empty() {
+            "use a machine with more memory"
+        } else {
+            "use a smaller `batch_size`"
+        };
+        Ok(Footprint {
+            replica: MemoryUse::new(what, activations.saturating_add(results), cure),
+            metrics: self.task.metric_uses(whole_shape(loader)),
+        })
     }
 
     /// Has a GPU compile the largest of `loader`'s batches, and make room for it.
@@ -121,20 +135,13 @@ impl<'a> Runner<'a> {
         memory: u64,
         card: Option<Card>,
     ) -> Result<Machine> {
+        let footprint = self.footprint(loader, card.is_none())?;
+        require_memory("running the model", &footprint.uses(1), memory)?;
         if let Some(card) = card {
             return Machine::with_gpus(Gpus::new(vec![card], &self.executor.network.parameters, cores)?, 1);
         }
-        let (wanted, each) = (cores.min(batch_count(loader)? as usize).max(1), self.memory(loader)?.max(1));
-        let free = memory as usize;
-        if each > free {
-            let error = Error::new(format!(
-                "one batch needs {} of memory, and {} is free",
-                ByteSize(each as u64),
-                ByteSize(memory)
-            ));
-            return Err(error.hint("use a smaller `batch_size`"));
-        }
-        Machine::new(wanted.min(free / each), cores)
+        let mut counts = 1..=cores.min(batch_count(loader)? as usize);
+        Machine::new(counts.rfind(|count| footprint.total(*count) <= memory).unwrap_or(1), cores)
     }
 
     /// The sums of all of `loader`'s batches.
@@ -174,7 +181,8 @@ impl<'a> Runner<'a> {
         if let Some(gpus) = &mut machine.gpus {
             return self.run_on_gpu(gpus, (loader, batches), convert, tell);
         }
-        let (task, turn) = (self.task, machine.replica_count() * BATCHES_PER_TURN);
+        let task = self.task;
+        let turn = machine.replica_count() * task.turn(loader.shape(0)).0;
         let mut slots = Vec::new();
         for first in batches.clone().step_by(turn) {
             slots.resize_with(turn.min((batches.end - first) as usize), Slot::new);
@@ -253,6 +261,11 @@ fn whole_batch<'a>(
 
 pub fn batch_count(loader: &dyn Loader) -> Result<u64> {
     loader.batches_per_epoch().ok_or_else(|| Error::new("an endless stream cannot be scored"))
+}
+
+/// All of a split's examples as one batch.
+fn whole_shape(loader: &dyn Loader) -> BatchShape {
+    BatchShape { rows: loader.examples().unwrap_or(0), ..loader.shape(0) }
 }
 
 /// The rows of a full batch, at the longest padded length in the first epoch.

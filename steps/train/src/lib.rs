@@ -8,6 +8,7 @@ pub mod callback;
 mod diagnosis;
 mod eval;
 mod executor;
+mod footprint;
 mod gathering;
 pub mod gpu;
 mod inference;

@@ -1,5 +1,6 @@
 //! What the steps that score a stored model have in common.
 
+use engine_core::machine::require_memory;
 use engine_core::{Auto, Context, Error, Input, OneOrMany, Part, Ref, Result, ResultExt};
 use engine_data::{
     Dataloader, Dataset, DatasetKind, DefaultDataloader, HeldOut, Loader, Purpose, Seen, SeenRows, Split,
@@ -128,8 +129,13 @@ impl Scoring {
         let loader = scoring_loader(self.dataloader.as_ref(), &split, head).at("dataset")?;
         loader.notes().iter().for_each(|note| context.notice(note));
         let mut runner = Runner::new(&network, &task);
-        // One replica may take more than the step's share, as long as the machine has it.
-        let memory = context.memory().max(runner.memory(&*loader)? as u64).min(context.memory_limit());
+        let (footprint, of_weights) =
+            (runner.footprint(&*loader, self.device.is_cpu())?, weights::memory_use(&network.parameters));
+        let [least, most] =
+            [1, context.cores()].map(|count| footprint.total(count).saturating_add(of_weights.bytes));
+        let reserved = context.reserve_memory(least, most)?;
+        let memory = reserved.bytes().saturating_sub(of_weights.bytes);
+        require_memory("scoring", &[footprint.uses(1), vec![of_weights]].concat(), reserved.limit())?;
         let mut machine = runner.machine(&*loader, context.cores(), memory, self.device.open(context)?)?;
         let progress = context.progress((loader.examples().unwrap_or(0) * updates.len()) as u64, "examples");
         let report = |update: &Option<u64>| {

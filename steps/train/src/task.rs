@@ -34,7 +34,7 @@ pub struct Term {
 pub struct Measure {
     pub name: String,
     pub metric: Part<dyn Metric>,
-    sums: usize,
+    pub sums: usize,
 }
 
 /// What some examples add to a task's losses and metrics.

@@ -29,9 +29,14 @@ pub fn memory_use(parameters: &Parameters) -> MemoryUse {
     )
 }
 
+/// Refuses `work` unless there is memory for one more copy of the weights.
+pub fn require_room(work: &str, parameters: &Parameters) -> Result<()> {
+    require_memory(work, &[memory_use(parameters)], available_memory())
+}
+
 /// A flat array of zeros, if there is memory for it.
 pub fn zeros(parameters: &Parameters) -> Result<Buffer> {
-    require_memory("loading the model", &[memory_use(parameters)], available_memory())?;
+    require_room("loading the model", parameters)?;
     Ok(Buffer::zeros(parameters.flat_len()))
 }
 

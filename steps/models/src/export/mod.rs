@@ -41,6 +41,7 @@ pub fn export(
         return Err(error.hint("name a new or empty folder"));
     }
     let model = TrainedModel::open(source, registry)?;
+    engine_train::weights::require_room("exporting", &model.network.parameters)?;
     let cannot = || format!("cannot write `{}`", destination.display());
     let destination = std::path::absolute(destination).context(cannot())?;
     let parent = destination.parent().unwrap_or(&destination);

@@ -60,6 +60,14 @@ impl Metric for Diagnosis {
         if matches!(target, TargetKind::Values { .. }) { Ok(0) } else { ConfusionMatrix {}.sums(target) }
     }
 
+    fn kept_bytes(&self, target: &TargetKind) -> usize {
+        if matches!(target, TargetKind::Values { .. }) {
+            target.outputs().min(MOST_OUTPUTS) * size_of::<[f64; 2]>()
+        } else {
+            0
+        }
+    }
+
     fn add(&self, predictions: &Predictions, tally: &mut Tally) {
         ConfusionMatrix {}.add(predictions, tally);
         for (outputs, targets) in predictions.numbers.rows() {

@@ -19,6 +19,9 @@ use crate::gpu::Loaded;
 use crate::labels::Labels;
 use crate::task::{Sums, Task};
 
+/// Each shape has tables of its own: a full shard's, a shorter one's, and that of an epoch's last batch.
+const USUAL_SHAPES: usize = 3;
+
 /// Runs one task of a network, in training or in evaluation. It keeps a plan for each shape of shard.
 pub struct Executor<'a> {
     pub network: &'a Network,
@@ -52,7 +55,21 @@ impl<'a> Executor<'a> {
 
     /// The bytes that a replica needs for a prepared shape, beyond weights and gradients.
     pub fn memory(&self, shape: BatchShape) -> usize {
-        self.programs[&shape].plan.memory()
+        let plan = &self.programs[&shape].plan;
+        plan.memory().saturating_add(plan.table_bytes().saturating_mul(USUAL_SHAPES))
+    }
+
+    /// What takes that memory, in words.
+    pub fn activations(&self, shape: BatchShape) -> String {
+        match self.programs[&shape].plan.largest_value() {
+            Some(("", shape)) => {
+                format!("the activations of a batch, of which the largest has the shape {shape:?}")
+            }
+            Some((layer, shape)) => {
+                format!("the activations of a batch, of which the largest is {shape:?} in layer `{layer}`")
+            }
+            None => "the inputs of a batch".to_owned(),
+        }
     }
 
     /// The positions of the parameters that get a gradient from a prepared shape.

@@ -19,6 +19,11 @@ pub trait Metric: Send + Sync {
     /// Checks that the metric suits `target`, and says how many [sums](Tally::sums) it keeps.
     fn sums(&self, target: &TargetKind) -> Result<usize>;
 
+    /// How many bytes it [keeps](Tally::kept) for each row of outputs, so that their memory can be planned.
+    fn kept_bytes(&self, _target: &TargetKind) -> usize {
+        0
+    }
+
     /// Adds some predictions to a tally.
     fn add(&self, predictions: &Predictions, tally: &mut Tally);
 

@@ -26,6 +26,10 @@ impl Metric for RocAuc {
         }
     }
 
+    fn kept_bytes(&self, target: &TargetKind) -> usize {
+        target.outputs() * size_of::<[f32; 2]>()
+    }
+
     /// Keeps each output's log-odds, which unlike probabilities do not round to 1, and its truth.
     fn add(&self, predictions: &Predictions, tally: &mut Tally) {
         for (logits, class) in predictions.labelled() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use engine_core::machine::MemoryUse;
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::kernels::replicas::Chunks;
@@ -131,14 +132,15 @@ impl<'a> Differentiator<'a> {
         })
     }
 
-    /// The bytes of arena that a replica needs if a batch has this many rows.
-    pub fn memory(&mut self, rows: usize) -> Result<usize> {
+    /// What a replica needs if a batch has this many rows.
+    pub fn memory(&mut self, rows: usize) -> Result<MemoryUse> {
         let shape = BatchShape {
             rows: rows.div_ceil(sharding::usable_shards(&self.graph, self.shards, rows)),
             ..self.largest
         };
         self.executor.prepare(shape)?;
-        Ok(self.executor.memory(shape))
+        let cure = "use smaller inputs or layers";
+        Ok(MemoryUse::new(self.executor.activations(shape), self.executor.memory(shape), cure))
     }
 
     /// The last update's loss, with the task's weight.

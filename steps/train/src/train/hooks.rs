@@ -9,6 +9,8 @@ use crate::callback::{Callback, Hooks, Memory, Outline};
 pub struct Attached<'a> {
     pub hooks: Box<dyn Hooks + 'a>,
     pub role: Role,
+    /// Its type, for messages.
+    pub name: String,
 }
 
 pub enum Role {
@@ -20,7 +22,7 @@ pub enum Role {
 
 impl<'a> Attached<'a> {
     pub fn watching(hooks: impl Hooks + 'a) -> Self {
-        Self { hooks: Box::new(hooks), role: Role::Watching(Memory::default()) }
+        Self { hooks: Box::new(hooks), role: Role::Watching(Memory::default()), name: String::new() }
     }
 }
 
@@ -29,21 +31,28 @@ pub fn attach<'a>(recipe: &'a Recipe, outline: &Outline) -> Result<Vec<Attached<
     let mut callbacks: Vec<&Part<dyn Callback>> = recipe.callbacks.iter().collect();
     callbacks.sort_by_key(|callback| !callback.traits().averages_weights);
     let listed = callbacks.into_iter().map(|callback| {
-        (callback.start(outline).map_err(|error| callback.blame(error)), callback.is_watch_only())
+        (
+            callback.start(outline).map_err(|error| callback.blame(error)),
+            callback.is_watch_only(),
+            callback.type_name(),
+        )
     });
-    let of_schedule = recipe
-        .lr_scheduler
-        .callback()
-        .map(|callback| (callback.start(outline).map_err(|error| error.at("lr_scheduler")), false));
+    let of_schedule = recipe.lr_scheduler.callback().map(|callback| {
+        (
+            callback.start(outline).map_err(|error| error.at("lr_scheduler")),
+            false,
+            recipe.lr_scheduler.type_name(),
+        )
+    });
 
     let mut positions = 0..;
-    let attached = listed.chain(of_schedule).map(|(hooks, only_watches)| {
+    let attached = listed.chain(of_schedule).map(|(hooks, only_watches, name)| {
         let role = if only_watches {
             Role::Watching(Memory::default())
         } else {
             Role::Acting(positions.next().expect("it is endless"))
         };
-        Ok::<_, Error>(Attached { hooks: hooks?, role })
+        Ok::<_, Error>(Attached { hooks: hooks?, role, name: name.to_owned() })
     });
     attached.collect()
 }

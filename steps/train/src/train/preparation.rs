@@ -91,7 +91,7 @@ impl<'a> Preparation<'a> {
             (!validator.is_empty()).then(|| outline.goal(None, None)).transpose().at("val_metric_name")?;
         let goal = goal.filter(|_| recipe.select == Some(Select::Best));
         let callbacks = hooks::attach(recipe, &outline)?;
-        let budget = Budget::new(recipe, &updater.groups, &callbacks, &mut phases, validator.memory()?)?;
+        let budget = Budget::new(recipe, &updater.groups, &callbacks, &mut phases, validator.footprint()?)?;
         Ok(Self {
             setup,
             tasks,

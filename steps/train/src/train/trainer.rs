@@ -30,10 +30,11 @@ const SHORT_VALIDATION: Duration = Duration::from_secs(1);
 
 pub struct Trainer<'a> {
     context: &'a Context,
-    pub(super) parts: Preparation<'a>,
     pub(super) state: TrainState,
     pub(super) machine: Machine,
     checkpoints: Checkpoints<'a>,
+    /// It holds the reservation of the memory of those above, and so is dropped after them.
+    pub(super) parts: Preparation<'a>,
     pub(super) profile: Option<Profile>,
     noise: Key,
     /// The updates that GPUs have been asked for, and that are not yet in the history.
@@ -265,7 +266,7 @@ impl<'a> Trainer<'a> {
             let TrainState { ledger, weights, averaged, memories, gradient_squares, history, .. } =
                 &mut self.state;
             let Preparation { callbacks, setup, .. } = &mut self.parts;
-            let Attached { hooks, role } = &mut callbacks[position];
+            let Attached { hooks, role, .. } = &mut callbacks[position];
             let (memory, controls) = match role {
                 Role::Acting(position) => (&mut memories[*position], Some(&mut ledger.controls)),
                 Role::Watching(memory) => (memory, None),

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use engine_core::Result;
+use engine_core::machine::MemoryUse;
 use engine_data::Loader;
 
 use super::setup::{Setup, Tasks};
 use crate::callback::Report;
+use crate::footprint::Footprint;
 use crate::gathering;
 use crate::gpu::Replica;
 use crate::inference::{Event, Runner};
@@ -65,15 +67,21 @@ impl<'a> Validator<'a> {
         scores
     }
 
-    /// The bytes of arena that a replica needs.
-    pub fn memory(&mut self) -> Result<usize> {
-        let mut most = 0;
+    /// What a replica needs for the largest batch of any set, and what the metrics gather over all of them.
+    pub fn footprint(&mut self) -> Result<Footprint> {
+        let (mut replica, mut metrics) = (MemoryUse::new("validation", 0, ""), Vec::new());
         for (runner, sets) in &mut self.datasets {
             for set in sets {
-                most = most.max(runner.memory(set.loader)?);
+                let own = runner.footprint(set.loader, true)?;
+                replica = std::cmp::max_by_key(replica, own.replica, |it| it.bytes);
+                // The union of the sets has a copy.
+                metrics.extend(
+                    own.metrics.into_iter().map(|it| MemoryUse { bytes: it.bytes.saturating_mul(2), ..it }),
+                );
             }
         }
-        Ok(most)
+        replica.cure = "use a smaller `batch_size` in `validation_dataloader`".into();
+        Ok(Footprint { replica, metrics })
     }
 
     /// Has a GPU compile the largest batches, and make room for them.

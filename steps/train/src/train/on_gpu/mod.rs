@@ -5,8 +5,8 @@
 mod gradient;
 mod update;
 
-use bytesize::ByteSize;
-use engine_core::{Context, Error, Result};
+use engine_core::machine::require_memory;
+use engine_core::{Context, Result};
 use engine_nn::kernels::Buffer;
 
 use self::gradient::Pending;
@@ -32,13 +32,7 @@ pub struct Flight {
 /// A machine with as many GPUs as the run asks for, has shards for and can get.
 pub fn machine(context: &Context, run: &mut Preparation) -> Result<Machine> {
     run.updater.check_traceable()?;
-    let (needed, free) = (run.budget.state as u64, context.memory_limit());
-    if needed > free {
-        let [needed, free] = [needed, free].map(ByteSize);
-        return Err(Error::new(format!(
-            "checkpoints need {needed} of the host's memory, and there is {free}"
-        )));
-    }
+    require_memory("the host of the GPUs", &run.budget.lasting, context.memory_limit())?;
     let (wanted, shards) =
         (run.setup.recipe.device_count.given().map_or(1, |count| count.get()), run.budget.shards);
     let cards = Card::for_step(context, wanted.min(shards))?;
