@@ -1,5 +1,7 @@
 //! A cached result is the result, and only what depends on a change runs.
 
+mod changes;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::time::Duration;

@@ -55,7 +55,7 @@ fn a_result_has_three_addresses() {
     sandbox.engine(&["path", "modle"]).fails(2, &["did you mean `model`?"]);
     sandbox.engine(&["path", "odl/model"]).fails(2, &["did you mean `old`?"]);
     sandbox.engine(&["path", "../model"]).fails(2, &["cannot be a name"]);
-    sandbox.engine(&["path", "shell_step-001"]).fails(2, &["starts several IDs"]);
+    sandbox.engine(&["path", "shell_step-002"]).fails(2, &["starts several IDs"]);
 }
 
 #[test]

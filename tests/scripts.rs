@@ -27,6 +27,7 @@ pub fn random(fields: Value) -> Value {
 /// A step that creates the file `started` in `folder`, and goes on once `go` is there too.
 pub fn gated(folder: &std::path::Path, then: &str, mut fields: Value) -> Value {
     fields["env"] = json!({"GATE": folder});
+    fields["untracked"] = json!([folder.join("go")]);
     sh(&format!(r#"echo x >> "$GATE/started"; until [ -e "$GATE/go" ]; do sleep 0.01; done; {then}"#), fields)
 }
 

@@ -1,5 +1,8 @@
 //! `shell_step`.
 
+mod dependencies;
+mod python;
+
 use serde_json::json;
 
 use crate::sandbox::{Call, Sandbox};
@@ -136,13 +139,8 @@ fn a_script_in_a_declared_folder_runs_beside_its_siblings() {
 }
 
 #[test]
-fn what_the_id_would_miss_is_refused_before_anything_runs() {
+fn a_program_that_is_not_there_is_refused_before_anything_runs() {
     let sandbox = Sandbox::new();
-    let file = sandbox.write("data/x", "1").path("data/x");
-    for argument in [sandbox.path("data").display().to_string(), format!("--in={}", file.display())] {
-        sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": ["echo", argument]}}));
-        sandbox.run(&[]).fails(2, &["would not rerun", "`inputs`"]);
-    }
     sandbox.pipeline(json!({"job": {"type": "shell_step", "shell_command": "./absent.sh"}}));
     sandbox.run(&["--dry-run"]).fails(2, &["cannot find the program `./absent.sh`"]);
 }
@@ -181,4 +179,13 @@ fn a_program_keeps_to_the_users_gpus_and_python_hashes_alike() {
     sandbox.pipeline(json!({"job": sh("echo $CUDA_VISIBLE_DEVICES $PYTHONHASHSEED > out", json!({}))}));
     let call = Call::of(sandbox.command(&["run", "--json"]).env("CUDA_VISIBLE_DEVICES", "2,3"));
     assert_eq!(call.text("job", "out"), "2,3 0\n");
+}
+
+#[test]
+fn an_inherited_secret_stays_out_of_the_error() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"job": sh("echo refused $TOKEN; false", json!({"inherit_env": ["TOKEN"]}))}));
+    let call = Call::of(sandbox.command(&["run", "--json"]).env("TOKEN", "hf_0123456789abcdef"));
+    let error = call.step("job")["error"].to_string();
+    assert!(error.contains("refused hidden-") && !error.contains("0123456789"), "{error}");
 }

@@ -79,7 +79,7 @@ fn recover(sandbox: &Sandbox, kind: &str, damaged: &Path, unbroken: &Digests) {
     let run = sandbox.run(&[]).succeeds();
     assert_eq!(&digests(&run), unbroken);
     // Two steps had no result yet. Only damage to a result or its key may cost a third.
-    let may_cost = ["keys", "objects", "results/files"].contains(&kind);
+    let may_cost = ["depfiles", "keys", "objects", "results/files"].contains(&kind);
     assert!(run.statuses().matches(":ran").count() <= 2 + usize::from(may_cost), "{run:?}");
     // Records cannot be made again, so their damage stays for `verify` to name.
     let verified = sandbox.engine(&["verify"]);
@@ -90,8 +90,8 @@ fn recover(sandbox: &Sandbox, kind: &str, damaged: &Path, unbroken: &Digests) {
 #[test]
 fn damage_to_any_kind_of_file_costs_at_most_one_step() {
     let kinds = survives_damage(false).into_keys().collect::<Vec<_>>().join(" ");
-    let expected = ".gitignore checkpoints cleaning.lock digests downloads/content downloads/digest earlier-logs format keys \
-        locks logs names objects results/files results/manifest.json results/stamps runs/run.json runs/steps.json runs/uses states";
+    let expected = ".gitignore checkpoints cleaning.lock depfiles digests downloads/content downloads/digest earlier-logs format keys \
+        locks logs names objects results/files results/manifest.json results/stamps runs/run.json runs/steps.json runs/uses state-lists states";
     assert_eq!(kinds, expected);
 }
 

@@ -59,7 +59,7 @@ fn a_shared_folder_is_open_to_its_group_and_the_workspace_stays_private() {
     let script = r#"umask 077; mkdir -m 2770 team; "$0" run --remote team/cache >&2 && ls team/cache/v1 &&
         find team ! -perm -060 && find .engine ! -type l -perm -040"#;
     let listing = Call::of(&mut in_shell(&project(), script)).succeeds().stdout;
-    assert_eq!(listing.replace("states\n", ""), "keys\nmanifests\nobjects\n");
+    assert_eq!(listing.replace("states\n", ""), "depfiles\nkeys\nmanifests\nobjects\n");
 }
 
 #[test]

@@ -12,7 +12,7 @@ pub struct Audit {
 }
 
 impl Workspace {
-    /// Reads every result, key, checkpoint, saved state and record, and checks it against its digest.
+    /// Reads every result, key, depfile, checkpoint, saved state and record, and checks it against its digest.
     pub fn audit(&self) -> Result<Audit> {
         let mut audit = Audit::default();
         for digest in self.entries(Area::Results)? {
@@ -33,6 +33,9 @@ impl Workspace {
             let is_lost = |result: &PathBuf| !result.exists() && self.path(Area::Keys, key).exists();
             audit.damage.extend(result.filter(is_lost).map(|result| (result, "it was deleted".to_owned())));
         }
+        self.entries(Area::Depfiles)?
+            .into_iter()
+            .try_for_each(|key| audit.note(self.depfiles(key)).map(drop))?;
         for area in [Area::Checkpoints, Area::States] {
             for shelf in self.entries(area)?.into_iter().map(|name| Shelf::new(self.path(area, name))) {
                 shelf.names()?.iter().try_for_each(|name| audit.note(shelf.get(name)).map(drop))?;

@@ -131,8 +131,13 @@ impl Workspace {
         // A live run keeps more of a key's states than one that has ended.
         items.retain(|item| is_live || !kept.items.contains(item));
         let keys = items.iter().filter(|(area, _)| *area == Area::Keys);
-        let results = Vec::from_iter(keys.filter_map(|(_, key)| self.made_by(*key)));
-        items.extend(results.into_iter().filter(|result| !kept.items.contains(result)));
+        let outcomes = Vec::from_iter(keys.filter_map(|(_, key)| self.outcome(*key).ok()?));
+        for outcome in outcomes {
+            // Only the depfiles of its config lead to the outcome of a program.
+            let config = outcome.dependencies.map(|dependencies| (Area::Keys, dependencies.config_key));
+            let needed = config.into_iter().chain([(Area::Results, outcome.result)]);
+            items.extend(needed.filter(|item| !kept.items.contains(item)));
+        }
         let mut states = Vec::new();
         for item in &items {
             states.extend(self.states_of(*item, is_live)?);

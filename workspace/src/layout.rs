@@ -19,6 +19,8 @@ pub enum Area {
     Keys,
     /// Results, by the digest of their manifest.
     Results,
+    /// What the step of each key turned out to depend on, which leads to further keys.
+    Depfiles,
     /// One lock for each key.
     Locks,
     /// What each key's step said when it last ran.
@@ -38,15 +40,28 @@ pub enum Area {
 }
 
 impl Area {
-    pub(crate) const ALL: [Area; 10] = {
+    pub(crate) const ALL: [Area; 11] = {
         use Area::*;
-        [Keys, Results, Locks, Logs, EarlierLogs, Checkpoints, States, StateLists, Downloads, Digests]
+        [
+            Keys,
+            Results,
+            Depfiles,
+            Locks,
+            Logs,
+            EarlierLogs,
+            Checkpoints,
+            States,
+            StateLists,
+            Downloads,
+            Digests,
+        ]
     };
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Area::Results => "results",
             Area::Keys => "keys",
+            Area::Depfiles => "depfiles",
             Area::Locks => "locks",
             Area::Logs => "logs",
             Area::EarlierLogs => "earlier-logs",
@@ -61,7 +76,12 @@ impl Area {
     /// The area under which a run declares its use of an entry here. A key stands for all that it names.
     pub(crate) fn used_as(self) -> Area {
         match self {
-            Area::Locks | Area::Logs | Area::EarlierLogs | Area::Checkpoints | Area::StateLists => Area::Keys,
+            Area::Depfiles
+            | Area::Locks
+            | Area::Logs
+            | Area::EarlierLogs
+            | Area::Checkpoints
+            | Area::StateLists => Area::Keys,
             _ => self,
         }
     }
@@ -137,6 +157,11 @@ impl Workspace {
         self.root.join("format").exists()
     }
 
+    /// The folder of an area.
+    pub fn area(&self, area: Area) -> PathBuf {
+        self.root.join(area.name())
+    }
+
     /// The place of an entry.
     pub fn path(&self, area: Area, name: Digest) -> PathBuf {
         self.root.join(format!("{}{}{name}", area.name(), std::path::MAIN_SEPARATOR))
@@ -150,7 +175,7 @@ impl Workspace {
 
     /// The names in an area.
     pub fn entries(&self, area: Area) -> Result<Vec<Digest>> {
-        Ok(durable::list(&self.root.join(area.name()))?.iter().filter_map(|name| name.parse().ok()).collect())
+        Ok(durable::list(&self.area(area))?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// A temporary folder on the workspace's file system, for work outside any run.

@@ -14,7 +14,9 @@
 
 mod audit;
 mod clean;
+mod clutter;
 mod deletion;
+mod depfiles;
 mod digest;
 pub mod durable;
 mod error;
@@ -38,10 +40,13 @@ mod team;
 mod tidy;
 mod uses;
 mod waits;
+mod writeback;
 
 pub use audit::Audit;
 pub use clean::Policy;
+pub use clutter::is_clutter;
 pub use deletion::Cleaned;
+pub use depfiles::{Answers, Dependencies};
 pub use digest::Digest;
 pub use error::{Error, OrCannot, Result, if_present};
 pub use layout::{Area, Workspace};
@@ -53,7 +58,7 @@ pub use records::{Commit, Invocation, RunSummary, Status, StepRecord, file_name}
 pub use results::{Depth, Health, Outcome, Stored};
 pub use run::{Lock, Run, Staging};
 pub use shared::{Offer, SharedCache, Tally};
-pub use shelf::{Shelf, check_name};
+pub use shelf::{Guard, Shelf, check_name};
 pub use states::StateStore;
 pub use team::is_for_group;
 pub use uses::Uses;

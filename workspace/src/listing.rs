@@ -1,8 +1,9 @@
 use std::fs::{self, Metadata};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::{Digest, Error, OrCannot, Result};
+use crate::{Digest, Error, OrCannot, Result, is_clutter};
 
 /// The files under a folder, or one file, without their content. Symbolic links are followed.
 #[derive(Debug, Default)]
@@ -24,27 +25,60 @@ pub struct Found {
     pub name: String,
     /// Its length in bytes.
     pub size: u64,
-    pub(crate) executable: bool,
+    /// Whether its owner may run it.
+    pub executable: bool,
     /// Its modification time, from the Unix epoch.
     pub modified: Duration,
     /// A hash of its name, size, inode and times, which any write changes.
     pub(crate) stamp: Digest,
     /// Whether it last changed so long ago that another write would get a later time.
     pub(crate) settled: bool,
+    pub(crate) writable: bool,
+    pub(crate) device: Option<u64>,
+    inode: Option<u64>,
+    /// Whether all its times are the same. `touch` leaves it so, and a write leaves the access time behind.
+    touched: bool,
+}
+
+/// What a walk does with the things that are not plain files and folders.
+#[derive(Clone, Copy, PartialEq)]
+enum Oddities {
+    /// It follows links, and refuses the rest.
+    Refused,
+    /// It notes all but links to files as foreign.
+    Noted,
+    /// It follows links that lead somewhere new, and passes over the rest and what it may not enter.
+    Ignored,
 }
 
 impl Listing {
     /// Lists `root`, leaving out the folder `skipped` wherever it lies inside.
     pub fn of(root: &Path, skipped: Option<&Path>) -> Result<Self> {
-        Self::walk(root, skipped, false)
+        Self::walk(root, skipped, Oddities::Refused, &|_| true)
+    }
+
+    /// Lists an input. Neither [clutter](is_clutter) nor the `workspace` is part of it.
+    pub fn of_input(root: &Path, workspace: &Path) -> Result<Self> {
+        Self::walk(root, Some(workspace), Oddities::Refused, &|path| !is_clutter_at(path))
+    }
+
+    /// Like [`of_input`](Self::of_input), for a place that nobody has tidied: it lists what a program could read
+    /// there, of the files and folders that are `wanted`.
+    pub fn of_readable(root: &Path, workspace: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<Self> {
+        Self::walk(root, Some(workspace), Oddities::Ignored, &|path| !is_clutter_at(path) && wanted(path))
     }
 
     /// Lists a result. It enters no linked folder, since what lies there is someone else's.
     pub(crate) fn of_result(root: &Path) -> Result<Self> {
-        Self::walk(root, None, true)
+        Self::walk(root, None, Oddities::Noted, &|_| true)
     }
 
-    fn walk(root: &Path, skipped: Option<&Path>, is_result: bool) -> Result<Self> {
+    fn walk(
+        root: &Path,
+        skipped: Option<&Path>,
+        oddities: Oddities,
+        wanted: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
         let now = SystemTime::now();
         let mut listing = Listing::default();
         let mut pending = vec![(root.to_owned(), String::new(), fs::metadata(root).or_cannot("read", root)?)];
@@ -60,11 +94,22 @@ impl Listing {
                 continue;
             }
             let before = pending.len();
-            for entry in fs::read_dir(&path).or_cannot("list", &path)? {
+            let entries = match fs::read_dir(&path) {
+                Err(error)
+                    if oddities == Oddities::Ignored && error.kind() == ErrorKind::PermissionDenied =>
+                {
+                    continue;
+                }
+                entries => entries.or_cannot("list", &path)?,
+            };
+            for entry in entries {
                 let entry = entry.or_cannot("list", &path)?;
                 let inner = entry.path();
                 let kind = entry.file_type().or_cannot("read", &inner)?;
-                if is_result && !kind.is_dir() && !kind.is_file() && !inner.is_file() {
+                let is_odd = !kind.is_dir() && !kind.is_file() && !inner.is_file();
+                if !wanted(&inner) || is_odd && oddities == Oddities::Ignored && !leads_on(&inner) {
+                    continue;
+                } else if is_odd && oddities == Oddities::Noted {
                     listing.foreign.push(inner);
                     continue;
                 }
@@ -110,6 +155,30 @@ impl Listing {
         }
         hasher.finalize().into()
     }
+
+    /// Whether a file was written, replaced, added or removed since the `earlier` listing, even if that was
+    /// undone. A new mode, owner or link is no write, and nor is `touch`.
+    pub fn is_written_since(&self, earlier: &Listing) -> bool {
+        let is_unwritten = |(now, then): (&Found, &Found)| {
+            (&now.name, now.size, now.inode) == (&then.name, then.size, then.inode)
+                && (now.modified == then.modified || now.touched)
+        };
+        self.files.len() != earlier.files.len() || !self.files.iter().zip(&earlier.files).all(is_unwritten)
+    }
+}
+
+fn is_clutter_at(path: &Path) -> bool {
+    path.file_name().and_then(|name| name.to_str()).is_some_and(is_clutter)
+}
+
+/// Whether `link` leads to a folder that the way to it has not passed through.
+fn leads_on(link: &Path) -> bool {
+    let Some(target) = link.canonicalize().ok().filter(|target| target.is_dir()) else { return false };
+    !link
+        .ancestors()
+        .skip(1)
+        .filter_map(|passed| passed.canonicalize().ok())
+        .any(|it| it.starts_with(&target))
 }
 
 fn same_folder(a: &Path, b: &Path) -> bool {
@@ -136,6 +205,11 @@ impl Found {
             modified,
             stamp: Digest::of(&stamp),
             settled,
+            writable: !metadata.permissions().readonly(),
+            device: inode.device,
+            inode: inode.number,
+            touched: inode.changed == Some(modified)
+                && metadata.accessed().map(since_epoch).ok() == Some(modified),
         }
     }
 }
@@ -149,6 +223,7 @@ fn since_epoch(time: SystemTime) -> Duration {
 pub(crate) struct Inode {
     pub number: Option<u64>,
     pub links: Option<u64>,
+    device: Option<u64>,
     changed: Option<Duration>,
     pub executable: bool,
 }
@@ -160,6 +235,7 @@ impl Inode {
         Inode {
             number: Some(metadata.ino()),
             links: Some(metadata.nlink()),
+            device: Some(metadata.dev()),
             changed: Some(Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)),
             executable: metadata.mode() & 0o100 != 0,
         }

@@ -21,4 +21,14 @@ impl Workspace {
         durable::replace(&earlier, &[&all[all.len().saturating_sub(MOST_KEPT)..]], Durability::Lazy)?;
         durable::remove(&latest)
     }
+
+    /// Gives `key` the logs that were written under `config_key`, before the step's dependencies were known.
+    pub fn copy_logs(&self, config_key: Digest, key: Digest) {
+        for area in [Area::Logs, Area::EarlierLogs] {
+            let (from, to) = (self.path(area, config_key), self.path(area, key));
+            // A result is worth more than its log.
+            let _ = fs::remove_file(&to);
+            let _ = fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop));
+        }
+    }
 }

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::durable::Durability;
 use crate::error::if_present;
+use crate::listing::Inode;
 use crate::{
-    Area, Digest, Entry, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo, tidy,
+    Area, Dependencies, Digest, Entry, Error, Listing, Manifest, OrCannot, Result, Workspace, durable, memo,
+    tidy,
 };
 
 pub(crate) const FILES: &str = "files";
@@ -31,6 +33,9 @@ pub struct Outcome {
     /// The hashes under which it saved states, or looked for some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub states: Vec<Digest>,
+    /// What its step turned out to depend on, if it tells that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dependencies: Option<Dependencies>,
 }
 
 /// A result that was just found sound.
@@ -77,6 +82,11 @@ impl Workspace {
         self.path(Area::Results, digest).join(FILES)
     }
 
+    /// What tells a result's folder from the one that takes its place once it is found damaged.
+    pub fn result_inode(&self, digest: Digest) -> Option<u64> {
+        Inode::of(&self.result_path(digest).metadata().ok()?).number
+    }
+
     /// Where a file with this content is, if some result has one. The caller must check it.
     pub fn object_path(&self, file: &Entry) -> PathBuf {
         self.root().join("objects").join(format!("{}{}", file.blake3, if file.executable { "x" } else { "" }))
@@ -97,7 +107,8 @@ impl Workspace {
         let path = home.join(FILES);
         let read = Listing::of_result(&path).and_then(|listing| {
             let digests = match depth {
-                Depth::Stamps => memo::digests(&listing, &home.join(STAMPS))?,
+                // A result's files are read-only, so nobody has them mapped for writing.
+                Depth::Stamps => memo::digests(&listing, &home.join(STAMPS), |_| true)?,
                 Depth::Content => memo::read_digests(&listing.files.iter().collect::<Vec<_>>())?,
             };
             Ok((Manifest::new(&listing, &digests), listing))

@@ -56,9 +56,7 @@ impl Workspace {
 
         let uses = Uses::new(&path, cleaning, list);
         let run = Run { workspace: self.clone(), summary, uses, stagings: AtomicUsize::new(0), _live: live };
-        let claimed = std::mem::take(&mut *self.claimed.lock().unwrap());
-        run.uses
-            .in_batch(|| claimed.into_iter().try_for_each(|(area, name)| run.uses.declare(area, name)))?;
+        run.declare_claims()?;
         Ok(run)
     }
 
@@ -126,6 +124,7 @@ impl Run {
             // A key from the shared cache has used no state here, and without a list it would keep them all.
             durable::open_lock(&self.workspace.path(Area::StateLists, key))?;
         }
+        self.file_depfile(key, outcome, durability)?;
         durable::write_json(&self.workspace.path(Area::Keys, key), &(key, outcome), durability)
     }
 }

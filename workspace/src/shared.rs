@@ -17,6 +17,9 @@ pub trait SharedCache: Debug + Send + Sync {
     /// What `key`, of the step `name`, led to, and the content of that result.
     fn find(&self, name: &str, key: Digest) -> Option<(Outcome, Manifest)>;
 
+    /// The depfiles that the step `name` has left for `config_key`, the latest first.
+    fn depfiles(&self, name: &str, config_key: Digest) -> Vec<String>;
+
     /// The content of a result of the step `name`, even if no key leads to it any more.
     fn manifest(&self, name: &str, result: Digest) -> Option<Manifest>;
 

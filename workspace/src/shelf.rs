@@ -17,8 +17,15 @@ pub struct Shelf {
     folder: PathBuf,
     written: Arc<Mutex<Vec<String>>>,
     hides_earlier: bool,
+    guard: Option<Arc<dyn Guard>>,
     elsewhere: Option<Arc<Elsewhere>>,
     list: Option<StateList>,
+}
+
+/// What must agree before anything is put on a [`Shelf`].
+pub trait Guard: std::fmt::Debug + Send + Sync {
+    /// Why nothing may be stored, if so.
+    fn objection(&self) -> Option<String>;
 }
 
 /// The part of a shelf that is in the shared cache.
@@ -52,7 +59,14 @@ impl Elsewhere {
 impl Shelf {
     /// The shelf in `folder`, which is created on the first write.
     pub fn new(folder: PathBuf) -> Self {
-        Shelf { folder, written: Arc::default(), hides_earlier: false, elsewhere: None, list: None }
+        Shelf {
+            folder,
+            written: Arc::default(),
+            hides_earlier: false,
+            guard: None,
+            elsewhere: None,
+            list: None,
+        }
     }
 
     /// The states that were saved under `hash`, here or in the shared cache.
@@ -78,8 +92,16 @@ impl Shelf {
         Shelf { hides_earlier: true, ..self }
     }
 
+    /// The same shelf, which stores nothing that `guard` objects to.
+    pub fn guarded(self, guard: Option<Arc<dyn Guard>>) -> Self {
+        Shelf { guard, ..self }
+    }
+
     /// Stores `bytes` under `name`. It is atomic, and durable when it returns.
     pub fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        if let Some(objection) = self.guard.as_ref().and_then(|guard| guard.objection()) {
+            return Err(Error::Refused(objection));
+        }
         let path = self.path(name)?;
         self.note(name)?;
         durable::write_checked(&path, bytes, Durability::Synced)?;
@@ -165,11 +187,6 @@ impl Shelf {
     /// Removes everything.
     pub fn clear(&self) -> Result<()> {
         durable::remove(&self.folder)
-    }
-
-    /// Removes what was written through this shelf and its clones.
-    pub fn retract(&self) -> Result<()> {
-        self.written.lock().unwrap().drain(..).try_for_each(|name| self.remove(&name))
     }
 
     fn shows(&self, name: &str) -> bool {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use engine_workspace::{Digest, Listing, OrCannot, Shelf};
+use engine_workspace::{Area, Digest, Guard, Listing, OrCannot, Shelf};
 use serde::Serialize;
 
+use crate::dependencies::Tracker;
 use crate::identity::{self, View};
 use crate::plan::Instance;
 use crate::spread::Crew;
@@ -24,10 +25,16 @@ pub struct Context {
     pub(crate) engine: Engine,
     pub(crate) interrupt: Arc<AtomicBool>,
     pub(crate) cores: Arc<AtomicUsize>,
+    /// The threads that its programs must be given, if that may not vary.
+    pub(crate) fixed_threads: Option<usize>,
+    /// What it has turned out to depend on, if that is wanted.
+    pub(crate) tracker: Option<Tracker>,
     pub(crate) crew: Crew,
     pub(crate) counters: Mutex<BTreeMap<&'static str, u64>>,
     pub(crate) log_path: PathBuf,
     pub(crate) log: Mutex<Option<File>>,
+    /// It is asked before each checkpoint or state is saved.
+    pub(crate) guard: Option<Arc<dyn Guard>>,
     pub(crate) checkpoints: Shelf,
     pub(crate) open_states: Box<dyn Fn(Digest) -> Shelf + Send + Sync>,
     pub(crate) states: Mutex<BTreeMap<Digest, Shelf>>,
@@ -52,10 +59,13 @@ impl Context {
             engine,
             interrupt,
             cores: Arc::new(1.into()),
+            fixed_threads: step.fixed_threads(),
+            tracker: None,
             crew: Crew::default(),
             counters: Default::default(),
             log_path: folder.join("log"),
             log: Default::default(),
+            guard: None,
             checkpoints: Shelf::new(folder.join("checkpoints")),
             open_states: Box::new(move |hash| Shelf::new(states.join(hash.to_string()))),
             states: Default::default(),
@@ -75,7 +85,10 @@ impl Context {
 
     /// The files of an input, exactly as its digest counts them.
     pub fn list(&self, input: &Path) -> Result<Listing> {
-        Ok(Listing::of(input, Some(self.engine.workspace.root()))?)
+        let workspace = &self.engine.workspace;
+        // A result counts whole, with any clutter that its step left.
+        let is_result = input.starts_with(workspace.area(Area::Results));
+        Ok(if is_result { Listing::of(input, None) } else { Listing::of_input(input, workspace.root()) }?)
     }
 
     /// Writes a file of the result.
@@ -100,6 +113,15 @@ impl Context {
     pub fn cores(&self) -> usize {
         let granted = self.cores.load(Relaxed);
         self.crew.share.get().map_or(granted, |share| granted.min(share.cores))
+    }
+
+    /// How many threads a program should use whose bytes may depend on that, as PyTorch's do.
+    ///
+    /// For a deterministic step it is its `cpu_count`, or 1, on any machine. Any other gets its [`cores`](Self::cores).
+    pub fn threads(&self) -> usize {
+        let threads = self.fixed_threads.unwrap_or_else(|| self.cores());
+        self.tracker.iter().for_each(|tracker| tracker.add_threads(threads));
+        threads
     }
 
     /// How many bytes of memory the step may plan with: its cores' share of what is free now.
@@ -179,7 +201,7 @@ impl Context {
 
     /// What earlier attempts at this very step saved. It is emptied when the step has a result.
     pub fn checkpoints(&self) -> Shelf {
-        self.checkpoints.clone()
+        self.guarded(&self.checkpoints)
     }
 
     /// What any step saved under this [`hash`](Self::hash), for others to continue from.
@@ -187,6 +209,10 @@ impl Context {
     /// It stays as long as a run that opened it, or that has the step's result. To a forced step it looks
     /// empty, and a step that is never cached gets one that ends with its checkpoints.
     pub fn states(&self, hash: Digest) -> Shelf {
-        self.states.lock().unwrap().entry(hash).or_insert_with(|| (self.open_states)(hash)).clone()
+        self.guarded(self.states.lock().unwrap().entry(hash).or_insert_with(|| (self.open_states)(hash)))
+    }
+
+    fn guarded(&self, shelf: &Shelf) -> Shelf {
+        shelf.clone().guarded(self.guard.clone())
     }
 }

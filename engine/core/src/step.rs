@@ -3,6 +3,7 @@ use std::sync::Arc;
 use engine_workspace::Digest;
 use serde::Serialize;
 
+use crate::dependencies::Surroundings;
 use crate::identity::{self, View};
 use crate::{Config, Context, Family, Result};
 
@@ -53,6 +54,14 @@ pub trait Step: Config {
     /// The most cores that the step can use; `usize::MAX` for any number. See [`Context::cores`].
     fn max_cores(&self) -> usize {
         1
+    }
+
+    /// Where its programs are found, if it runs other people's code.
+    ///
+    /// What a [`Recorder`](crate::dependencies::Recorder) sees them use then counts in its key, as do the run
+    /// bits of its inputs. Its [checkpoints](Context::checkpoints) go by its config alone.
+    fn surroundings(&self) -> Option<Surroundings> {
+        None
     }
 
     /// Work that this step may have in common with others, so that they take turns.
@@ -127,6 +136,7 @@ pub(crate) trait AnyStep: Send + Sync {
     fn cacheable(&self) -> bool;
     fn resumes(&self) -> bool;
     fn max_cores(&self) -> usize;
+    fn surroundings(&self) -> Option<Surroundings>;
     fn shared_work(&self) -> Result<Option<SharedWork>>;
     fn describe(&self, registry: &crate::Registry) -> Result<Option<String>>;
 }
@@ -166,6 +176,9 @@ impl<S: Step> AnyStep for S {
     }
     fn max_cores(&self) -> usize {
         Step::max_cores(self)
+    }
+    fn surroundings(&self) -> Option<Surroundings> {
+        Step::surroundings(self)
     }
     fn shared_work(&self) -> Result<Option<SharedWork>> {
         Step::shared_work(self)

@@ -70,6 +70,10 @@ impl SharedCache for Cache {
         self.ends.link.conclude(&format!("`{name}`"), self.ends.link.find(key))?
     }
 
+    fn depfiles(&self, name: &str, config_key: Digest) -> Vec<String> {
+        self.ends.link.depfiles(name, config_key)
+    }
+
     fn manifest(&self, name: &str, result: Digest) -> Option<Manifest> {
         self.ends.link.conclude(&format!("`{name}`"), self.ends.link.manifest(result))
     }

@@ -1,4 +1,4 @@
-//! Writing to a shared cache: states and content first, then the manifest, and the key last.
+//! Writing to a shared cache: states and content first, then the manifest, the key, and the depfile last.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -6,13 +6,14 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::UNIX_EPOCH;
 
 use engine_core::Error;
 use engine_workspace::{
-    Area, Depth, Digest, Entry, Health, Offer, OrCannot, Outcome, Shelf, Workspace, overlap,
+    Area, Dependencies, Depth, Digest, Entry, Health, Offer, OrCannot, Outcome, Shelf, Workspace, overlap,
 };
 
-use crate::layout::{self, PART};
+use crate::layout::{self, DatedDepfile, PART};
 use crate::link::{Link, Setback, Transfer};
 
 /// Sending less than this is as quick as asking whether it is there.
@@ -38,7 +39,7 @@ impl Upload<'_> {
         let known = self.sound_record::<Outcome>(&name)?.filter(|known| !link.is_damaged(known.result));
         let differs = |known: &Outcome| known.result != outcome.result || known.failure != outcome.failure;
         match (&known, self.offer) {
-            (Some(_), Offer::IfAbsent) => return Ok(()),
+            (Some(_), Offer::IfAbsent) => return self.depfile(&outcome, false),
             // Others may have built on what a nondeterministic step gave first.
             (Some(known), Offer::Complete) if differs(known) => {
                 link.console.line(format_args!(
@@ -67,8 +68,20 @@ impl Upload<'_> {
         if is_new {
             link.put(&name, layout::encode(&name, &outcome))?;
         }
+        self.depfile(&outcome, is_new)?;
         link.damaged.lock().unwrap().remove(&outcome.result);
         link.tally.lock().unwrap().uploaded += usize::from(is_new || sent);
+        Ok(())
+    }
+
+    /// Sends the depfile that leads to `outcome`, if that `is_new` or the depfile is not there.
+    fn depfile(&self, outcome: &Outcome, is_new: bool) -> Transfer<()> {
+        let Some(Dependencies { config_key, depfile, .. }) = &outcome.dependencies else { return Ok(()) };
+        let name = layout::depfile(*config_key, Digest::of(depfile.as_bytes()));
+        if is_new || self.sound_record::<DatedDepfile>(&name)?.is_none() {
+            let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+            self.link.put(&name, layout::encode(&name, &(now, depfile)))?;
+        }
         Ok(())
     }
 

@@ -101,12 +101,18 @@ fn rerun(
         return Err(Error::new("there is no result to compare with").into());
     }
     let (source, plan) = pipeline::plan(engine, &record.run.invocation, &names)?;
-    if let Some(step) = stored.iter().find(|step| plan.id(&step.name) != Some(&step.id)) {
+    for step in &stored {
+        let changes = step.key.map(|key| plan.changed_dependencies(&step.name, key)).unwrap_or_default();
+        if plan.id(&step.name) == Some(&step.id) && changes.is_empty() {
+            continue;
+        }
         let error = Error::new(format!(
             "the pipeline or its inputs no longer describe `{}` as it was computed",
             step.name
         ));
-        return Err(error.hint("`engine status` shows what changed").into());
+        return Err(error
+            .hint(changes.first().map_or("`engine status` shows what changed", String::as_str))
+            .into());
     }
     let options = RunOptions { force: names, compare_only: true, ..RunOptions::default() };
     let report = super::run::run(engine, &source, plan, &options)?;
@@ -115,7 +121,9 @@ fn rerun(
         findings.checked += 1;
         let why = match old.result.zip(new.result) {
             Some((old, new)) if old == new => continue,
-            Some(_) if old.key != new.key => "a step that it needs gave other bytes".to_owned(),
+            Some(_) if old.key.map(|key| workspace.config_key(key)) != new.key => {
+                "a step that it needs gave other bytes".to_owned()
+            }
             Some((old, new)) => match workspace.manifest(old) {
                 Ok(manifest) => manifest.differences(&workspace.manifest(new)?).join(", "),
                 Err(_) => "it gave other bytes than the result that was removed".to_owned(),

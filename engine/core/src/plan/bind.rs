@@ -5,9 +5,10 @@ use std::collections::hash_map::Entry;
 use std::path::{Component, Path, PathBuf};
 
 use engine_workspace::{Digest, Snapshot, StepRecord};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Binding, Engine, Node};
+use super::{Binding, Engine, Instance, Node};
 use crate::config::{Link, Reference, Target, Use};
 use crate::remote::Remotes;
 use crate::step::Facts;
@@ -89,12 +90,19 @@ impl<'a> Binder<'a> {
     /// Fetches and hashes a node's inputs, and gives it its ID.
     pub fn identify(&mut self, node: &mut Node, earlier: &[Node]) -> Result<()> {
         for (link, binding) in node.instance.links.iter().zip(&mut node.bindings) {
-            self.identify_link(link, binding, earlier).map_err(|error| error.under(&link.field))?;
+            self.identify_link(link, binding, earlier, &node.instance)
+                .map_err(|error| error.under(&link.field))?;
         }
         node.identify()
     }
 
-    fn identify_link(&mut self, link: &Link, binding: &mut Binding, earlier: &[Node]) -> Result<()> {
+    fn identify_link(
+        &mut self,
+        link: &Link,
+        binding: &mut Binding,
+        earlier: &[Node],
+        instance: &Instance,
+    ) -> Result<()> {
         if let Target::Remote(remote) = &link.target {
             *binding = Binding::Path { path: self.remotes.fetch(remote)?, snapshot: None, is_download: true };
         }
@@ -116,7 +124,8 @@ impl<'a> Binder<'a> {
                     Entry::Vacant(new) => *new.insert(self.engine.workspace.snapshot(path)?),
                 };
                 *snapshot = Some(taken);
-                let identity = content(taken.content, taken.is_file.then_some(path));
+                let identity = instance
+                    .with_run_bits(content(taken.content, taken.is_file.then_some(path)), taken.run_bits);
                 let _ = (link.path.set(path.clone()), link.key.set(identity.clone()));
                 identity
             }
@@ -158,6 +167,16 @@ pub(crate) fn content(digest: Digest, file: Option<&Path>) -> Value {
     match file {
         Some(file) => json!({"$content": digest, "extension": extension(file)}),
         None => json!({"$content": digest}),
+    }
+}
+
+impl Instance {
+    /// Adds to what an input's [`content`] counts as which of its files may be run, if the step could run them.
+    pub fn with_run_bits(&self, mut identity: Value, run_bits: Option<impl Serialize>) -> Value {
+        if let Some(run_bits) = run_bits.filter(|_| self.step.surroundings().is_some()) {
+            identity["run_bits"] = json!(run_bits);
+        }
+        identity
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::config::{Link, by_shape, parse, parse_root};
+use crate::dependencies::Surroundings;
 use crate::step::AnyStep;
 use crate::{Error, Input, Part, Registry, Result, near_miss};
 
@@ -120,6 +121,15 @@ impl Instance {
 
     pub fn cacheable(&self) -> bool {
         self.step.cacheable() && self.options.cache_results != Some(false)
+    }
+
+    /// The threads that its programs must be given on any machine, if their bytes are to repeat.
+    pub fn fixed_threads(&self) -> Option<usize> {
+        self.step.deterministic().then(|| self.options.step_resources.cores().map_or(1, usize::from))
+    }
+
+    pub fn surroundings(&self) -> Option<Surroundings> {
+        Some(self.step.surroundings()?.insisting_on(self.fixed_threads()))
     }
 }
 

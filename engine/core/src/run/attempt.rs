@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use engine_workspace::{Area, Depth, Digest, Health, Outcome, Run, Shelf, Staging, Status};
+use engine_workspace::{Area, Digest, Outcome, Run, Shelf, Staging, Status};
 
 use super::RunOptions;
 use super::ending::Ending;
 use super::resolve::Resolved;
+use super::watch::Watch;
+use crate::dependencies::Tracker;
 use crate::error::Nature;
-use crate::plan::{Binding, Node};
+use crate::plan::Node;
 use crate::spread::Crew;
 use crate::{Context, Error, Plan, Result};
 
@@ -38,14 +40,17 @@ impl Attempt<'_> {
         self.journal(&Ending::new(Status::Pending, Some(key)));
         let prepared =
             self.run.stage().map_err(Error::from).and_then(|staging| Ok((self.context(&staging)?, staging)));
-        let (context, staging) = match prepared {
+        let (mut context, staging) = match prepared {
             Ok(prepared) => prepared,
             Err(error) => return Ending::failed(Some(key), error),
         };
         let ending = self
-            .compute(&context, &staging, started)
+            .compute(&mut context, &staging, started)
             .unwrap_or_else(|error| Ending::failed(Some(key), error));
         ending.error.iter().for_each(|error| context.log(format_args!("error: {error}")));
+        if let Some(filed) = ending.key.filter(|filed| *filed != key) {
+            self.run.workspace().copy_logs(key, filed);
+        }
         let counters = std::mem::take(&mut *context.counters.lock().unwrap());
         let ending = Ending { seconds: started.elapsed().as_secs_f64(), counters, ..ending };
         self.journal(&ending);
@@ -90,6 +95,9 @@ impl Attempt<'_> {
             engine.workspace.retire_log(key)?;
         }
         if self.is_kept() {
+            let track =
+                |surroundings| Tracker::new(engine.workspace.clone(), self.plan.folder(), surroundings);
+            context.tracker = self.resolved.surroundings.clone().map(track);
             let (states, is_forced) = (self.run.states(key), self.is_forced);
             context.open_states =
                 Box::new(move |hash| if is_forced { states.open_afresh(hash) } else { states.open(hash) });
@@ -101,16 +109,13 @@ impl Attempt<'_> {
         Ok(context)
     }
 
-    fn compute(&self, context: &Context, staging: &Staging, started: Instant) -> Result<Ending> {
+    fn compute(&self, context: &mut Context, staging: &Staging, started: Instant) -> Result<Ending> {
         let (key, instance) = (self.resolved.key, self.resolved.instance(self.node));
-        let stamps = self.check_inputs(None)?;
+        let watch = Arc::new(Watch::new(self.run.workspace(), self.node, &self.resolved)?);
+        // A state that was made from other data must never be there, since the process may be killed at any time.
+        context.guard = Some(watch.clone());
         let ran = without_panic(|| instance.step.run(context));
-        if let Err(error) = self.check_inputs(Some(&stamps)) {
-            // What it saved may come from the other content.
-            context.checkpoints.retract()?;
-            context.states.lock().unwrap().values().try_for_each(Shelf::retract)?;
-            return Err(error);
-        }
+        watch.check()?;
         let failure = match ran {
             Err(error) if error.0.nature != Nature::Remembered => return Err(error),
             ran => ran.err(),
@@ -118,46 +123,35 @@ impl Attempt<'_> {
         let stored = self.run.commit(staging)?;
         let message = failure.as_ref().map(|error| error.message().to_owned());
         let (seconds, states) = (started.elapsed().as_secs_f64(), context.states.lock().unwrap());
-        let outcome = Outcome {
+        let mut outcome = Outcome {
             result: stored.digest,
             failure: message,
             is_local: failure.is_some() && !instance.step.deterministic(),
             seconds,
             states: states.keys().copied().collect(),
+            dependencies: None,
         };
-        if self.is_kept() {
-            self.run.file(key, &outcome)?;
-        }
+        let key = if self.is_kept() { self.file(context, &mut outcome)? } else { key };
         states.values().try_for_each(|shelf| shelf.end_loans(&context.checkpoints))?;
         context.checkpoints.clear()?;
         Ok(Ending { error: failure, ..Ending::stored(Status::Ran, key, outcome, stored) })
     }
 
-    /// Checks that the inputs have the content that the key counts, and returns their stamps.
-    ///
-    /// Afterwards they must also have the stamps from `before`, or an edit might have been undone.
-    fn check_inputs(&self, before: Option<&[Digest]>) -> Result<Vec<Digest>> {
-        let workspace = self.run.workspace();
-        let when = if before.is_some() { "while the step ran" } else { "since the run began" };
-        let mut stamps = Vec::new();
-        for (link, binding) in self.node.links() {
-            let Binding::Path { path, snapshot: Some(planned), is_download } = binding else { continue };
-            let now = workspace.snapshot(path).map_err(|error| Error::from(error).under(&link.field))?;
-            // A new link to a download changes its stamp, and nobody edits one.
-            let was_written = !is_download && before.is_some_and(|before| before[stamps.len()] != now.stamp);
-            if was_written || now.content != planned.content {
-                let error = Error::new(format!("`{}` changed {when}, so nothing was stored", path.display()));
-                return Err(error.hint("run the pipeline again").under(&link.field));
-            }
-            stamps.push(now.stamp);
-        }
-        for result in &self.resolved.reads {
-            if let Health::Damaged(why) = workspace.check(*result, Depth::Stamps)? {
-                let error = Error::new(format!("a result that it reads was damaged {when}: {why}"));
-                return Err(error.hint("run the pipeline again to restore it"));
+    /// Files the outcome, unless it cannot be tied to its dependencies. Returns the key that the run's record gets.
+    fn file(&self, context: &Context, outcome: &mut Outcome) -> Result<Digest> {
+        let config_key = self.resolved.key;
+        match context.tracker.as_ref().map(|tracker| tracker.conclude(config_key)).transpose() {
+            Ok(dependencies) => outcome.dependencies = dependencies,
+            Err(doubt) => {
+                context.notice(format_args!(
+                    "{doubt}, so it will run again next time; if that cannot change its result, list it in `untracked`"
+                ));
+                return Ok(config_key);
             }
         }
-        Ok(stamps)
+        let key = outcome.dependencies.as_ref().map_or(config_key, |dependencies| dependencies.key());
+        self.run.file(key, outcome)?;
+        Ok(key)
     }
 }
 

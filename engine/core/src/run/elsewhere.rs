@@ -134,8 +134,10 @@ impl Settled {
     }
 
     /// The step's ending in `run`. It is `None` if the other process only found it cached, as this one will.
+    ///
+    /// That is not sure of a step that runs programs, since another host may have other ones.
     pub(super) fn ending(&self, node: &Node, run: &Run) -> Option<Ending> {
-        (self.status != Status::Cached)
+        (self.status != Status::Cached || node.instance.step.surroundings().is_some())
             .then(|| self.adopt(node, run).unwrap_or_else(|error| Ending::failed(self.key, error)))
     }
 

@@ -1,11 +1,11 @@
-//! What becomes of a node, and what the workspace has to say on that.
+//! What becomes of a node.
 
 use std::collections::BTreeMap;
 
-use engine_workspace::{Depth, Digest, Health, Manifest, Outcome, Status, StepRecord, Stored, Workspace};
+use engine_workspace::{Digest, Manifest, Outcome, Status, StepRecord, Stored, Workspace};
 
+use crate::Error;
 use crate::plan::{Binding, Node};
-use crate::{Error, Result};
 
 /// How a node ended.
 pub(super) struct Ending {
@@ -87,32 +87,4 @@ impl Ending {
             ..record
         }
     }
-}
-
-/// What the workspace has for a key.
-pub(super) enum Lookup {
-    Hit(Box<Ending>),
-    Miss,
-    Damaged(String),
-}
-
-/// Looks a key up, calling `declare` on the result before it is checked.
-pub(super) fn look_up(
-    workspace: &Workspace,
-    key: Digest,
-    depth: Depth,
-    declare: impl FnOnce(Digest) -> Result<()>,
-) -> Result<Lookup> {
-    let outcome = match workspace.outcome(key) {
-        Err(engine_workspace::Error::Damaged(_)) => {
-            return Ok(Lookup::Damaged("its entry is unreadable".to_owned()));
-        }
-        outcome => outcome?,
-    };
-    let Some(outcome) = outcome else { return Ok(Lookup::Miss) };
-    declare(outcome.result)?;
-    Ok(match workspace.check(outcome.result, depth)? {
-        Health::Sound(stored) => Lookup::Hit(Box::new(Ending::stored(Status::Cached, key, outcome, stored))),
-        Health::Damaged(why) => Lookup::Damaged(why),
-    })
 }

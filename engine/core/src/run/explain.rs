@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use engine_workspace::{Digest, Status, StepRecord};
 use serde_json::Value;
 
+use super::lookup::Finder;
+use super::resolve::Resolved;
 use crate::plan::Node;
 use crate::{Plan, Result};
 
@@ -14,34 +16,44 @@ const RUNS_SEARCHED: usize = 10;
 /// The last record of each step, read as far back as needed.
 pub(super) struct History<'a> {
     plan: &'a Plan,
+    finder: &'a Finder<'a>,
     /// The IDs of the runs not yet read, the newest last.
     unread: Option<Vec<String>>,
     steps: HashMap<String, StepRecord>,
 }
 
 impl<'a> History<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
-        History { plan, unread: None, steps: HashMap::new() }
+    pub fn new(plan: &'a Plan, finder: &'a Finder) -> Self {
+        History { plan, finder, unread: None, steps: HashMap::new() }
     }
 
-    /// The fields that differ from the step's last run, leaving out references unless asked.
-    pub fn changes(&mut self, node: &Node, with_references: bool) -> Result<Vec<String>> {
+    /// The fields and dependencies that differ from the step's last run. References are left out until it is `resolved`.
+    pub fn changes(&mut self, node: &Node, resolved: Option<&Resolved>) -> Result<Vec<String>> {
+        let finder = self.finder;
         let Some(last) = self.last(&node.name)? else { return Ok(vec!["new step".to_owned()]) };
         let mut changes = Vec::new();
         let counted = last.counted.as_ref().unwrap_or(&last.config);
-        compare("", counted, &serde_json::from_str(node.counted.get())?, with_references, &mut changes);
+        compare("", counted, &serde_json::from_str(node.counted.get())?, resolved.is_some(), &mut changes);
+        changes.extend(last.key.into_iter().flat_map(|key| finder.changes(node, resolved, key)));
         Ok(changes)
     }
 
-    /// Why the workspace has nothing for the step's `key`.
-    pub fn why_missing(&mut self, node: &Node, key: Digest) -> Result<Vec<String>> {
-        let mut reasons = self.changes(node, true)?;
+    /// Why the workspace has nothing for the step.
+    pub fn why_missing(&mut self, node: &Node, resolved: &Resolved) -> Result<Vec<String>> {
+        let (mut reasons, finder) = (self.changes(node, Some(resolved))?, self.finder);
+        let is_own = |key: &Digest| finder.keys(resolved).is_ok_and(|mut keys| keys.any(|own| own == *key));
         if let Some(last) = self.last(&node.name)?.filter(|_| reasons.is_empty()) {
             reasons.push(match &last.error {
                 _ if last.status == Status::Interrupted => "it was interrupted last time".to_owned(),
                 Some(error) => format!("it failed last time: {error}"),
                 _ if last.status == Status::Pending => "its last run has not finished".to_owned(),
-                _ if last.key == Some(key) => "its result was removed".to_owned(),
+                _ if last.key == Some(resolved.key) && resolved.surroundings.is_some() => {
+                    "its last result was not kept, as when something that it uses changed while it last ran"
+                        .to_owned()
+                }
+                _ if node.needs.is_empty() || last.key.is_some_and(|key| is_own(&key)) => {
+                    "its result was removed".to_owned()
+                }
                 _ => "a step that it needs gave other bytes".to_owned(),
             });
         }
@@ -83,6 +95,9 @@ fn compare(field: &str, old: &Value, new: &Value, with_references: bool, changes
         _ if old == new => {}
         _ if both("$content") && old["$content"] != new["$content"] => {
             changes.push(format!("{field}: its content changed"))
+        }
+        _ if both("$content") && old["run_bits"] != new["run_bits"] => {
+            changes.push(format!("{field}: a run bit changed"))
         }
         _ if both("$ref") && old["key"] == new["key"] => {
             changes.extend(with_references.then(|| format!("{field}: the step that it names changed")));

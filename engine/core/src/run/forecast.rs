@@ -2,8 +2,9 @@
 
 use engine_workspace::{Depth, Status, StepRecord};
 
-use super::ending::{Ending, Lookup, look_up};
+use super::ending::Ending;
 use super::explain::History;
+use super::lookup::{Finder, Lookup};
 use super::resolve::{Resolved, resolve};
 use crate::plan::{Node, select};
 use crate::{Plan, Result};
@@ -26,13 +27,14 @@ impl Plan {
     /// A step that cannot even do that would fail, and is foreseen so.
     pub fn forecast(self, force: &[String], describe: bool) -> Result<Vec<Forecast>> {
         let forced = select(&self.nodes, force)?;
-        let mut history = History::new(&self);
+        let finder = Finder::new(&self, None);
+        let mut history = History::new(&self, &finder);
         let mut endings: Vec<Option<Ending>> = self.nodes.iter().map(|_| None).collect();
         let mut forecasts = Vec::new();
         for &index in &self.wanted {
             let node = &self.nodes[index];
             let (mut ending, mut reasons, resolved) =
-                self.foresee(node, forced[index], &endings, &mut history)?;
+                self.foresee(node, forced[index], &endings, &finder, &mut history)?;
             let reads_remote = node
                 .needs
                 .iter()
@@ -61,6 +63,7 @@ impl Plan {
         node: &Node,
         is_forced: bool,
         endings: &[Option<Ending>],
+        finder: &Finder,
         history: &mut History,
     ) -> Result<(Ending, Vec<String>, Option<Resolved>)> {
         let is_pending =
@@ -69,7 +72,7 @@ impl Plan {
             Vec::from_iter(node.needs.iter().filter(is_pending).map(|need| &self.nodes[*need].name));
         if !awaited.is_empty() {
             let mut reasons =
-                if is_forced { vec!["forced".to_owned()] } else { history.changes(node, false)? };
+                if is_forced { vec!["forced".to_owned()] } else { history.changes(node, None)? };
             if reasons.is_empty() {
                 let awaited = crate::first_names(awaited, 1);
                 reasons.push(format!("follows {awaited}, and runs only if that gives new bytes"));
@@ -83,20 +86,18 @@ impl Plan {
             Err(error) => return Ok((Ending::failed(None, error), Vec::new(), None)),
         };
         let workspace = &self.engine.workspace;
-        let reasons = match look_up(workspace, resolved.key, Depth::Stamps, |_| Ok(()))? {
+        let reasons = match finder.here(&resolved, Depth::Stamps)? {
             _ if is_forced => vec!["forced".to_owned()],
             _ if !resolved.instance(node).cacheable() => vec!["it is never cached".to_owned()],
             Lookup::Hit(ending) => return Ok((*ending, Vec::new(), None)),
-            lookup => {
-                match (workspace.shared().and_then(|cache| cache.find(&node.name, resolved.key)), lookup) {
-                    (Some((outcome, manifest)), _) => {
-                        let ending = Ending::remote(workspace, resolved.key, outcome, manifest);
-                        return Ok((ending, vec!["in the shared cache".to_owned()], None));
-                    }
-                    (None, Lookup::Damaged(why)) => vec![format!("its stored result is damaged: {why}")],
-                    (None, _) => history.why_missing(node, resolved.key)?,
+            lookup => match (finder.shared(node, &resolved), lookup) {
+                (Some((key, outcome, manifest)), _) => {
+                    let ending = Ending::remote(workspace, key, outcome, manifest);
+                    return Ok((ending, vec!["in the shared cache".to_owned()], None));
                 }
-            }
+                (None, Lookup::Damaged(why)) => vec![format!("its stored result is damaged: {why}")],
+                (None, _) => history.why_missing(node, &resolved)?,
+            },
         };
         Ok((Ending::new(Status::Pending, Some(resolved.key)), reasons, Some(resolved)))
     }

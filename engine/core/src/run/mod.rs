@@ -6,10 +6,12 @@ mod ending;
 mod explain;
 mod forecast;
 mod git;
+mod lookup;
 mod resolve;
 mod resources;
 mod scheduler;
 mod values;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -80,6 +82,8 @@ impl Plan {
             options.part_of.iter().try_for_each(|name| run.pin(name))?;
             let commit = scope.spawn(|| git::commit(&pipeline, self.local_inputs()));
             let mut endings = scheduler::run(&self, &run, options, &forced, on_failure);
+            // A remembered digest only saves time.
+            let _ = run.declare_claims();
             self.engine.workspace.shared().inspect(|cache| cache.flush(&options.interrupt));
             let record = |&index: &usize| {
                 endings[index].take().expect("every step ends").record(&self.nodes[index], &self.nodes)

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::ending::Ending;
 use super::values;
 use crate::config::{Link, Point, Reference, Target, Use};
+use crate::dependencies::Surroundings;
 use crate::identity::{self, View};
 use crate::plan::{Binding, Instance, Node, content, picked_name};
 use crate::{Error, Plan, Result};
@@ -19,6 +20,8 @@ pub(super) struct Resolved {
     completed: Option<Instance>,
     /// The results that it reads.
     pub reads: Vec<Digest>,
+    /// Where its programs are found, if it reports dependencies. The key of its outcome then counts those too.
+    pub surroundings: Option<Surroundings>,
 }
 
 impl Resolved {
@@ -55,14 +58,15 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
                 return Ok(());
             }
             reads.push(stored.digest);
-            point_at(link, reference, stored)
+            point_at(&node.instance, link, reference, stored)
         };
         follow().map_err(|error: Error| error.under(&link.field))?;
     }
     let completed = written.map(|written| complete(plan, node, written)).transpose()?;
     completed.iter().try_for_each(|instance| node.note_values(instance))?;
-    let key = identity::digest(&completed.as_ref().unwrap_or(&node.instance).counted(View::Key)?);
-    Ok(Resolved { key, completed, reads })
+    let instance = completed.as_ref().unwrap_or(&node.instance);
+    let (key, surroundings) = (identity::digest(&instance.counted(View::Key)?), instance.surroundings());
+    Ok(Resolved { key, completed, reads, surroundings })
 }
 
 pub(super) fn load_earlier(
@@ -82,12 +86,14 @@ pub(super) fn load_earlier(
     }
 }
 
-fn point_at(link: &Link, reference: &Reference, stored: &Stored) -> Result<()> {
+fn point_at(instance: &Instance, link: &Link, reference: &Reference, stored: &Stored) -> Result<()> {
     let name = picked_name(&reference.key_text().unwrap_or_default())?;
     let path = if name.is_empty() { stored.path.clone() } else { stored.path.join(&name) };
     let identity = match stored.manifest.file(&name) {
         _ if name.is_empty() => content(stored.digest, None),
-        Some(file) => content(file.blake3, Some(&path)),
+        Some(file) => {
+            instance.with_run_bits(content(file.blake3, Some(&path)), file.executable.then_some(true))
+        }
         None => {
             let unknown = || {
                 Error::unknown("file", &name, stored.manifest.files.iter().map(|file| &file.name)).at("key")

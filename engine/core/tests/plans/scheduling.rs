@@ -98,7 +98,7 @@ fn checkpoints_outlive_an_interrupt_and_not_the_result() {
         context.stop_if_interrupted()
     });
     let pipeline = json!({"a": {"size": 5}, "b": {"after": [{"ref": "a"}]}});
-    assert_eq!(statuses(&lab.run(pipeline.clone(), &options)), "failed skipped");
+    assert_eq!(statuses(&lab.run(pipeline.clone(), &options)), "interrupted skipped");
     let steps = lab.run(pipeline, &RunOptions::default());
     assert_eq!((statuses(&steps).as_str(), steps[0].counters["work"]), ("ran ran", 0));
     assert_eq!(lab.workspace().entries(engine_workspace::Area::Checkpoints).unwrap(), []);
@@ -145,6 +145,34 @@ fn what_a_step_saved_from_an_input_that_changed_is_withdrawn() {
         lab.run(pipeline.clone(), &jobs(1))[0].error.as_ref().unwrap().contains("changed while the step ran")
     );
     assert_eq!(lab.run(pipeline, &jobs(1))[0].counters["work"], 10);
+}
+
+#[test]
+fn no_state_is_saved_once_a_result_that_the_step_reads_is_damaged() {
+    let attempts = AtomicUsize::new(0);
+    let lab = Lab::with_tasks(move |task, context| {
+        let Some(data) = task.after.first() else { return context.write("out", "good") };
+        let (file, shelves) =
+            (data.path()?.join("out"), [context.checkpoints(), context.states(context.hash(&1)?)]);
+        if attempts.fetch_add(1, SeqCst) > 0 {
+            shelves.iter().for_each(|shelf| assert_eq!(shelf.names().unwrap(), ["before"]));
+            return Ok(());
+        }
+        shelves.iter().try_for_each(|shelf| shelf.put("before", b""))?;
+        for text in ["evil", "good"] {
+            std::fs::remove_file(&file).and_then(|()| std::fs::write(&file, text))?;
+            // A kill may come at any time, so it must not even be there for a moment.
+            shelves.iter().for_each(|shelf| {
+                assert!(shelf.put("after", b"").is_err() && shelf.get("after").unwrap().is_none())
+            });
+        }
+        Ok(())
+    });
+    let pipeline = json!({"data": {}, "model": {"after": [{"ref": "data"}]}});
+    assert!(
+        lab.run(pipeline.clone(), &jobs(1))[1].error.as_ref().unwrap().contains("damaged while the step ran")
+    );
+    assert_eq!(statuses(&lab.run(pipeline, &jobs(1))), "cached ran");
 }
 
 #[test]

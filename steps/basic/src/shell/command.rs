@@ -1,11 +1,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use engine_core::config::{by_shape, parse};
+use engine_core::dependencies::{Argument, is_python, is_script};
 use engine_core::{Error, Input, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::SerializeSeq;
@@ -27,24 +26,32 @@ impl CommandLine {
         &self.0[0].text
     }
 
-    /// Refuses a program that will not be there, and arguments whose content the ID would miss.
+    /// The program, if it is a binary that is named by its path. It runs where it lies.
+    pub fn binary(&self) -> Option<&Path> {
+        let (name, path) = self.0[0].file()?;
+        (self.program() != name && !is_script(path)).then_some(path)
+    }
+
+    pub fn words(&self) -> Vec<Argument<'_>> {
+        fn argument((position, word): (usize, &Word)) -> Argument<'_> {
+            match word.file() {
+                // A bare name is looked for on `PATH`, unless it is that of a script.
+                Some((name, path)) if position > 0 || name != word.text || is_script(path) => {
+                    Argument::File(path)
+                }
+                _ => Argument::Text(&word.text),
+            }
+        }
+        self.0.iter().enumerate().map(argument).collect()
+    }
+
+    /// Refuses a program that will not be there.
     pub fn check(&self, inputs: &BTreeMap<String, Input>) -> Result<()> {
         let (program, is_found) = (Path::new(self.program()), self.0[0].file().is_some());
         let relative = program.strip_prefix(".").unwrap_or(program);
         let is_an_input = inputs.keys().any(|name| relative.to_string_lossy().starts_with(name.as_str()));
         if program.file_name() != Some(program.as_os_str()) && !is_found && !is_an_input {
             return Err(Error::new(format!("cannot find the program `{}`", self.program())));
-        }
-        for word in self.0[1..].iter().filter(|word| word.file().is_none()) {
-            let option = word.text.split_once('=').filter(|(name, _)| name.starts_with('-'));
-            let path = Path::new(option.map_or(word.text.as_str(), |(_, value)| value));
-            // A lone `/` is more often a separator or an operator than the root folder.
-            if path.is_absolute() && path.parent().is_some() && (path.is_dir() || path.is_file()) {
-                let error = Error::new(format!("a change in `{}` would not rerun this step", path.display()));
-                return Err(
-                    error.hint("name it in `inputs`; or pass it in `env` if it cannot change the result")
-                );
-            }
         }
         Ok(())
     }
@@ -99,11 +106,12 @@ fn place_among(inputs: &BTreeMap<String, Input>, file: &Path) -> Option<PathBuf>
     })
 }
 
-/// A binary runs where it lies, and its place picks its libraries: two virtual environments share one Python.
+/// A binary runs where it lies, and its place may pick its libraries. Which ones a Python picks is seen as it runs.
 impl Serialize for CommandLine {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (program, mut words) = (&self.0[0], serializer.serialize_seq(None)?);
         match program.file() {
+            Some(_) if self.binary().is_some_and(is_python) => words.serialize_element(&["python"])?,
             Some((_, path)) if !is_script(path) => {
                 words.serialize_element(&BTreeMap::from([(&program.text, &program.input)]))?
             }
@@ -112,11 +120,6 @@ impl Serialize for CommandLine {
         self.0[1..].iter().try_for_each(|word| words.serialize_element(word))?;
         words.end()
     }
-}
-
-fn is_script(path: &Path) -> bool {
-    let mut start = [0; 2];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
 
 impl Word {

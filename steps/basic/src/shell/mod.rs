@@ -7,12 +7,15 @@ mod scratch;
 mod watchdog;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
+use engine_core::dependencies::{Launch, Recorder, Surroundings};
 use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
 use command::CommandLine;
 use scratch::Scratch;
@@ -31,7 +34,8 @@ const FIXED: [(&str, &str); 4] = [
 
 /// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
 ///
-/// What it writes into the folder `ENGINE_OUTPUT` is the result.
+/// What it writes into the folder `ENGINE_OUTPUT` is the result. It also runs again after a change to a program
+/// or an absolute path that its config names, or to anything that Python imported or read for it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, remote = "Self")]
 #[schemars(rename = "ShellStep")]
@@ -52,7 +56,10 @@ pub(crate) struct ShellStep {
     /// Variables to pass on from the engine's own environment, such as a token. They must not change the result.
     #[serde(default, serialize_with = "engine_core::outside_id")]
     inherit_env: Vec<String>,
-    /// Whether the program always gives the same bytes.
+    /// Files and folders outside the scratch folder that cannot change the result, such as a place for logs. Nothing in them counts.
+    #[serde(default)]
+    untracked: Vec<String>,
+    /// Whether the program always gives the same bytes. If so, it is told to use one thread, or its `cpu_count`; if not, it gets idle cores too.
     #[serde(default = "yes", serialize_with = "engine_core::outside_id")]
     deterministic: bool,
 }
@@ -87,7 +94,7 @@ fn yes() -> bool {
 
 impl Config for ShellStep {
     const NAME: &str = "shell_step";
-    const VERSION: Option<u32> = Some(1);
+    const VERSION: Option<u32> = Some(2);
 
     fn validate(&self) -> Result<()> {
         let mut variables = BTreeMap::new();
@@ -124,7 +131,11 @@ impl Step for ShellStep {
     }
 
     fn max_cores(&self) -> usize {
-        usize::MAX
+        if self.deterministic { 1 } else { usize::MAX }
+    }
+
+    fn surroundings(&self) -> Option<Surroundings> {
+        Some(Surroundings::new(|name| self.variable(name), self.shell_command.binary().map(Path::to_owned)))
     }
 
     fn run(&self, context: &Context) -> Result<()> {
@@ -133,28 +144,81 @@ impl Step for ShellStep {
         let temporary = context.scratch()?.join("tmp");
         std::fs::create_dir(&temporary).or_cannot("create", &temporary)?;
 
-        let mut command = process::command(&arguments[0], self.env.get("PATH"));
-        command.args(&arguments[1..]).current_dir(scratch.folder()).env_clear();
-        let inherited =
-            INHERITED.into_iter().chain(GPU_LISTS).chain(self.inherit_env.iter().map(String::as_str));
-        command.envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(FIXED);
-        command.envs(["TMPDIR", "TEMP"].map(|name| (name, &temporary)));
-        command.envs(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name, context.cores().to_string())));
+        let mut ours: Vec<(String, OsString)> = Vec::new();
+        ours.extend(FIXED.map(|(name, value)| (name.into(), value.into())));
+        ours.extend(["TMPDIR", "TEMP"].map(|name| (name.into(), temporary.clone().into())));
+        let threads = context.threads().to_string();
+        ours.extend(["ENGINE_CORES", "OMP_NUM_THREADS"].map(|name| (name.into(), threads.clone().into())));
         for (name, input) in &self.inputs {
             let (path, variable) = (scratch.add_input(name, input)?, input_variable(name));
-            command.env(variable.to_uppercase(), &path).env(variable, &path);
+            ours.extend([variable.to_uppercase(), variable].map(|name| (name, path.clone().into())));
         }
-        command
-            .envs(&self.env)
-            .env("ENGINE_OUTPUT", context.output())
-            .env("ENGINE_PARAMS", self.params.to_string());
+        let mut recorder = Recorder::new(context, &self.launch(&scratch))?;
+        let python_path = recorder.python_path(self.variable("PYTHONPATH"));
+        let command = |program: &OsStr| {
+            let mut command = process::command(program, self.variable("PATH"));
+            command
+                .current_dir(scratch.folder())
+                .env_clear()
+                .envs(self.inherited().filter_map(|name| Some((name, std::env::var_os(name)?))))
+                .envs(ours.iter().cloned())
+                .envs(&self.env)
+                .envs(python_path.iter().map(|path| ("PYTHONPATH", path)))
+                .env("ENGINE_OUTPUT", context.output())
+                .env("ENGINE_PARAMS", self.params.to_string());
+            command
+        };
 
-        let ran = process::run(command, self.shell_command.program(), context);
+        let mut program = command(&arguments[0]);
+        program.args(&arguments[1..]);
+        let ran =
+            process::run(program, self.shell_command.program(), &self.secrets(), context, &mut recorder);
         scratch.check_unaltered()?;
         ran.map_err(|error| if error.is_interrupted() { error } else { error.at("shell_command") })?;
+        recorder.finish(command);
         check_metrics(context);
         Ok(())
+    }
+}
+
+impl ShellStep {
+    fn inherited(&self) -> impl Iterator<Item = &str> {
+        INHERITED.into_iter().chain(GPU_LISTS).chain(self.inherit_env.iter().map(String::as_str))
+    }
+
+    /// A variable as the config gives it to the program, or passes it on.
+    fn variable(&self, name: &str) -> Option<OsString> {
+        let inherited = || self.inherited().find(|it| *it == name).and_then(std::env::var_os);
+        self.env.get(name).map(Into::into).or_else(inherited)
+    }
+
+    /// The values of `inherit_env`, which must reach no record.
+    fn secrets(&self) -> Vec<String> {
+        self.inherit_env.iter().filter_map(|name| std::env::var(name).ok()).collect()
+    }
+
+    fn launch(&self, scratch: &Scratch) -> Launch<'_> {
+        // A file that an inherited variable names must not change the result either. It may hold a key.
+        let secrets = self.secrets().into_iter().filter(|value| Path::new(value).is_file());
+        Launch {
+            command: self.shell_command.words(),
+            scripts: scratch.scripts.clone(),
+            variables: &self.env,
+            values: strings(&self.params),
+            untracked: self.untracked.iter().cloned().chain(secrets).collect(),
+        }
+    }
+}
+
+fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(name, inner)| strings(inner).into_iter().chain([name.as_str()]))
+            .collect(),
+        _ => Vec::new(),
     }
 }
 

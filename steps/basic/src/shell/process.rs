@@ -1,6 +1,6 @@
 //! A child process whose output is logged, and which ends with everything that it started.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -8,6 +8,8 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use engine_core::config::Secrets;
+use engine_core::dependencies::Recorder;
 use engine_core::{Context, Error, Result};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -20,13 +22,13 @@ enum Event {
     Exited(io::Result<ExitStatus>),
 }
 
-/// A command for `program`, which is looked for in `path` or else in our own `PATH`.
+/// A command for `program`, which is looked for in the folders of `path`.
 ///
 /// Left to look for it under a cleared environment, the standard library forks, and that takes longer the
 /// larger the pipeline is.
-pub(super) fn command(program: &OsStr, path: Option<&String>) -> Command {
+pub(super) fn command(program: &OsStr, path: Option<OsString>) -> Command {
     let is_bare = Path::new(program).file_name() == Some(program);
-    let folders = path.map(Into::into).or_else(|| std::env::var_os("PATH")).filter(|_| is_bare);
+    let folders = path.filter(|_| is_bare);
     let found = folders.and_then(|folders| which::which_in_global(program, Some(folders)).ok()?.next());
     let mut command =
         Command::new(found.filter(|found| found.is_absolute()).as_deref().map_or(program, Path::as_os_str));
@@ -36,8 +38,14 @@ pub(super) fn command(program: &OsStr, path: Option<&String>) -> Command {
     command
 }
 
-/// Runs `command` to its end. It is an error unless the program succeeds.
-pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Result<()> {
+/// Runs `command` to its end. It is an error unless the program succeeds. That error holds none of the `secrets`.
+pub(super) fn run(
+    mut command: Command,
+    program: &str,
+    secrets: &[String],
+    context: &Context,
+    recorder: &mut Recorder,
+) -> Result<()> {
     let (output, writer) = io::pipe()?;
     command.stdout(writer.try_clone()?).stderr(writer);
     #[cfg(unix)]
@@ -65,11 +73,16 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
         last_line = Some(line).filter(|line| !line.trim().is_empty()).or(last_line.take());
     };
     let mut asked_to_stop: Option<Instant> = None;
+    let mut caught_up = Instant::now();
     let status = loop {
         match events.recv_timeout(POLL) {
             Ok(Event::Exited(status)) => break status?,
             Ok(Event::Line(line)) => show(line),
             Err(_) => {}
+        }
+        if caught_up.elapsed() >= POLL {
+            recorder.catch_up();
+            caught_up = Instant::now();
         }
         match asked_to_stop {
             None if context.interrupted() => {
@@ -93,7 +106,9 @@ pub(super) fn run(mut command: Command, program: &str, context: &Context) -> Res
     if status.success() {
         return Ok(());
     }
-    let last_words = last_line.map(|line| format!(": {line:.300}")).unwrap_or_default();
+    let last_words = last_line
+        .map(|line| format!(": {:.300}", Secrets::new(secrets.iter().map(String::as_str)).hide_traces(&line)))
+        .unwrap_or_default();
     let ending = status
         .code()
         .map_or_else(|| format!("was ended by {status}"), |code| format!("exited with status {code}"));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use engine_core::{Context, Error, Input, Result};
-use engine_workspace::{Listing, OrCannot};
+use engine_workspace::{Found, Listing, OrCannot};
 
 pub(super) struct Scratch<'a> {
     context: &'a Context,
@@ -16,13 +16,15 @@ pub(super) struct Scratch<'a> {
     sources: BTreeMap<String, PathBuf>,
     /// The copies of results, as they were.
     results: Vec<(Input, PathBuf, Listing)>,
+    /// The files that may be scripts.
+    pub scripts: Vec<PathBuf>,
 }
 
 impl<'a> Scratch<'a> {
     pub fn new(context: &'a Context) -> Result<Self> {
         let folder = context.scratch()?.join("work");
         fs::create_dir(&folder).or_cannot("create", &folder)?;
-        Ok(Scratch { context, folder, sources: BTreeMap::new(), results: Vec::new() })
+        Ok(Scratch { context, folder, sources: BTreeMap::new(), results: Vec::new(), scripts: Vec::new() })
     }
 
     pub fn folder(&self) -> &Path {
@@ -40,9 +42,7 @@ impl<'a> Scratch<'a> {
     /// Adds a script that is run directly.
     pub fn add_program(&mut self, name: &str, input: &Input) -> Result<PathBuf> {
         let path = self.add_named(name, input)?;
-        #[cfg(unix)]
-        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
-            .or_cannot("write", &path)?;
+        set_mode(&path, 0o755).or_cannot("write", &path)?;
         Ok(path)
     }
 
@@ -70,7 +70,10 @@ impl<'a> Scratch<'a> {
                         .hint("rename one"),
                 ));
             }
-            place(&file.path, &to).or_cannot("copy", &file.path)?;
+            place(file, &to, input.is_reference()).or_cannot("copy", &file.path)?;
+            if file.executable || file.name.is_empty() || engine_core::extension(&to).ends_with("sh") {
+                self.scripts.push(to);
+            }
         }
         if input.is_reference() {
             self.results.push((input.clone(), target.clone(), self.context.list(&target)?));
@@ -97,10 +100,22 @@ impl<'a> Scratch<'a> {
 }
 
 /// Copies, since a program could write through a link. Where the file system can clone, that is instant.
-fn place(from: &Path, to: &Path) -> io::Result<()> {
+fn place(file: &Found, to: &Path, is_read_only: bool) -> io::Result<()> {
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::copy(from, to)?;
+    fs::copy(&file.path, to)?;
+    // Of the source's mode only the run bit counts, so no more of it may show.
+    set_mode(to, (if is_read_only { 0o444 } else { 0o644 }) | if file.executable { 0o111 } else { 0 })?;
     // One fixed time hides the source's, and makes any write show.
     let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000);
     File::options().read(true).write(cfg!(windows)).open(to)?.set_modified(time)
+}
+
+#[cfg(unix)]
+fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+#[cfg(not(unix))]
+fn set_mode(_: &Path, _: u32) -> io::Result<()> {
+    Ok(())
 }

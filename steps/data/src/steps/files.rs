@@ -85,8 +85,9 @@ pub(super) fn named_by_stem(folder: &Path, extensions: &[&str]) -> Result<Vec<(S
 pub(super) fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_wanted = |entry: &DirEntry| {
         let name = file_name(&entry.path());
-        let is_litter =
-            name.starts_with('.') || ["__MACOSX", "__pycache__", "@eaDir"].contains(&name.as_str());
+        let is_litter = name.starts_with('.')
+            || engine_core::is_clutter(&name)
+            || ["__MACOSX", "@eaDir"].contains(&name.as_str());
         !is_litter && (entry.file_type().is_ok_and(|kind| kind.is_file()) || !is_workspace(&entry.path()))
     };
     let listed = std::fs::read_dir(folder).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use engine_workspace::{Digest, Manifest, Outcome, Status, overlap};
+use engine_workspace::{Manifest, Outcome, Status, overlap};
 
 use super::{Scheduler, State};
 use crate::config::Use;
 use crate::metrics::parse_metrics;
 use crate::run::ending::Ending;
+use crate::run::lookup::Finder;
 use crate::run::resolve::Resolved;
 
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -48,8 +49,7 @@ impl Scheduler<'_> {
         nodes: impl Iterator<Item = (usize, &'r Resolved)>,
     ) -> Vec<(usize, Ending)> {
         let Some(cache) = self.run.workspace().shared() else { return Vec::new() };
-        let wanted = nodes.filter(|(index, resolved)| self.may_be_cached(*index, resolved));
-        let keys: Vec<(usize, Digest)> = wanted.map(|(index, resolved)| (index, resolved.key)).collect();
+        let wanted = Vec::from_iter(nodes.filter(|(index, resolved)| self.may_be_cached(*index, resolved)));
         let (plan, run, options, followers, reopened) =
             (self.plan, self.run, self.options, &self.followers, &self.reopened);
         let take = |index: usize, key, outcome: Outcome, manifest: Manifest| {
@@ -71,15 +71,16 @@ impl Scheduler<'_> {
                 Err(error) => Some(Ending::failed(Some(key), error.into())),
             }
         };
-        let found = Mutex::new(Vec::new());
-        let Ok(()) = overlap(keys.iter(), LOOKUPS_AT_ONCE, |&(index, key)| {
-            let hit = if options.is_interrupted() { None } else { cache.find(&plan.nodes[index].name, key) };
-            let ending = hit.and_then(|(outcome, manifest)| take(index, key, outcome, manifest));
+        let (finder, found) = (Finder::new(plan, Some(run)), Mutex::new(Vec::new()));
+        let Ok(()) = overlap(wanted.iter(), LOOKUPS_AT_ONCE, |&(index, resolved)| {
+            let hit =
+                if options.is_interrupted() { None } else { finder.shared(&plan.nodes[index], resolved) };
+            let ending = hit.and_then(|(key, outcome, manifest)| take(index, key, outcome, manifest));
             found.lock().unwrap().extend(ending.map(|ending| (index, ending)));
             Ok::<_, Infallible>(())
         });
         // Timed from the end, or a download that is slow to fail would be due again at once, for ever.
-        self.asked.extend(keys.iter().map(|(index, _)| (*index, Instant::now())));
+        self.asked.extend(wanted.iter().map(|(index, _)| (*index, Instant::now())));
         found.into_inner().unwrap()
     }
 }

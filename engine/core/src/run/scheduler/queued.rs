@@ -7,7 +7,8 @@ use std::time::Duration;
 use engine_workspace::Status;
 
 use super::{Scheduler, State};
-use crate::run::ending::{Ending, Lookup};
+use crate::run::ending::Ending;
+use crate::run::lookup::{Finder, Lookup};
 use crate::run::resolve::Resolved;
 use crate::{Error, Result};
 
@@ -37,7 +38,7 @@ impl<'a> Scheduler<'a> {
         }
         let Some(lock) = self.run.try_lock(resolved.key)? else { return Ok(State::LockedOut(resolved)) };
         // Someone may have finished it since the first look.
-        Ok(match self.look_up(index, &resolved)? {
+        Ok(match self.look_up(index, &resolved, &Finder::new(self.plan, Some(self.run)))? {
             Lookup::Hit(ending) => self.ended_here(index, *ending),
             Lookup::Miss | Lookup::Damaged(_) => State::Running(resolved, lock),
         })

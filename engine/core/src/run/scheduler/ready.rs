@@ -3,7 +3,8 @@
 use engine_workspace::{Area, Depth, Status};
 
 use super::{Scheduler, State};
-use crate::run::ending::{Ending, Lookup, look_up};
+use crate::run::ending::Ending;
+use crate::run::lookup::{Finder, Lookup};
 use crate::run::resolve::{Resolved, resolve};
 use crate::{Error, Result};
 
@@ -12,19 +13,19 @@ const BATCH: usize = 256;
 
 impl Scheduler<'_> {
     pub(super) fn move_ready(&mut self) {
-        let uses = self.run.uses();
+        let (uses, finder) = (self.run.uses(), Finder::new(self.plan, Some(self.run)));
         while !self.ready.is_empty() {
             uses.in_batch(|| {
                 for _ in 0..BATCH {
                     let Some(index) = self.ready.pop() else { break };
-                    let next = self.after_ready(index);
+                    let next = self.after_ready(index, &finder);
                     self.enter(index, next);
                 }
             });
         }
     }
 
-    fn after_ready(&mut self, index: usize) -> State {
+    fn after_ready(&mut self, index: usize, finder: &Finder) -> State {
         let node = &self.plan.nodes[index];
         if self.options.is_interrupted() {
             return State::Ended(Ending::new(Status::Skipped, None));
@@ -47,16 +48,17 @@ impl Scheduler<'_> {
             }
             Err(error) => return State::Ended(Ending::failed(None, error)),
         };
-        if let Some(ending) = elsewhere {
-            if ending.key == Some(resolved.key) {
+        if let Err(error) = self.run.use_entry(Area::Keys, resolved.key) {
+            return State::Ended(Ending::failed(Some(resolved.key), error.into()));
+        } else if let Some(ending) = elsewhere {
+            if ending.key.map(|key| self.run.workspace().config_key(key)) == Some(resolved.key) {
                 return State::Ended(ending);
             }
             let error = Error::new("its job read a result that has been replaced since")
                 .hint("run the pipeline again");
             return State::Ended(Ending::failed(Some(resolved.key), error));
         }
-        let declared = self.run.use_entry(Area::Keys, resolved.key).map_err(Error::from);
-        match declared.and_then(|_| self.look_up(index, &resolved)) {
+        match self.look_up(index, &resolved, finder) {
             Ok(Lookup::Hit(ending)) => self.ended_here(index, *ending),
             Ok(Lookup::Miss) => State::Missing(resolved),
             Ok(Lookup::Damaged(why)) => {
@@ -71,13 +73,11 @@ impl Scheduler<'_> {
         !self.forced[index] && resolved.instance(&self.plan.nodes[index]).cacheable()
     }
 
-    pub(super) fn look_up(&self, index: usize, resolved: &Resolved) -> Result<Lookup> {
+    pub(super) fn look_up(&self, index: usize, resolved: &Resolved, finder: &Finder) -> Result<Lookup> {
         if !self.may_be_cached(index, resolved) {
             return Ok(Lookup::Miss);
         }
         let depth = if self.reopened.contains(&index) { Depth::Content } else { Depth::Stamps };
-        look_up(self.run.workspace(), resolved.key, depth, |result| {
-            Ok(self.run.use_entry(Area::Results, result).map(drop)?)
-        })
+        finder.here(resolved, depth)
     }
 }
