@@ -8,10 +8,52 @@ use crate::sandbox::repository;
 /// `format-1.tar.gz` is a project as engine 0.1.0 left it: the run `paper` of `pipeline.json`, a remembered
 /// failure, a killed training run, and what `engine predict` printed. It must never be written again.
 fn first_format() -> Sandbox {
+    unpack("format-1.tar.gz")
+}
+
+fn unpack(name: &str) -> Sandbox {
     let (sandbox, archive) =
-        (Sandbox::new(), fs::File::open(repository().join("tests/faults/format-1.tar.gz")).unwrap());
+        (Sandbox::new(), fs::File::open(repository().join("tests/faults").join(name)).unwrap());
     tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(sandbox.path("")).unwrap();
     sandbox
+}
+
+/// `format-1-0.2.0.tar.gz` is a project as engine 0.2.0 left it: the run `paper`, with a model and a score for each
+/// kind of data, and what `engine predict` printed. It must never be written again.
+#[test]
+fn models_of_the_second_release_predict_and_score_as_they_did() {
+    let sandbox = unpack("format-1-0.2.0.tar.gz");
+    let json = |arguments: &[&str]| sandbox.engine(&[arguments, &["--json"]].concat()).succeeds().json();
+    assert_eq!(json(&["verify"]), json!({"ok": true, "checked": 17, "problems": []}));
+    for (model, input) in
+        [("regressor", "table.csv"), ("reader", "table.csv"), ("painter", "images --masks masks-then")]
+    {
+        let call = format!("predict paper/{model} {input}");
+        let now = sandbox.engine(&Vec::from_iter(call.split(' '))).succeeds().stdout;
+        assert_eq!(now, fs::read_to_string(sandbox.path(&format!("{model}.csv"))).unwrap(), "{model}");
+    }
+
+    let pipeline = fs::read(sandbox.path("pipeline.json")).unwrap();
+    let mut steps = serde_json::from_slice::<serde_json::Value>(&pipeline).unwrap()["steps"].take();
+    let users = steps.as_object_mut().unwrap();
+    users.retain(|_, step| step["type"] == "eval" || step["type"] == "generate");
+    let fields = users.values_mut().flat_map(|step| step.as_object_mut().unwrap().values_mut());
+    fields.filter(|field| field.get("ref").is_some()).for_each(|reference| reference["run"] = "paper".into());
+    let again = sandbox.pipeline(steps).run(&[]).succeeds();
+    for score in ["regressor", "reader", "writer", "tagger", "painter"].map(|model| format!("{model}-score"))
+    {
+        for (metric, then) in json(&["show", &format!("paper/{score}")])["metrics"].as_object().unwrap() {
+            let ratio = again.metrics(&score)[metric].as_f64().unwrap() / then.as_f64().unwrap();
+            assert!((ratio - 1.0).abs() < 1e-5, "{score}: {metric} is {ratio} times what it was");
+        }
+    }
+    let sample = std::path::PathBuf::from(json(&["show", "paper/sample"])["path"].as_str().unwrap());
+    assert_eq!(
+        again.text("sample", "generated.txt"),
+        fs::read_to_string(sample.join("generated.txt")).unwrap()
+    );
+    assert_eq!(json(&["gc"])["results"], 0);
+    sandbox.engine(&["report", "paper"]).succeeds();
 }
 
 #[test]
