@@ -57,6 +57,8 @@ fn a_layout_that_would_repeat_mix_or_lose_rows_is_named() {
         ("part-0.csv part-0.jsonl part-1.csv", json!("d"), 1, "two copies"),
         ("train.csv train-0-of-1.csv", json!("d"), 1, "two files for the split `train`"),
         ("cola/train.csv sst2/train.csv", json!("d"), 1, "several folders: `cola`, `sst2`"),
+        ("sample.csv year=1/p.csv year=2/p.csv", json!("d"), 1, "may each be the table"),
+        ("labels.csv data/train-0-of-1.csv", json!("d"), 1, "may each be the table"),
         ("part-0.csv _delta_log/0.json", json!("d"), 1, "Delta"),
         ("train.csv test.csv", json!({"train": "d"}), 1, "different splits"),
         ("train-0-of-3.csv train-2-of-3.csv", json!("d"), 0, "only 2 of its 3 shards"),
@@ -130,6 +132,7 @@ fn cells_find_their_images_by_the_end_of_their_path() {
     ] {
         assert_eq!(greys(call(train, test, false)), [1, 2, 3], "{train}");
     }
+    call("a/1\na/v1.2\n./", "a/1", false).fails(1, &[]);
     call("1\n9\n8", "1", false).fails(1, &["2 files", "`skip_unreadable`"]);
     assert_eq!(greys(call("9\n1", "9", true)), [1, 4]);
     write_image(&sandbox, "pictures/train/masks/v1.2.png", [1, 1, 1], &[0]);

@@ -74,6 +74,14 @@ fn a_skewed_column_stays_linear_and_a_common_code_does_not_flatten_it() {
 }
 
 #[test]
+fn a_few_small_values_do_not_make_outliers_of_a_common_large_one() {
+    let tiers = [&[0.0; 300][..], &[1.0; 4], &[100.0; 196]].concat();
+    let split = table(&[("a", &tiers), ("y", &normal(0, 500))]);
+    let scores = floats(&*scoring(&split, &fit(&split)).unwrap(), 0, 1);
+    assert!((scores[499] - 1.245).abs() < 0.01, "{}", scores[499]);
+}
+
+#[test]
 fn a_column_with_one_value_is_left_out() {
     let split = table(&[("a", &[0.5, 1.5, 2.0]), ("b", &[f64::NAN, 1.0, f64::NAN]), ("y", &[0.0, 1.0, 2.0])]);
     assert_eq!(width(&fit(&split)), 1);

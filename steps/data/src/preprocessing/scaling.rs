@@ -95,10 +95,12 @@ pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMeth
     all
 }
 
-/// A code for "unknown" may fill many rows, so the distances also count once each, if that gives less.
+/// A code for "unknown" may fill many rows, so the distances also count once each, if that gives less. But
+/// what nearly all of them reach is usual.
 fn usual_distance(mut distances: Vec<f64>) -> Option<f64> {
     distances.sort_unstable_by(f64::total_cmp);
     let mut distinct = distances.clone();
     distinct.dedup();
-    Some(quantile(&mut distances, USUAL)?.min(quantile(&mut distinct, USUAL)?))
+    let usual = quantile(&mut distances, USUAL)?.min(quantile(&mut distinct, USUAL)?);
+    Some(usual.max(quantile(&mut distances, 1.0 - USUAL)?))
 }

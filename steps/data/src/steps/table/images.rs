@@ -98,7 +98,9 @@ impl Index {
         let cell = compose_accents(cell);
         let parts = parts(&cell);
         let ending = |skipped: usize| self.ends.get(&parts[skipped..].join("/")).into_iter().flatten();
-        for skipped in (0..=shared).filter(|&skipped| skipped == 0 || parts[skipped - 1] != "..") {
+        for skipped in
+            (0..=shared.min(parts.len())).filter(|&skipped| skipped == 0 || parts[skipped - 1] != "..")
+        {
             let whole = ending(skipped).filter(|(_, is_whole)| *is_whole);
             let found = Vec::from_iter(whole.map(|(number, _)| &*self.files[*number].0));
             if !found.is_empty() {

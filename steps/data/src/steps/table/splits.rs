@@ -96,7 +96,22 @@ fn in_folder(folder: &Path) -> Result<Vec<SplitFiles>> {
             splits.push(SplitFiles::at(&name, inner)?);
         }
     }
-    if !splits.is_empty() {
+    if let Some(first) = splits.first() {
+        // A sample or a list of labels must not pass for the dataset that lies beside it.
+        let names_split = |split: &SplitFiles| split_word(&split.name).is_some();
+        let is_dataset = |inner: &&PathBuf| match shards::partition(inner) {
+            Some(_) => has_tables(inner),
+            None => of_files(listing(inner).into_iter().flatten().filter(|file| is_table(file)))
+                .iter()
+                .any(names_split),
+        };
+        if !splits.iter().any(names_split)
+            && let Some(inner) = folders.iter().find(is_dataset)
+        {
+            let (file, inner) = (first.shards[0].path.display(), inner.display());
+            return Err(Error::new(format!("{file} and {inner} may each be the table"))
+                .hint("name the one that is, or move the other away"));
+        }
         return Ok(splits);
     }
     match &Vec::from_iter(folders.into_iter().filter(|inner| has_tables(inner)))[..] {
