@@ -240,3 +240,34 @@ fn a_deterministic_programs_threads_come_from_its_config_alone() {
     assert_eq!(threads(&["-o", free, "--force", "a"]), format!("a:ran {cores} {cores}"));
     assert_eq!(threads(&[]), "a:cached 1 1");
 }
+
+#[test]
+fn what_a_program_on_the_path_sources_and_reads_counts_and_its_installation_does_not() {
+    let sandbox = Sandbox::new();
+    let body =
+        r#"ROOT=~/kit; . "$(dirname "$0")/../lib.sh"; echo $WORD $(cat ~/data/*.csv) > "$ENGINE_OUTPUT/out""#;
+    script(&sandbox, "kit/bin/tool", body);
+    sandbox.write("kit/lib.sh", "WORD=1").write("data/a.csv", "1");
+    sandbox.pipeline(json!({"a": {"type": "shell_step", "shell_command": "tool"}}));
+    let edits = [
+        ("kit/notes", "", "a:ran 1 1"),
+        ("kit/notes", "new", "a:cached 1 1"),
+        ("kit/lib.sh", "WORD=2", "a:ran 2 1"),
+        ("data/a.csv", "2", "a:ran 2 2"),
+    ];
+    for (file, text, expected) in edits {
+        let call = call(sandbox.write(file, text), "kit/bin", &["run"]);
+        assert_eq!(format!("{} {}", call.statuses(), call.text("a", "out").trim()), expected);
+    }
+}
+
+#[test]
+fn a_scripts_own_files_and_a_repositorys_history_cost_no_rerun() {
+    let sandbox = Sandbox::new();
+    let line =
+        "echo $$ > ~/t; wc -l ~/t; LOG=~/log; echo $$ >> \"$LOG\"; ls ~/project; cat <<END\nhunter2 x\nEND";
+    sandbox.write("project/a", "").pipeline(json!({"a": sh(line, json!({}))})).run(&[]).succeeds();
+    assert_eq!(sandbox.write("project/.git/index", "").write("t", "").run(&[]).statuses(), "a:cached");
+    let depfile = fs::read_dir(sandbox.path(".engine/depfiles")).unwrap().next().unwrap().unwrap();
+    assert!(!fs::read_to_string(depfile.path()).unwrap().contains("hunter2"));
+}

@@ -229,3 +229,25 @@ fn no_change_to_the_modules_gives_a_stale_result() {
     }
     assert!((10..50).contains(&hits), "{hits}");
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn what_python_reaches_indirectly_counts() {
+    let cases = [
+        ("os.symlink(home + '/d', 'link'); report(open('link/a').read())", "d/a"),
+        ("report(subprocess.check_output(['cat', home + '/d/a'], text=True))", "d/a"),
+        ("report('b' in os.listdir(home + '/d')); open(home + '/d/log', 'w')", "d/b"),
+        ("os.chdir(home + '/d'); report(len(os.listdir()))", "d/b"),
+        ("report(max(open(f'{home}/f{n}').read() for n in range(70)))", "f69"),
+    ];
+    for (code, file) in cases {
+        let project = Project::new(&format!("import subprocess\nhome = os.environ['HOME']\n{code}"));
+        (0..70).for_each(|number| _ = project.sandbox.write(&format!("f{number}"), "1"));
+        project.sandbox.write("d/a", "1");
+        let first = project.run();
+        assert_eq!(project.run(), first.replace("ran", "cached"), "{code}");
+        project.sandbox.write(file, "2");
+        let last = project.run();
+        assert!(last.starts_with("ran") && last != first, "{code}");
+    }
+}

@@ -73,12 +73,20 @@ impl Run {
             Err(Error::Damaged(_)) => Vec::new(),
             depfiles => depfiles?,
         };
-        if depfiles.first() == Some(depfile) {
+        if !put_first(&mut depfiles, depfile) {
             return Ok(());
         }
-        depfiles.retain(|other| other != depfile);
-        depfiles.insert(0, depfile.clone());
-        depfiles.truncate(MOST_KEPT);
         durable::write_checked(&path, depfiles.join("\n").as_bytes(), durability)
     }
+}
+
+/// Makes `depfile` the latest of a key's `depfiles`, and says whether that changed them.
+pub fn put_first(depfiles: &mut Vec<String>, depfile: &str) -> bool {
+    if depfiles.first().is_some_and(|first| first == depfile) {
+        return false;
+    }
+    depfiles.retain(|other| other != depfile);
+    depfiles.insert(0, depfile.to_owned());
+    depfiles.truncate(MOST_KEPT);
+    true
 }

@@ -46,7 +46,7 @@ pub use audit::Audit;
 pub use clean::Policy;
 pub use clutter::is_clutter;
 pub use deletion::Cleaned;
-pub use depfiles::{Answers, Dependencies};
+pub use depfiles::{Answers, Dependencies, put_first};
 pub use digest::Digest;
 pub use error::{Error, OrCannot, Result, if_present};
 pub use layout::{Area, Workspace};

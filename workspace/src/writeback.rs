@@ -19,7 +19,7 @@ pub(crate) fn write_back(files: &[&Found]) -> io::Result<()> {
         let mut firsts = files.iter().filter(|file| devices.insert(file.device));
         return firsts.try_for_each(|file| Ok(rustix::fs::syncfs(File::open(&file.path)?)?));
     }
-    overlap(files.iter(), SYNCS_AT_ONCE, |file| match File::open(&file.path)?.sync_data() {
+    overlap(files.iter(), SYNCS_AT_ONCE, |file| match sync(&File::open(&file.path)?) {
         // A file system that cannot be written to has no dirty pages.
         Err(error)
             if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::ReadOnlyFilesystem) =>
@@ -28,6 +28,14 @@ pub(crate) fn write_back(files: &[&Found]) -> io::Result<()> {
         }
         synced => synced,
     })
+}
+
+/// The standard library's also has the disk empty its cache on macOS, which takes long and is not needed.
+fn sync(file: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    return Ok(rustix::fs::fsync(file)?);
+    #[cfg(not(unix))]
+    file.sync_data()
 }
 
 /// Whether the file lies in memory alone, as in `/dev/shm`, so that its pages are never written back.

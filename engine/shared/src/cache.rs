@@ -71,7 +71,8 @@ impl SharedCache for Cache {
     }
 
     fn depfiles(&self, name: &str, config_key: Digest) -> Vec<String> {
-        self.ends.link.depfiles(name, config_key)
+        let depfiles = self.ends.link.record(&layout::depfiles(config_key));
+        self.ends.link.conclude(&format!("`{name}`"), depfiles).flatten().unwrap_or_default()
     }
 
     fn manifest(&self, name: &str, result: Digest) -> Option<Manifest> {

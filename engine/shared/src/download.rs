@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use engine_workspace::{Digest, Entry, Manifest, OrCannot, Outcome, Workspace, overlap};
 use serde::de::DeserializeOwned;
 
-use crate::layout::{self, DatedDepfile, Part};
+use crate::layout::{self, Part};
 use crate::link::{Link, Setback, Transfer};
 
 impl Link {
@@ -28,17 +28,6 @@ impl Link {
         };
         let manifest = self.manifest(outcome.result)?;
         Ok(Some((outcome, manifest)))
-    }
-
-    /// The sound depfiles of the step `name`, the latest first.
-    pub fn depfiles(&self, name: &str, config_key: Digest) -> Vec<String> {
-        let objects = self.read(|objects| objects.list(&layout::depfiles(config_key))).unwrap_or_default();
-        let read = |object| {
-            self.conclude(&format!("`{name}`"), self.record(&layout::depfile(config_key, object)))?
-        };
-        let mut depfiles: Vec<DatedDepfile> = objects.iter().filter_map(read).collect();
-        depfiles.sort_unstable();
-        depfiles.into_iter().rev().map(|(_, depfile)| depfile).collect()
     }
 
     pub fn manifest(&self, result: Digest) -> Transfer<Manifest> {

@@ -1,7 +1,5 @@
 //! The names and forms of what a shared cache holds.
 
-use std::fmt::Display;
-
 use engine_workspace::durable::{trailer, without_trailer};
 use engine_workspace::{Digest, Entry};
 use serde::Serialize;
@@ -21,14 +19,6 @@ pub(crate) fn key(key: Digest) -> String {
 pub(crate) fn depfiles(config_key: Digest) -> String {
     format!("{VERSION}/depfiles/{config_key}")
 }
-
-/// Each is an object of its own, so that two writers lose nothing of each other's.
-pub(crate) fn depfile(config_key: Digest, name: impl Display) -> String {
-    format!("{}/{name}", depfiles(config_key))
-}
-
-/// A depfile, after the Unix time in milliseconds at which it last led to a new outcome.
-pub(crate) type DatedDepfile = (u64, String);
 
 pub(crate) fn manifest(result: Digest) -> String {
     format!("{VERSION}/manifests/{result}")

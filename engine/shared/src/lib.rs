@@ -4,7 +4,7 @@
 //! v1/objects/DIGEST.N    part N of a file
 //! v1/manifests/DIGEST    the files of a result
 //! v1/keys/KEY            which result a key led to
-//! v1/depfiles/KEY/DIGEST what a step turned out to depend on
+//! v1/depfiles/KEY        what a step turned out to depend on
 //! v1/states/HASH/NAME    the size and digest of a saved state
 //! ```
 //!

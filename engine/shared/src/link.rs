@@ -49,6 +49,8 @@ pub(crate) struct Link {
     pub tally: Mutex<Tally>,
     /// The results and files that were found damaged. Whoever has them sends them again.
     pub damaged: Mutex<BTreeSet<Digest>>,
+    /// Uploads that add to the depfiles of one key take turns.
+    pub depfile_turns: [Mutex<()>; 32],
     objects: OnceLock<Result<Box<dyn Objects>>>,
     read_failed: Mutex<Option<Instant>>,
     write_failed: Mutex<Option<Instant>>,
@@ -56,8 +58,8 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(address: Address, access: Access, console: Console) -> Self {
-        let (tally, damaged, objects, read_failed, write_failed) = Default::default();
-        Link { address, access, console, tally, damaged, objects, read_failed, write_failed }
+        let (tally, damaged, depfile_turns, objects, read_failed, write_failed) = Default::default();
+        Link { address, access, console, tally, damaged, depfile_turns, objects, read_failed, write_failed }
     }
 
     pub fn read<T>(&self, request: impl FnOnce(&dyn Objects) -> Result<T>) -> Transfer<T> {

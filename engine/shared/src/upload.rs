@@ -6,14 +6,14 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
 use engine_core::Error;
 use engine_workspace::{
     Area, Dependencies, Depth, Digest, Entry, Health, Offer, OrCannot, Outcome, Shelf, Workspace, overlap,
+    put_first,
 };
 
-use crate::layout::{self, DatedDepfile, PART};
+use crate::layout::{self, PART};
 use crate::link::{Link, Setback, Transfer};
 
 /// Sending less than this is as quick as asking whether it is there.
@@ -77,10 +77,13 @@ impl Upload<'_> {
     /// Sends the depfile that leads to `outcome`, if that `is_new` or the depfile is not there.
     fn depfile(&self, outcome: &Outcome, is_new: bool) -> Transfer<()> {
         let Some(Dependencies { config_key, depfile, .. }) = &outcome.dependencies else { return Ok(()) };
-        let name = layout::depfile(*config_key, Digest::of(depfile.as_bytes()));
-        if is_new || self.sound_record::<DatedDepfile>(&name)?.is_none() {
-            let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-            self.link.put(&name, layout::encode(&name, &(now, depfile)))?;
+        // If another process writes between this look and this write, the next offer puts its depfile back.
+        let turns = &self.link.depfile_turns;
+        let _turn = turns[usize::from(config_key.as_bytes()[0]) % turns.len()].lock().unwrap();
+        let name = layout::depfiles(*config_key);
+        let mut depfiles: Vec<String> = self.sound_record(&name)?.unwrap_or_default();
+        if (is_new || !depfiles.contains(depfile)) && put_first(&mut depfiles, depfile) {
+            self.link.put(&name, layout::encode(&name, &depfiles))?;
         }
         Ok(())
     }

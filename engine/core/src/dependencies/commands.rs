@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::mentions::{self, Mention};
+use super::mentions::{self, Mention, Role};
 use super::place::{Place, Route, inside};
 use super::programs::{has_python_name, is_script, is_shell, is_system, launcher_body, shebang, text_of};
 use super::{Dependency, Scene};
@@ -22,16 +22,17 @@ const CACHES: [&str; 9] = [
     "TORCH_HOME",
     "TRITON_CACHE_DIR",
 ];
-/// A depfile is shared and a config is not, so a word that may be a secret must stay out of it.
-const LONGEST_ABSENT_PROGRAM: usize = 20;
+/// What changes in a repository without a change to its files or its commits.
+const GIT_BOOKKEEPING: [&str; 5] =
+    [".git/index", ".git/FETCH_HEAD", ".git/logs", ".git/objects", ".git/refs/remotes"];
 
-/// Who wrote a text.
+/// Where a text comes from.
 #[derive(Clone, Copy, PartialEq)]
-enum Author {
-    /// The user, for this step.
+enum Author<'a> {
+    /// The step's config or inputs.
     User,
-    /// An installer, perhaps. The folders that it names are whole installations, and do not count.
-    Other,
+    /// The script at this path, which an installer may have written.
+    Other(&'a Path),
 }
 
 #[derive(Default)]
@@ -46,6 +47,8 @@ pub(super) struct Commands {
     pub paths: BTreeMap<PathBuf, Place>,
     /// Where output is sent.
     outputs: BTreeSet<PathBuf>,
+    /// Those of them whose earlier content is lost, so that reading them later tells nothing.
+    replaced: BTreeSet<PathBuf>,
     /// The interpreters that are named, by a word or by a path.
     pub pythons: BTreeSet<PathBuf>,
     /// Whether one of them may start out of the hook's reach.
@@ -106,7 +109,11 @@ impl Commands {
     /// Adds a line that a program has started. The paths in it may be ones that the program has just made.
     pub fn add_started(&mut self, scene: &Scene, line: &str) {
         let paths = mentions::paths(line).into_iter().map(|mention| mention.path);
-        let pythons = Vec::from_iter(paths.filter(|path| has_python_name(path) && path.is_file()));
+        let (pythons, files): (Vec<_>, Vec<_>) =
+            paths.filter(|path| path.is_file()).partition(|path| has_python_name(path));
+        for file in files.iter().filter(|file| may_be_input(scene, file)) {
+            self.add_file(scene, file, false, Author::Other(file));
+        }
         let names_python =
             !pythons.is_empty() || mentions::words(line).any(|it| has_python_name(it.text.as_ref()));
         self.isolates_python |= names_python && mentions::isolates_python(line);
@@ -125,14 +132,14 @@ impl Commands {
         self.pythons.extend(has_python_name(&path).then(|| name.into()));
         if !is_system(&path) && !super::is_python(&path) {
             self.own_programs.insert(name.to_owned());
-            self.add_file(scene, &path, false, Author::Other);
+            self.add_file(scene, &path, false, Author::Other(&path));
         }
     }
 
     fn add_file(&mut self, scene: &Scene, path: &Path, has_shell: bool, author: Author) {
         let has_shell = has_shell || path.extension().is_some_and(|it| is_shell(&it.to_string_lossy()));
         let Some(text) = (has_shell || is_script(path)).then(|| text_of(path)).flatten() else { return };
-        if author == Author::Other && launcher_body(path, &text).is_some() {
+        if author != Author::User && launcher_body(path, &text).is_some() {
             return;
         }
         self.add_text(scene, &Vec::from_iter(shebang(&text)).join(" "), author);
@@ -150,8 +157,8 @@ impl Commands {
 
     fn add_words(&mut self, scene: &Scene, text: &str, with_absent: bool) {
         for word in mentions::words(text) {
-            let may_be_absent = with_absent && word.is_command && word.text.len() <= LONGEST_ABSENT_PROGRAM;
-            if may_be_absent || scene.which(word.text).is_some() {
+            // A depfile is shared and a config is not, so a word that may be a secret must stay out of it.
+            if with_absent && word.is_sought || scene.which(word.text).is_some() {
                 self.add_program(scene, word.text);
             }
         }
@@ -160,14 +167,29 @@ impl Commands {
     fn add_paths(&mut self, scene: &Scene, text: &str, author: Author) {
         // A path in the home folder that the text does not spell out is another for each user.
         let home = scene.surroundings.home.as_ref().filter(|_| scene.without_home(text) == text);
-        for Mention { path, is_written } in mentions::paths(&self.expand(text)) {
-            if is_written {
-                self.outputs.insert(path);
-            } else if author == Author::User {
-                let from_home = home.and_then(|home| inside(&path, home)).map(Route::Home);
-                self.add_path(scene, &path, Place(vec![from_home.unwrap_or(Route::Absolute(path.clone()))]));
-            } else if !path.is_dir() {
-                self.add_path(scene, &path, Place::seen(scene, &path, &self.own_programs));
+        let script = if let Author::Other(script) = author { Some(script) } else { None };
+        let mut mentions = mentions::paths(&mentions::expand_script(text, &self.variables, script));
+        // What becomes of a value shows in the rest of the text.
+        mentions.sort_by_key(|mention| mention.role == Role::Assigned);
+        for Mention { path, role } in mentions {
+            match (role, script) {
+                (Role::Replaced, _) if !self.paths.contains_key(&path) => {
+                    self.replaced.insert(path.clone());
+                    self.outputs.insert(path);
+                }
+                (Role::Replaced | Role::Extended, _) => _ = self.outputs.insert(path),
+                (Role::Read, _) if self.replaced.contains(&path) => {}
+                (Role::Assigned, _) if self.outputs.contains(&path) => {}
+                (_, Some(script)) if is_installation(scene, &path, script) => {}
+                (_, Some(_)) => self.add_path(scene, &path, Place::seen(scene, &path, &self.own_programs)),
+                (_, None) => {
+                    let from_home = home.and_then(|home| inside(&path, home)).map(Route::Home);
+                    self.add_path(
+                        scene,
+                        &path,
+                        Place(vec![from_home.unwrap_or(Route::Absolute(path.clone()))]),
+                    );
+                }
             }
         }
     }
@@ -184,7 +206,7 @@ impl Commands {
             }
             None => {
                 self.paths.insert(path.to_owned(), place);
-                self.add_file(scene, path, false, Author::Other);
+                self.add_file(scene, path, false, Author::Other(path));
             }
         }
     }
@@ -192,8 +214,23 @@ impl Commands {
     /// The dependency on all that is at `path`, but for untracked places and outputs.
     pub fn content(&self, path: &Path, place: Place) -> Dependency {
         let except = self.untracked.iter().chain(&self.outputs).filter_map(|other| inside(other, path));
-        Dependency::Content(place, except.filter(|inner| *inner != Path::new("")).collect())
+        let mut except = Vec::from_iter(except.filter(|inner| *inner != Path::new("")));
+        if path.is_dir() {
+            let history =
+                if self.programs.contains("git") { &GIT_BOOKKEEPING[..] } else { &[".git", ".hg", ".svn"] };
+            except.extend(history.iter().map(PathBuf::from));
+        }
+        Dependency::Content(place, except)
     }
+}
+
+/// Whether `script` names this folder as the place of programs, such as its own, and not as one of data.
+fn is_installation(scene: &Scene, folder: &Path, script: &Path) -> bool {
+    let Some(real) = folder.canonicalize().ok().filter(|real| real.is_dir()) else { return false };
+    let in_home = scene.surroundings.home.as_ref().and_then(|home| inside(folder, home));
+    script.canonicalize().is_ok_and(|script| script.starts_with(&real))
+        || ["bin", "libexec"].iter().any(|name| folder.ends_with(name) || folder.join(name).is_dir())
+        || in_home.is_some_and(|inner| inner.as_os_str().as_encoded_bytes().starts_with(b"."))
 }
 
 /// Whether it is neither the system's, nor a folder such as `/tmp` or the home folder that holds all manner of things.
@@ -202,5 +239,6 @@ pub(super) fn may_be_input(scene: &Scene, path: &Path) -> bool {
     let is_virtual = is_under(&["/dev", "/proc", "/sys", "/run"]) && !is_under(&["/dev/shm", "/run/media"]);
     let common = ["/tmp", "/var/tmp", "/dev/shm", "/usr/local"].map(PathBuf::from);
     let mut common = common.into_iter().chain([std::env::temp_dir()]).chain(scene.surroundings.home.clone());
-    !is_virtual && !is_system(path) && !common.any(|folder| folder.starts_with(path))
+    let is_scratch = inside(path, &scene.observer.workspace.root().join("tmp")).is_some();
+    !is_virtual && !is_scratch && !is_system(path) && !common.any(|folder| folder.starts_with(path))
 }

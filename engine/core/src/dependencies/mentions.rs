@@ -2,6 +2,7 @@
 //!
 //! Finding too much costs a rerun at worst, so this parses no syntax: it looks for what is really there.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::programs::has_python_name;
@@ -17,8 +18,19 @@ const MOST_DELIMITERS: usize = 16;
 #[derive(Debug, PartialEq)]
 pub(super) struct Mention {
     pub path: PathBuf,
-    /// Whether the text only sends output there.
-    pub is_written: bool,
+    pub role: Role,
+}
+
+/// What a text does with a path, as far as the words before it tell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    Read,
+    /// It is the value of a variable or an option, which may be used in any way.
+    Assigned,
+    /// Output takes the place of what was there.
+    Replaced,
+    /// Output is added to what was there.
+    Extended,
 }
 
 /// The absolute paths in `text` that exist, or whose folder does.
@@ -33,7 +45,7 @@ pub(super) fn paths(text: &str) -> Vec<Mention> {
             }
             for (length, path) in paths_at(rest) {
                 taken = taken.max(start + length);
-                mentions.push(Mention { path, is_written: sends_output(before) });
+                mentions.push(Mention { path, role: role(before) });
             }
         }
     }
@@ -74,34 +86,40 @@ fn paths_at(text: &str) -> Vec<(usize, PathBuf)> {
     found
 }
 
-fn sends_output(before: &str) -> bool {
+fn role(before: &str) -> Role {
     let before = before.trim_end_matches([' ', '"', '\'']);
-    let command = before.trim_end_matches(" -a").rsplit(|it| DELIMITERS.contains(it)).next();
-    before.ends_with('>') && !before.ends_with("<>") || matches!(command, Some("tee" | "touch"))
+    let follows = |command: &str| {
+        before
+            .strip_suffix(command)
+            .is_some_and(|rest| rest.chars().next_back().is_none_or(|it| DELIMITERS.contains(it)))
+    };
+    if before.ends_with(">>") || follows("tee -a") || follows("touch") {
+        Role::Extended
+    } else if before.ends_with('>') && !before.ends_with("<>") || follows("tee") {
+        Role::Replaced
+    } else if before.ends_with('=') {
+        Role::Assigned
+    } else {
+        Role::Read
+    }
 }
 
 /// A word that may be the name of a program.
-#[derive(Debug, PartialEq)]
 pub(super) struct Word<'t> {
     pub text: &'t str,
-    /// Whether it stands where a shell would look for a program.
-    pub is_command: bool,
+    /// Whether the text asks if there is such a program.
+    pub is_sought: bool,
 }
 
 pub(super) fn words(text: &str) -> impl Iterator<Item = Word<'_>> {
-    let is_line = text.contains(char::is_whitespace);
-    text.split(['\n', ';', '|', '&', '(', '`']).flat_map(move |command| {
-        let mut previous = None;
-        command.split(|it| DELIMITERS.contains(it)).filter(|word| !word.is_empty()).filter_map(move |text| {
-            let is_command = match previous.replace(text) {
-                None => is_line && command.split_whitespace().next() == Some(text),
-                Some(previous) => ["-v", "which", "type", "hash"].contains(&previous),
-            };
-            let is_name = text.starts_with(char::is_alphanumeric)
-                && text.contains(char::is_alphabetic)
-                && text.chars().all(|it| it.is_alphanumeric() || "._+-".contains(it));
-            is_name.then_some(Word { text, is_command })
-        })
+    let mut before = ["", ""];
+    text.split(|it| DELIMITERS.contains(it)).filter(|word| !word.is_empty()).filter_map(move |text| {
+        let is_sought = matches!(before, ["command", "-v"] | [_, "which" | "type" | "hash"]);
+        before = [before[1], text];
+        let is_name = text.starts_with(char::is_alphanumeric)
+            && text.contains(char::is_alphabetic)
+            && text.chars().all(|it| it.is_alphanumeric() || "._+-".contains(it));
+        is_name.then_some(Word { text, is_sought })
     })
 }
 
@@ -120,6 +138,44 @@ pub(super) fn isolates_python(text: &str) -> bool {
                 _ => has_python_name(Path::new(word)) && options.any(|option| isolates(&option)),
             }
         })
+}
+
+/// A shell's `text` with the values of the `variables`, of those that it sets to paths itself, and of the
+/// folder of its `script`.
+pub(super) fn expand_script(
+    text: &str,
+    variables: &BTreeMap<String, String>,
+    script: Option<&Path>,
+) -> String {
+    const FOLDER: &str = "${0%/*}";
+    let (mut text, mut own) = (text.to_owned(), BTreeMap::new());
+    if let Some(folder) = script.and_then(Path::parent) {
+        for name in ["$0", "${0}", "${BASH_SOURCE[0]}", "$BASH_SOURCE"] {
+            text = text
+                .replace(&format!(r#"$(dirname "{name}")"#), FOLDER)
+                .replace(&format!("$(dirname {name})"), FOLDER);
+        }
+        for separator in [" &&", ";"] {
+            text = text.replace(&format!(r#"$(cd "{FOLDER}"{separator} pwd)"#), FOLDER);
+        }
+        own.insert("0%/*", folder.to_string_lossy().into_owned());
+    }
+    let mut expanded = String::new();
+    for statement in text.split_inclusive(['\n', ';']) {
+        let value_of = |name: &str| own.get(name).or(variables.get(name)).cloned();
+        expanded += &expand(statement, value_of);
+        let Some((before, value)) = statement.split_once('=') else { continue };
+        let value = match value.chars().next() {
+            Some(quote @ ('"' | '\'')) => value[1..].split(quote).next(),
+            _ => value.split([' ', '\n', ';']).next(),
+        };
+        let value = expand(value.unwrap_or_default(), value_of);
+        if let Some(name) = before.split_whitespace().next_back().filter(|_| Path::new(&value).is_absolute())
+        {
+            own.insert(name, value);
+        }
+    }
+    expanded
 }
 
 /// `text` with the values of the variables that `value` knows in place of `$NAME`, `${NAME}` and `~/`.
@@ -178,14 +234,24 @@ mod tests {
             [("t.csv", "t.csv"), ("*.csv", ""), ("part-$i.csv", ""), ("{a,b}.csv", ""), ("later", "later")];
         for (form, (name, meant)) in forms.iter().flat_map(|form| places.map(|place| (form, place))) {
             let text = form.replace('#', folder.join(name).to_str().unwrap());
-            let wanted = Mention { path: folder.join(meant), is_written: false };
-            assert!(paths(&text).contains(&wanted), "{text}: {:?}", paths(&text));
+            let wanted = folder.join(meant);
+            assert!(
+                paths(&text)
+                    .iter()
+                    .any(|it| it.path == wanted && matches!(it.role, Role::Read | Role::Assigned)),
+                "{text}: {:?}",
+                paths(&text)
+            );
         }
         let line = format!("cat {}; echo $A *", folder.join("t.csv").display());
         assert!(paths(&line).iter().all(|mention| mention.path != folder));
         for form in ["echo > #", "echo 2>>\"#\"", "ls | tee -a '#'"] {
             let mentions = paths(&form.replace('#', folder.join("t.csv").to_str().unwrap()));
-            assert!(!mentions.is_empty() && mentions.iter().all(|it| it.is_written), "{form}");
+            assert!(
+                !mentions.is_empty()
+                    && mentions.iter().all(|it| matches!(it.role, Role::Replaced | Role::Extended)),
+                "{form}"
+            );
         }
         for text in
             ["expr 4 / 2", "sed s/tmp/x/", "https://tmp/x", "$OUT/tmp", "${OUT}/tmp", "/c2VjcmV0/a2V5"]
@@ -211,6 +277,11 @@ mod tests {
     #[test]
     fn known_variables_are_expanded() {
         let value = |name: &str| ["A", "HOME"].contains(&name).then(|| format!("/{name}"));
+        let script = r#"D="$(cd "$(dirname "$0")" && pwd)"; . "$D/lib.sh""#;
+        assert_eq!(
+            expand_script(script, &BTreeMap::new(), Some("/a b/job".as_ref())),
+            r#"D="/a b"; . "/a b/lib.sh""#
+        );
         assert_eq!(
             expand("$A/x ${A}y \"$A\"/z ~/w $AB ${B} a~b $", value),
             "/A/x /Ay \"/A/z /HOME/w $AB ${B} a~b $"

@@ -73,8 +73,8 @@ enum Dependency {
     Program(String),
     /// The content of a file, or of all that is in a folder but the places that are named after it.
     Content(Place, Vec<PathBuf>),
-    /// The names in a folder.
-    Names(Place),
+    /// The names in a folder, but for those that the step wrote.
+    Names(Place, Vec<String>),
     /// What the imports of one Python interpreter find.
     Imports(python::Imports),
     /// Whether the step accepts a result that was computed with this many threads.
@@ -89,9 +89,9 @@ impl Dependency {
                 format!("`{place}`"),
                 place.answer(scene, |path| programs::identify_path(scene, path, except))?,
             ),
-            Self::Names(place) => (
+            Self::Names(place, except) => (
                 format!("the folder `{place}`"),
-                place.answer(scene, |path| Ok(scene.observer.names_digest(path)))?,
+                place.answer(scene, |path| Ok(scene.observer.names_digest(path, except)))?,
             ),
             Self::Imports(imports) => return imports.answer(scene, answers),
             Self::Threads(used) => {

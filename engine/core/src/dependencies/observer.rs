@@ -104,8 +104,13 @@ impl Observer {
         })
     }
 
-    pub(super) fn names_digest(&self, folder: &Path) -> Option<String> {
-        let names: String = self.names(folder).iter().flat_map(|name| [name.as_str(), "/"]).collect();
+    pub(super) fn names_digest(&self, folder: &Path, except: &[String]) -> Option<String> {
+        let names = self.names(folder);
+        let names: String = names
+            .iter()
+            .filter(|name| !except.contains(name))
+            .flat_map(|name| [name.as_str(), "/"])
+            .collect();
         folder.is_dir().then(|| format!("{CONTENT}{}", Digest::of(names.as_bytes())))
     }
 

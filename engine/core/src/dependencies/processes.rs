@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use engine_workspace::Digest;
 
@@ -23,8 +24,8 @@ pub(super) struct Processes {
     pub interpreters: BTreeMap<PathBuf, Usage>,
     /// The folders of their standard libraries and the like.
     installed: BTreeSet<PathBuf>,
-    /// What was read before the step wrote it, with a digest from that time.
-    reads: Vec<(Event, Option<String>)>,
+    /// What was read before the step wrote it, with a glance from that time.
+    reads: Vec<(Event, Option<Glance>)>,
     pub written: BTreeSet<PathBuf>,
 }
 
@@ -45,8 +46,10 @@ impl Processes {
             Kind::Program => {}
             Kind::Code | Kind::Read | Kind::Tree | Kind::List => {
                 if !self.written.contains(&path) && self.counts(scene, commands, event.kind, &path) {
-                    let digest = glance(scene, &path).filter(|_| event.is_current());
-                    self.reads.push((event, digest));
+                    let glance = glance(scene, &path);
+                    // A folder has often had the step's own output added by now, which its time cannot tell.
+                    let glance = glance.filter(|_| event.is_current() || event.kind == Kind::List);
+                    self.reads.push((event, glance));
                 }
             }
         }
@@ -85,24 +88,26 @@ impl Processes {
         self.written.contains(path) && !self.reads.iter().any(was_read)
     }
 
-    /// Forgets that the step listed the folders into which it also wrote.
-    pub fn settle(&mut self) {
-        let has_output =
-            |folder: &str| self.written.iter().any(|file| file.parent() == Some(Path::new(folder)));
-        self.reads.retain(|(event, _)| event.kind != Kind::List || !has_output(&event.subject));
+    /// The names of what the step wrote in `folder`.
+    fn outputs_in(&self, folder: &Path) -> Vec<String> {
+        let inside = self.written.iter().filter(|file| file.parent() == Some(folder));
+        inside.filter_map(|file| Some(file.file_name()?.to_str()?.to_owned())).collect()
     }
 
     /// A file that is no longer as it was when it was read.
     pub fn changed_file(&self, scene: &Scene) -> Option<&str> {
-        let is_changed = |(event, digest): &&(Event, Option<String>)| {
+        let is_changed = |(event, then): &&(Event, Option<Glance>)| {
             let path = Path::new(&event.subject);
             let is_own_doing = event.was_absent() && self.written.contains(path);
             let was_temporary = event.kind == Kind::Read && !path.exists();
-            event.kind != Kind::Tree
-                && !event.is_current()
-                && !is_own_doing
-                && !was_temporary
-                && (digest.is_none() || *digest != glance(scene, path))
+            let is_alike = || match (then, glance(scene, path)) {
+                (Some(Glance::Names(then)), Some(Glance::Names(now))) => {
+                    then.symmetric_difference(&now).all(|name| self.written.contains(&path.join(name)))
+                }
+                (Some(then), now) => Some(then) == now.as_ref(),
+                (None, _) => false,
+            };
+            event.kind != Kind::Tree && !event.is_current() && !is_own_doing && !was_temporary && !is_alike()
         };
         self.reads.iter().find(is_changed).map(|(event, _)| event.subject.as_str())
     }
@@ -146,7 +151,7 @@ impl Processes {
             )));
             dependencies.extend(usage.paths.iter().map(|path| {
                 if path.is_dir() {
-                    Dependency::Names(place_of(path))
+                    Dependency::Names(place_of(path), self.outputs_in(path))
                 } else {
                     commands.content(path, place_of(path))
                 }
@@ -167,13 +172,21 @@ fn is_metadata(path: &Path) -> bool {
         .any(|extension| extension == "dist-info" || extension == "egg-info")
 }
 
-/// A digest of a small file of the user's, or of the names in a folder.
-fn glance(scene: &Scene, path: &Path) -> Option<String> {
-    let found = path.metadata().ok().filter(|found| found.len() <= SMALL && !is_in_site(path))?;
-    if found.is_file() {
-        return Digest::of_file(path).ok().map(|digest| digest.to_string());
+/// The content of a small file of the user's, or the names in a folder.
+#[derive(PartialEq)]
+enum Glance {
+    Content(Digest),
+    Names(Arc<BTreeSet<String>>),
+}
+
+fn glance(scene: &Scene, path: &Path) -> Option<Glance> {
+    let found = path.metadata().ok().filter(|_| !is_in_site(path))?;
+    if found.is_dir() {
+        return Some(Glance::Names(
+            Observer::new(&scene.observer.workspace, &scene.observer.project).names(path),
+        ));
     }
-    Observer::new(&scene.observer.workspace, &scene.observer.project).names_digest(path)
+    (found.is_file() && found.len() <= SMALL).then(|| Digest::of_file(path).ok().map(Glance::Content))?
 }
 
 /// How the step's commands lead to the interpreter at `executable`, unless a launcher chose it.

@@ -151,7 +151,6 @@ impl Recording<'_> {
     }
 
     fn report_processes(mut self) {
-        self.processes.settle();
         let (tracker, observer, processes) = (self.tracker, self.tracker.observer(), &self.processes);
         let scene = &Scene { observer: &observer, surroundings: &tracker.surroundings };
         for (path, place) in

@@ -138,7 +138,7 @@ impl Imports {
         for name in &self.files {
             let content = |path: PathBuf| {
                 if path.is_dir() {
-                    Ok(observer.names_digest(&path))
+                    Ok(observer.names_digest(&path, &[]))
                 } else {
                     observer.content(&path, whole())
                 }

@@ -22,6 +22,8 @@ EXECUTABLE = sys.executable or ""
 CODE = (".py", ".pyc", ".so", ".pyd")
 # Of a folder from which more files are read, the whole counts.
 MOST_FILES = 64
+# These hold all manner of things, and never count whole.
+COMMON = (os.path.expanduser("~"), "/tmp", "/var/tmp", "/dev/shm")
 
 told: "set[tuple[str, str]]" = set()
 reads_by_folder: "dict[str, int]" = {}
@@ -65,7 +67,7 @@ def tell_path(kind: str, path: "Any") -> None:
     elif kind == "read":
         folder = os.path.dirname(path)
         reads_by_folder[folder] = reads_by_folder.get(folder, 0) + 1
-        if reads_by_folder[folder] > MOST_FILES:
+        if reads_by_folder[folder] > MOST_FILES and folder not in COMMON:
             kind, path = "tree", folder
     tell(kind, path, is_file=kind in ("read", "code", "list"))
 
@@ -86,12 +88,22 @@ def on_list(path: "Any") -> None:
     # Searches for modules and their metadata list folders too, and what they look for is told by name.
     caller = sys._getframe(1).f_back
     if not (caller and any(name in caller.f_code.co_filename for name in ("importlib", "pkg_resources"))):
-        tell_path("list", path)
+        tell_path("list", "." if path is None else path)
+
+
+def on_link(target: "Any", link: "Any", *_: "Any") -> None:
+    # What is read through the link seems to be the step's own.
+    target = os.path.join(os.path.dirname(os.fsdecode(link)), os.fsdecode(target))
+    tell_path("tree" if os.path.isdir(target) else "read", target)
 
 
 def on_start(program: "Any", arguments: "Any", environment: "Any") -> None:
-    words = [arguments] if isinstance(arguments, (str, bytes)) else arguments
-    line = " ".join(os.fsdecode(word) for word in words)
+    is_line = isinstance(arguments, (str, bytes))
+    words = os.fsdecode(arguments).split(" ") if is_line else [os.fsdecode(word) for word in arguments]
+    for before, word in zip(words, words[1:]):
+        if os.path.isabs(word) and os.path.isfile(word):
+            tell_path("write" if before in (">", ">>", "-o") else "read", word)
+    line = " ".join(words)
     if environment is not None and HERE not in str(environment.get("PYTHONPATH", "")):
         line = "env -i " + line
     tell("command", line)
@@ -112,6 +124,8 @@ HANDLERS: "dict[str, Any]" = {
     "os.scandir": on_list,
     "os.mkdir": lambda path, *_: None if os.path.exists(path) else tell_path("write", path),
     "os.rename": lambda _source, target, *_: tell_path("write", target),
+    "os.symlink": on_link,
+    "sqlite3.connect": lambda path: tell_path("read", path),
     "os.system": lambda line: on_start(None, line, None),
     "os.exec": on_start,
     "os.posix_spawn": on_start,
