@@ -96,7 +96,7 @@ fn folds_are_averaged_with_their_spread() {
         "score": sh(script, json!({"sweep": {"params.fold": [1, 2, 6], "params.width": [1, 2]}})),
         "best": {"type": "select_best", "from": {"ref": "score"}, "metric": "accuracy"},
     }));
-    let call = sandbox.run(&[]).fails(0, &["accuracy is 6.0000 ± 5.2915 at params.width=2"]);
+    let call = sandbox.run(&[]).fails(0, &["accuracy is 6 ± 5.2915 at params.width=2"]);
     // statistics.stdev([2, 4, 12]) in Python.
     assert_eq!(call.metrics("best"), json!({"accuracy": 6.0, "accuracy_std": 5.291502622129181}));
     assert_eq!(read(&call, "best.json"), json!({"params.width": 2}));
