@@ -200,6 +200,12 @@ fn real_tables_get_a_sensible_score_with_no_edit() {
         ("winequality-red.csv", "quality", "accuracy", 0.55),
     ] {
         let (sandbox, path) = (Sandbox::new(), repository().join("../shared/data/tables").join(file));
-        assert_above(&score(&sandbox, &[path.to_str().unwrap(), "--target", target]), metric, least);
+        init(&sandbox, &[path.to_str().unwrap(), "--target", target]).succeeds();
+        // From one split to the next, the accuracy on titanic's 130 test rows has a deviation of 0.03.
+        let scores = [0, 1, 2, 3, 4].map(|seed| {
+            let call = sandbox.run(&["-o", &format!("steps.data.seed={seed}")]).succeeds();
+            call.metrics("score")[metric].as_f64().unwrap()
+        });
+        assert!(scores.iter().sum::<f64>() / 5.0 > least, "{file}: {scores:?}");
     }
 }
