@@ -236,6 +236,10 @@ fn what_python_reaches_indirectly_counts() {
     let cases = [
         ("os.symlink(home + '/d', 'link'); report(open('link/a').read())", "d/a"),
         ("report(subprocess.check_output(['cat', home + '/d/a'], text=True))", "d/a"),
+        ("report(subprocess.check_output(f'cat <\"{home}/d/a\"|cat', shell=True, text=True))", "d/a"),
+        ("report(os.popen(f\"cat '{home}'/d/*\").read())", "d/b"),
+        ("report(os.stat('HOME/d/c').st_size)", "d/c"),
+        ("open('HOME/d/c', 'a').write('.'); report(open('HOME/d/a').read())", "d/a"),
         ("report('b' in os.listdir(home + '/d')); open(home + '/d/log', 'w')", "d/b"),
         ("os.chdir(home + '/d'); report(len(os.listdir()))", "d/b"),
         ("report(max(open(f'{home}/f{n}').read() for n in range(70)))", "f69"),
@@ -243,11 +247,54 @@ fn what_python_reaches_indirectly_counts() {
     for (code, file) in cases {
         let project = Project::new(&format!("import subprocess\nhome = os.environ['HOME']\n{code}"));
         (0..70).for_each(|number| _ = project.sandbox.write(&format!("f{number}"), "1"));
-        project.sandbox.write("d/a", "1");
+        let script = fs::read_to_string(project.sandbox.path("s.py")).unwrap();
+        let script = script.replace("HOME/", project.sandbox.path("").to_str().unwrap());
+        project.sandbox.write("s.py", script).write("d/a", "1").write("d/c", "");
         let first = project.run();
         assert_eq!(project.run(), first.replace("ran", "cached"), "{code}");
         project.sandbox.write(file, "2");
         let last = project.run();
         assert!(last.starts_with("ran") && last != first, "{code}");
     }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_link_counts_although_python_resolves_it_first() {
+    let project =
+        Project::new("import pathlib\nreport((pathlib.Path.home() / 'latest' / 'a').resolve().read_text())");
+    let link = project.sandbox.write("v1/a", "1").write("v2/a", "2").path("latest");
+    for (target, expected) in [("v1", "ran 1"), ("v2", "ran 2"), ("v1", "cached 1")] {
+        _ = fs::remove_file(&link);
+        std::os::unix::fs::symlink(target, &link).unwrap();
+        assert_eq!(project.run(), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn what_the_big_readers_open_in_compiled_code_counts() {
+    let code = r#"
+import sys, numpy, pandas, safetensors.numpy
+home = os.environ["HOME"]
+if len(sys.argv) == 1:
+    tables = [pandas.read_parquet(f"{home}/{name}").x[0] for name in ("t", "shards")]
+    report(safetensors.numpy.load_file(home + "/w")["x"][0], *tables)
+for name in sys.argv[2:]:
+    x = numpy.array([int(sys.argv[1])])
+    safetensors.numpy.save_file({"x": x}, name) if name == "w" else pandas.DataFrame({"x": x}).to_parquet(name)
+"#;
+    let sandbox = Sandbox::new();
+    let command = json!([python().get_program().to_str(), "s.py"]);
+    sandbox.write("s.py", format!("{REPORT}{code}")).write("shards/0", "");
+    sandbox.pipeline(json!({"a": {"type": "shell_step", "shell_command": command}}));
+    for (change, expected) in
+        [("1 w t shards/0", "1 1 1"), ("2 w", "2 1 1"), ("2 t", "2 2 1"), ("2 shards/0", "2 2 2")]
+    {
+        let mut writer = python();
+        writer.current_dir(sandbox.path("")).arg("s.py").args(change.split(' '));
+        assert!(writer.status().unwrap().success());
+        assert_eq!(sandbox.run(&[]).succeeds().text("a", "out"), expected);
+    }
+    assert_eq!(sandbox.run(&[]).statuses(), "a:cached");
 }

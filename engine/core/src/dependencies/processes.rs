@@ -26,6 +26,8 @@ pub(super) struct Processes {
     installed: BTreeSet<PathBuf>,
     /// What was read before the step wrote it, with a glance from that time.
     reads: Vec<(Event, Option<Glance>)>,
+    /// Those of them that the code only spells out.
+    named: BTreeSet<PathBuf>,
     pub written: BTreeSet<PathBuf>,
 }
 
@@ -40,12 +42,19 @@ impl Processes {
             Kind::Search => usage.folders.push(path),
             Kind::Module => _ = usage.modules.insert(event.subject),
             Kind::Blind => usage.is_blind = true,
-            Kind::Write => _ = self.written.insert(path),
+            Kind::Write => {
+                // So the code named it as an output. Had it been read as well, that has an event of its own.
+                if self.named.remove(&path) {
+                    self.reads.retain(|(read, _)| read.kind != Kind::Named || read.subject != event.subject);
+                }
+                self.written.insert(path);
+            }
             Kind::Command => commands.add_started(scene, &event.subject),
             Kind::Program if path.components().count() == 1 => commands.add_program(scene, &event.subject),
             Kind::Program => {}
-            Kind::Code | Kind::Read | Kind::Tree | Kind::List => {
+            Kind::Code | Kind::Read | Kind::Named | Kind::Tree | Kind::List => {
                 if !self.written.contains(&path) && self.counts(scene, commands, event.kind, &path) {
+                    self.named.extend((event.kind == Kind::Named).then(|| path.clone()));
                     let glance = glance(scene, &path);
                     // A folder has often had the step's own output added by now, which its time cannot tell.
                     let glance = glance.filter(|_| event.is_current() || event.kind == Kind::List);
@@ -99,7 +108,7 @@ impl Processes {
         let is_changed = |(event, then): &&(Event, Option<Glance>)| {
             let path = Path::new(&event.subject);
             let is_own_doing = event.was_absent() && self.written.contains(path);
-            let was_temporary = event.kind == Kind::Read && !path.exists();
+            let was_temporary = matches!(event.kind, Kind::Read | Kind::Named) && !path.exists();
             let is_alike = || match (then, glance(scene, path)) {
                 (Some(Glance::Names(then)), Some(Glance::Names(now))) => {
                     then.symmetric_difference(&now).all(|name| self.written.contains(&path.join(name)))

@@ -40,6 +40,8 @@ pub(in crate::dependencies) enum Kind {
     Module,
     Code,
     Read,
+    /// A file whose path stands in the user's code.
+    Named,
     /// A folder from which many files were read.
     Tree,
     List,
