@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use engine_data::Dataset;
+use engine_data::{Dataset, Seen, SeenRows};
 
 use super::*;
 use crate::sandbox::Call;
@@ -133,6 +133,108 @@ fn copies_are_found_under_new_numbers_and_among_whole_numbers() {
 }
 
 #[test]
+fn copies_are_found_although_another_column_differs() {
+    let sentence = |key: Key| format!("The guest of room {} left this comment", key.bits(0));
+    let measurements = |key: Key| [0, 1, 2].map(|at| format!("{:.4}", key.normal(at))).join(",");
+    for (header, cells, text) in
+        [("a", &sentence as &dyn Fn(Key) -> String, json!("a")), ("a,b,c", &measurements, json!([]))]
+    {
+        let row = |row: u64| {
+            let (day, likes) = (1 + row % 23, Key::new(row).below(7, 50));
+            format!(
+                "{},2024-01-{day:02},{likes},{}\n",
+                cells(Key::new(row % 100)),
+                ["no", "yes"][row as usize % 2]
+            )
+        };
+        let sandbox = Sandbox::new();
+        for (name, rows) in [("all.csv", 0..400), ("once.csv", 0..100), ("again.csv", 100..150)] {
+            sandbox.write(name, format!("{header},loaded,likes,y\n{}", String::from_iter(rows.map(row))));
+        }
+        let table = json!({"type": "data::table", "path": "all.csv", "target": "y", "text": text});
+        assert_apart(sandbox.pipeline(json!({"data": with(table.clone(), halves())})).run(&[]), "a");
+        let files = with(table, json!({"path": {"train": "once.csv", "test": "again.csv"}}));
+        let layers = json!([{"type": "linear", "from": "features"}]);
+        let words = json!([{"type": "embedding", "from": "a", "width": 4}, {"type": "mean", "name": "words"},
+                           {"type": "concat", "from": ["features", "words"]}, "linear"]);
+        let model = json!({"type": "graph", "layers": if header == "a" { words } else { layers }});
+        score(&sandbox, json!({"data": files, "model": train(json!({"model": model}))}), &[])
+            .fails(1, &["trained on 50 of the 50 rows"]);
+    }
+}
+
+#[test]
+fn a_shops_figures_do_not_make_copies_of_its_days_even_if_the_target_rarely_varies() {
+    let sale = |row: u64| {
+        let [a, b, c] = [0, 1, 2].map(|at| Key::new(row % 500).normal(at));
+        let is_closed = Key::new(row).uniform(9) < 0.01;
+        format!("{a:.4},{b:.4},{c:.4},2024-01-0{},{}\n", 1 + row / 500, ["no", "yes"][usize::from(is_closed)])
+    };
+    let sandbox = Sandbox::new();
+    for (name, rows) in [("a.csv", 0..1500), ("b.csv", 1500..2000)] {
+        sandbox
+            .write(name, "latitude,longitude,area,day,y\n".to_owned() + &rows.map(sale).collect::<String>());
+    }
+    let table = json!({"type": "data::table", "path": {"train": "a.csv", "test": "b.csv"}, "target": "y"});
+    assert_eq!(
+        score(&sandbox, json!({"data": table}), &[]).succeeds().metrics("score")["seen_rows"],
+        Value::Null
+    );
+}
+
+#[test]
+fn scoring_accepts_the_splits_that_were_made_of_common_phrases() {
+    let row = |row: u64| {
+        let phrase = if row < 200 { row % 20 } else { row };
+        format!(
+            "The guest of room {phrase} left this comment,{},{}\n",
+            row % 37,
+            ["no", "yes"][row as usize % 2]
+        )
+    };
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", "review,likes,y\n".to_owned() + &(0..500).map(row).collect::<String>());
+    let table =
+        with(json!({"type": "data::table", "path": "t.csv", "target": "y", "text": "review"}), halves());
+    let dataset = Dataset::open(&sandbox.pipeline(json!({"data": table})).run(&[]).result("data")).unwrap();
+    let mut seen = Seen::default();
+    seen.add(&dataset.split("train").unwrap()).unwrap();
+    assert_eq!(seen.hold_out(dataset.split("test").unwrap(), SeenRows::Score).unwrap().seen, 0);
+}
+
+#[test]
+fn rows_that_were_saved_as_f32_are_recognised() {
+    let narrow = |cell: &str| cell.parse::<f32>().map_or(cell.into(), |number| f64::from(number).to_string());
+    let rows = noise(0..40, 1);
+    let narrowed = Vec::from_iter(rows.split(',').map(narrow)).join(",");
+    let sandbox = with_files(&[("a.csv", rows), ("b.csv", narrowed)]);
+    let data = read(json!({"train": "a.csv", "test": "b.csv"}), json!({}));
+    score(&sandbox, json!({"data": data}), &[]).fails(1, &["trained on 40 of the 40 rows"]);
+}
+
+#[test]
+fn groups_and_times_are_compared_with_a_table_that_does_not_declare_them() {
+    let numbered = noise(0..40, 1).replace('p', "");
+    let sandbox = with_files(&[("b.csv", numbered.replace("0.", "1.")), ("a.csv", numbered)]);
+    for (fields, column, refusal) in [
+        (json!({"group": "person"}), "person", "the `person` of 40 of the 40 rows"),
+        (json!({"time": "day"}), "day", "a later `day` than that of 39 of the 40 rows"),
+    ] {
+        let model = train(json!({"dataset": {"ref": "a"}}));
+        let steps = json!({"a": read("a.csv".into(), fields), "model": model,
+                           "data": read(json!({"test": "b.csv"}), json!({"drop": []}))});
+        score(&sandbox, steps.clone(), &[]).fails(1, &[refusal]);
+        score(&sandbox, steps, &[&format!("steps.data.drop={column}")]).fails(0, &["cannot be compared"]);
+    }
+}
+
+#[test]
+fn validation_on_the_test_split_is_remarked_on() {
+    let steps = json!({"data": table("kind"), "model": train(json!({"validation_split": "test"}))});
+    score(&with_table(), steps, &[]).fails(0, &["`test` is used for validation"]);
+}
+
+#[test]
 fn a_stock_phrase_does_not_swamp_a_held_out_split() {
     let row = |row: usize| match row % 5 {
         0 => "The guest did not leave a comment,no\n".to_owned(),
@@ -191,7 +293,7 @@ fn the_future_stays_out_of_train_through_every_step() {
     score(&sandbox, shuffled, &[]).fails(1, &["remove `shuffle_before`"]);
     let other_series = json!({"data": timed("early.csv".into(), halves()), "late": timed("late.csv".into(), json!({})),
                               "model": train(json!({"dataset": {"ref": "late"}}))});
-    score(&sandbox, other_series, &[]).succeeds();
+    score(&sandbox, other_series, &[]).fails(0, &["if they are one series"]);
 }
 
 #[test]

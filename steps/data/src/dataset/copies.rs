@@ -2,8 +2,10 @@
 //!
 //! Rows with identical inputs are copies only if chance would hardly have made them so. Two sales of one shop
 //! on a Monday are two examples, and two rows that agree in twenty measurements are one.
+//!
+//! A copy may also differ in a column such as the time of loading. So the telling parts of rows are compared too.
 
-use super::fingerprint::{Clue, Fingerprinter, identifying_columns};
+use super::fingerprint::{Clue, Fingerprinter, identifying_columns, telling_parts};
 use super::sources::Origins;
 use crate::Split;
 use engine_core::Result;
@@ -22,6 +24,8 @@ struct Suspicion {
 /// Splitting is the quicker to suspect a copy, so that scoring does not refuse the splits that it made.
 const IN_SPLITTING: Suspicion = Suspicion { twins: 0.1, disagreement: 0.2 };
 const IN_SCORING: Suspicion = Suspicion { twins: 0.01, disagreement: 0.05 };
+/// For that reason it also keeps together a phrase that is up to this many times too common for scoring.
+const STOCK_MARGIN: usize = 4;
 /// The values from which frequencies are estimated.
 const SAMPLED_CLUES: usize = 1 << 17;
 const ROWS_PER_TASK: usize = 256;
@@ -32,6 +36,10 @@ pub(super) struct Copies<'a> {
     origins: Origins,
     /// Sorted, so identical inputs are neighbours.
     rows: Vec<(u64, u32)>,
+    /// Whether those are only some of the inputs.
+    is_part: bool,
+    /// Inputs that more rows have are a stock phrase.
+    most: usize,
 }
 
 impl<'a> Copies<'a> {
@@ -40,22 +48,37 @@ impl<'a> Copies<'a> {
         let mut rows: Vec<_> = hashed.map(|&row| (fingerprinter.inputs(row), row)).collect();
         rows.par_sort_unstable();
         rows.dedup();
-        Self { fingerprinter, origins: Origins::new(fingerprinter), rows }
+        Self { fingerprinter, origins: Origins::new(fingerprinter), rows, is_part: false, most: usize::MAX }
     }
 
-    /// A hash for each example: of its content if that is distinctive, and else of its origin.
+    /// For one of the [`telling_parts`]. Many rows may share a product's description or a shop's figures, so
+    /// it tells copies only where it fixes the target, and a stock phrase tells none.
+    pub fn of_part(fingerprinter: &'a Fingerprinter, split: &Split) -> Self {
+        let all = Self::new(fingerprinter, split);
+        let most = most_copies(all.rows.len(), all.identical().count());
+        let rows =
+            all.identical().filter(|rows| rows.len() <= STOCK_MARGIN * most).flatten().copied().collect();
+        Self { rows, is_part: true, most, ..all }
+    }
+
+    /// A hash for each example: of its content if that is distinctive, and else of its origin. A part has no origin.
     pub fn identities(&self) -> Vec<u64> {
         let is_distinctive = self.judge(IN_SCORING);
         let identify = |&(inputs, row): &(u64, u32)| {
             let content = inputs.wrapping_add(self.fingerprinter.target(row));
-            if is_distinctive(row) { content } else { self.origins.of(row, content) }
+            if is_distinctive(row) {
+                Some(content)
+            } else {
+                (!self.is_part).then(|| self.origins.of(row, content))
+            }
         };
-        self.rows.par_iter().with_min_len(ROWS_PER_TASK).map(identify).collect()
+        let rows = Vec::from_iter(self.identical().filter(|rows| rows.len() <= self.most).flatten());
+        rows.into_par_iter().with_min_len(ROWS_PER_TASK).filter_map(identify).collect()
     }
 
     /// Pairs of rows that are one example.
     fn pairs(&self) -> Vec<[u32; 2]> {
-        let repeated: Vec<_> = self.repeated().collect();
+        let repeated: Vec<_> = self.identical().filter(|rows| rows.len() > 1).collect();
         if repeated.is_empty() {
             return Vec::new();
         }
@@ -73,8 +96,20 @@ impl<'a> Copies<'a> {
         self.rows.chunk_by(|a, b| a.0 == b.0)
     }
 
+    /// The repeats that show whether repeats agree on their targets.
     fn repeated(&self) -> impl Iterator<Item = &[(u64, u32)]> {
-        self.identical().filter(|rows| rows.len() > 1)
+        self.identical().filter(|rows| (2..=self.most).contains(&rows.len()))
+    }
+
+    /// How many repeated inputs would have several targets if those were dealt at random. With a rare class, few would.
+    fn disagreeing_by_chance(&self) -> usize {
+        let target = |rows: &[(u64, u32)]| self.fingerprinter.target(rows[0].1);
+        let mut dealt = self.identical().map(target).collect::<Vec<_>>().into_iter().cycle();
+        let disagrees = |rows: &&[(u64, u32)]| {
+            let first = dealt.next();
+            dealt.by_ref().take(rows.len() - 1).filter(|&other| Some(other) != first).count() > 0
+        };
+        self.repeated().filter(disagrees).count()
     }
 
     /// Tells whether a row's inputs are so distinctive that any twin of it is a copy.
@@ -84,7 +119,9 @@ impl<'a> Copies<'a> {
         let disagrees =
             |rows: &&[(u64, u32)]| rows[1..].iter().any(|other| target(other) != target(&rows[0]));
         let disagreeing = self.repeated().filter(disagrees).count();
-        let are_observations = disagreeing as f64 > suspicion.disagreement * self.repeated().count() as f64;
+        let could_disagree =
+            if self.is_part { self.disagreeing_by_chance() } else { self.repeated().count() };
+        let are_observations = disagreeing as f64 > suspicion.disagreement * could_disagree as f64;
         move |row| {
             let mut twins = frequencies.distinct_rows as f64;
             let settles = |(clue, position)| match clue {
@@ -97,6 +134,11 @@ impl<'a> Copies<'a> {
             !fingerprinter.dataset().has_independent_rows() && fingerprinter.clues(row).zip(0..).any(settles)
         }
     }
+}
+
+/// The size beyond which one of some `clusters` of `rows` rows is far larger than the others.
+fn most_copies(rows: usize, clusters: usize) -> usize {
+    (4 * rows.div_ceil(clusters.max(1))).max(rows / 100)
 }
 
 /// How common each input's values are among the distinct rows, so that copying rows changes nothing.
@@ -147,10 +189,14 @@ impl Clusters {
     /// Finds the clusters among the rows of `split`.
     pub fn of(split: &Split) -> Result<Self> {
         let dataset = split.dataset();
-        let fingerprinter = Fingerprinter::new(dataset, &identifying_columns(split))?;
-        let pairs = Copies::new(&fingerprinter, split).pairs();
-        let mut clusters = Self { first: (0..dataset.row_count() as u32).collect(), copies: pairs.len() };
+        let columns = identifying_columns(split);
+        let mut pairs = Copies::new(&Fingerprinter::new(dataset, &columns)?, split).pairs();
+        for part in telling_parts(split, &columns) {
+            pairs.extend(Copies::of_part(&Fingerprinter::new(dataset, &part)?, split).pairs());
+        }
+        let mut clusters = Self { first: (0..dataset.row_count() as u32).collect(), copies: 0 };
         pairs.into_iter().for_each(|pair| clusters.join(pair));
+        clusters.copies = clusters.first.iter().zip(0..).filter(|&(&first, row)| first != row).count();
         if let Some((_, cells, names)) = dataset.groups() {
             let mut members = vec![None; dataset.list_count(names)];
             for (&row, group) in split.rows().iter().zip(split.cells(cells)) {
@@ -188,8 +234,7 @@ impl Clusters {
     pub fn oversized(&self, rows: &[u32]) -> Vec<u32> {
         let mut sizes = vec![0u32; self.first.len()];
         rows.iter().for_each(|&row| sizes[self.first(row) as usize] += 1);
-        let usual = rows.len().div_ceil(sizes.iter().filter(|&&size| size > 0).count().max(1));
-        let most = (4 * usual).max(rows.len() / 100);
+        let most = most_copies(rows.len(), sizes.iter().filter(|&&size| size > 0).count());
         rows.iter().copied().filter(|&row| sizes[self.first(row) as usize] as usize > most).collect()
     }
 

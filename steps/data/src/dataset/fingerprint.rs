@@ -15,6 +15,11 @@ const SMALL_ARRAY: usize = 1 << 14;
 const RAREST_CATEGORY: f64 = 1.0 / 8.0;
 const RAREST_WHOLE_NUMBER: f64 = 1.0 / 64.0;
 
+/// Fewer measurements than this may only be a place's coordinates.
+const LEAST_MEASUREMENTS: usize = 3;
+/// The rows that tell whether a column has fractions.
+const SAMPLED_ROWS: usize = 256;
+
 /// Reads some columns of a dataset as hashes.
 pub(super) struct Fingerprinter<'a> {
     dataset: &'a Dataset,
@@ -182,6 +187,30 @@ pub(super) fn identifying_columns(split: &Split) -> Vec<String> {
     dataset.columns().iter().filter(counts).map(|column| column.name.clone()).collect()
 }
 
+/// Parts of the [`identifying_columns`] that may tell a copy although another column differs, such as a count of
+/// likes: each text, each image, and the measurements together. Each part has the target and the time too.
+pub(super) fn telling_parts(split: &Split, identifying: &[String]) -> Vec<Vec<String>> {
+    let dataset = split.dataset();
+    let columns = dataset.columns().iter().filter(|column| identifying.contains(&column.name));
+    let (inputs, shared): (Vec<_>, Vec<_>) =
+        columns.partition(|column| column.role == Role::Input && dataset.time() != Some(&column.name));
+    let has_fractions = |cells: Cells| {
+        let rows = split.rows().iter().step_by(split.len().div_ceil(SAMPLED_ROWS).max(1));
+        rows.map(|&row| dataset.cell_reader()(cells, row)).any(|value| value.fract().abs() > 0.0)
+    };
+    let (mut parts, mut measurements) = (Vec::new(), Vec::new());
+    for &column in &inputs {
+        match column.storage {
+            Storage::Text { .. } | Storage::Image { .. } => parts.push(vec![column]),
+            Storage::Number { cells } if has_fractions(cells) => measurements.push(column),
+            _ => {}
+        }
+    }
+    parts.extend((measurements.len() >= LEAST_MEASUREMENTS).then_some(measurements));
+    parts.retain(|part| part.len() < inputs.len() && !dataset.has_independent_rows());
+    parts.iter().map(|part| part.iter().chain(&shared).map(|column| column.name.clone()).collect()).collect()
+}
+
 /// Whether nearly every row has a category of its own.
 fn are_names(split: &Split, cells: Cells, names: &Lists) -> bool {
     let is_most = |count: usize| count * 10 > split.len() * 9;
@@ -206,8 +235,11 @@ pub(super) fn passages(text: &str) -> impl Iterator<Item = u64> {
     })
 }
 
-/// Every missing value is the same, as are both zeros.
+/// Every missing value is the same, as are both zeros, and a fraction and what a file of `f32` keeps of it.
 fn number(value: f64) -> u64 {
+    // Beyond this an `f32` would merge whole numbers.
+    let value =
+        if value.abs() < f64::from(1 << f32::MANTISSA_DIGITS) { f64::from(value as f32) } else { value };
     if value.is_nan() { u64::MAX } else { (value + 0.0).to_bits() }
 }
 

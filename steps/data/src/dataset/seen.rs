@@ -1,10 +1,11 @@
 //! What a model was trained on, so that a score on the same examples is not taken for a held-out one.
 
 use super::copies::Copies;
-use super::fingerprint::{Fingerprinter, identifying_columns, passages};
+use super::fingerprint::{Fingerprinter, identifying_columns, passages, telling_parts};
 use super::sources::Origins;
 use crate::Split;
 use engine_core::{Error, Result, ResultExt};
+use engine_random::Key;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,9 @@ struct SeenSplit {
     name: String,
     /// The columns that were hashed, in order.
     columns: Vec<String>,
+    /// The parts of them that were hashed alone as well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<Vec<String>>,
     group: Option<String>,
     time: Option<Latest>,
     /// How many of the file's hashes are this split's.
@@ -53,7 +57,10 @@ struct SeenSplit {
 struct Latest {
     column: String,
     value: f64,
-    /// The files that it is the time of. A dataset with none of them is another series.
+    /// Where it began.
+    #[serde(default)]
+    earliest: Option<f64>,
+    /// The files that it is the time of. A dataset with none of them may be another series.
     files: Vec<u64>,
 }
 
@@ -85,6 +92,11 @@ impl Seen {
             true => Copies::new(&fingerprinter, split).identities(),
             false => documents.into_iter().flat_map(passages).collect(),
         };
+        let parts = telling_parts(split, &columns);
+        for (part, number) in parts.iter().zip(0..) {
+            let identities = Copies::of_part(&Fingerprinter::new(dataset, part)?, split).identities();
+            hashes.extend(identities.into_iter().map(|content| hash_part(content, number)));
+        }
         if let Some((_, cells, names)) = dataset.groups() {
             let groups = dataset.strings(names).zip(split.category_counts(cells, names));
             hashes.extend(groups.filter(|&(_, rows)| rows > 0).map(|(name, _)| hash_group(name)));
@@ -92,16 +104,18 @@ impl Seen {
         hashes.par_sort_unstable();
         hashes.dedup();
         let latest = |name: &str| {
-            let value = split.numbers(name)?.fold(f64::MIN, |a, &b| a.max(b));
+            let times = split.numbers(name)?;
             Ok::<_, Error>(Latest {
                 column: name.into(),
-                value,
+                value: times.fold(f64::MIN, |a, &b| a.max(b)),
+                earliest: times.iter().copied().reduce(f64::min),
                 files: Origins::new(&fingerprinter).files(split.rows()),
             })
         };
         let (group, time) =
             (dataset.groups().map(|(name, ..)| name.into()), dataset.time().map(latest).transpose()?);
-        let new = SeenSplit { name: split.name().into(), columns, group, time, count: hashes.len(), hashes };
+        let new =
+            SeenSplit { name: split.name().into(), columns, parts, group, time, count: hashes.len(), hashes };
         if !self.0.contains(&new) {
             self.0.push(new);
         }
@@ -113,9 +127,13 @@ impl Seen {
         let name = split.name().to_owned();
         let is_held_out = self.is_held_out(&name);
         let mut leaks = vec![None; split.len()];
-        self.0.iter().for_each(|seen| seen.find_leaks(&split, &mut leaks));
+        // Series that are trained on together each hold out their own future.
+        let is_known_series = self.0.iter().any(|seen| seen.has_series_of(&split));
+        self.0.iter().for_each(|seen| seen.find_leaks(&split, is_known_series, &mut leaks));
         let Some(leak) = leaks.iter().flatten().min() else {
-            return Ok(HeldOut { split, seen: 0, note: None });
+            let doubt =
+                self.0.last().filter(|_| is_held_out).and_then(|seen| seen.doubt(&split, is_known_series));
+            return Ok(HeldOut { split, seen: 0, note: doubt });
         };
         let (seen, rows) = (leaks.iter().flatten().count(), split.len());
         let what = match leak {
@@ -136,6 +154,7 @@ impl Seen {
             SeenRows::Refuse if is_held_out && seen as f64 > TOLERATED_SHARE * rows as f64 => {
                 let unless = match leak {
                     Leak::Group(_) => "if equal names are different groups here",
+                    Leak::Time(_) if !is_known_series => "if this is an unrelated series",
                     _ => "if that is meant",
                 };
                 Err(Error::new(format!("{fact}, so its score would be too good")).hint(format!(
@@ -190,8 +209,36 @@ impl Seen {
 }
 
 impl SeenSplit {
+    /// Whether the dataset of `split` has one of the files whose times were trained on.
+    fn has_series_of(&self, split: &Split) -> bool {
+        let Some(latest) = &self.time else { return false };
+        Fingerprinter::new(split.dataset(), &self.columns)
+            .is_ok_and(|it| Origins::new(&it).has_any(&latest.files))
+    }
+
+    /// What cannot be told about a split that has the columns of this one.
+    fn doubt(&self, split: &Split, is_known_series: bool) -> Option<String> {
+        let (name, lacks) = (split.name(), |column: &&String| split.dataset().column(column).is_err());
+        let time = self.time.as_ref().map(|latest| &latest.column);
+        if self.columns.iter().filter(|&column| Some(column) != time).any(|column| lacks(&column)) {
+            return None;
+        }
+        if let Some(column) = self.group.iter().chain(time).find(lacks) {
+            return Some(format!(
+                "`{name}` has no column `{column}`, so that cannot be compared with training's"
+            ));
+        }
+        let latest = self.time.as_ref().filter(|_| !is_known_series)?;
+        split.numbers(&latest.column).ok()?.iter().any(|&time| time < latest.value).then(|| {
+            format!(
+                "the model is trained on a later `{}` than that of `{name}`, so the score is too good if they are one series",
+                latest.column
+            )
+        })
+    }
+
     /// Marks the rows of `split` that are not marked yet. What it has no columns for cannot be told.
-    fn find_leaks<'a>(&'a self, split: &Split, leaks: &mut [Option<Leak<'a>>]) {
+    fn find_leaks<'a>(&'a self, split: &Split, is_known_series: bool, leaks: &mut [Option<Leak<'a>>]) {
         let (dataset, has) = (split.dataset(), |hash: u64| self.hashes.binary_search(&hash).is_ok());
         let mut mark = |leak: Leak<'a>, found: Vec<bool>| {
             leaks.iter_mut().zip(found).for_each(|(mark, found)| *mark = mark.or(found.then_some(leak)));
@@ -211,20 +258,41 @@ impl SeenSplit {
                 }
             };
             mark(Leak::Row, split.rows().par_iter().with_min_len(256).map(is_seen).collect());
-            if let Some(latest) = self.time.as_ref().filter(|latest| origins.has_any(&latest.files))
+            if let Some(latest) = &self.time
                 && let Ok(times) = split.numbers(&latest.column)
+                && let Some(start) = match origins.has_any(&latest.files) {
+                    true => Some(f64::NEG_INFINITY),
+                    false => latest.earliest.filter(|_| !is_known_series),
+                }
             {
-                mark(Leak::Time(&latest.column), times.iter().map(|&time| time < latest.value).collect());
+                let period = start..latest.value;
+                mark(Leak::Time(&latest.column), times.iter().map(|time| period.contains(time)).collect());
             }
         }
-        if let Some((column, Ok(groups))) = self.group.as_ref().map(|column| (column, split.strings(column)))
-        {
+        for (part, number) in self.parts.iter().zip(0..) {
+            if let Ok(fingerprinter) = Fingerprinter::new(dataset, part) {
+                let is_seen = |&row: &u32| has(hash_part(fingerprinter.content(row), number));
+                mark(Leak::Row, split.rows().par_iter().with_min_len(256).map(is_seen).collect());
+            }
+        }
+        let Some(column) = &self.group else { return };
+        if let Ok(groups) = split.strings(column) {
             mark(
                 Leak::Group(column),
                 groups.iter().map(|group| group.map(hash_group).is_some_and(has)).collect(),
             );
+        } else if let Ok(numbers) = split.numbers(column) {
+            // A table that does not declare its groups reads names such as `17` or `17.0` as numbers.
+            let is_seen = |number: &f64| {
+                [format!("{number}"), format!("{number:?}")].iter().any(|it| has(hash_group(it)))
+            };
+            mark(Leak::Group(column), numbers.iter().map(is_seen).collect());
         }
     }
+}
+
+fn hash_part(content: u64, part: u64) -> u64 {
+    Key::new(content).bits(part)
 }
 
 fn hash_group(name: &str) -> u64 {

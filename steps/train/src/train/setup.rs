@@ -116,6 +116,10 @@ impl<'a> Setup<'a> {
             let hold_out = |name: &String| {
                 let held_out = seen.hold_out(split.dataset().split(name)?, recipe.seen_rows)?;
                 notes.extend(held_out.note);
+                notes.extend((name == "test").then(|| {
+                    "`test` is used for validation, so a model that is chosen by it scores too well there"
+                        .into()
+                }));
                 Ok(held_out.split)
             };
             let validation = entry.validation_splits.iter().map(hold_out).collect::<Result<Vec<_>>>();
