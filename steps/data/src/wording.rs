@@ -12,3 +12,6 @@ pub(crate) fn range([low, high]: [f64; 2]) -> String {
     let [low, high] = [low, high].map(|end| format!("{end:.digits$e}").parse().unwrap_or(end));
     format!("{low} to {high}")
 }
+
+pub(crate) const UNCLIPPED: &str =
+    r#"if they are real, train with `preprocessing.scaling` set to "standard""#;

@@ -93,7 +93,8 @@ fn new_values_far_out_are_bounded_in_order_and_counted_unless_scaling_is_standar
     let new = table(&[("a", &[2.0, 4.0, 10.0, 100.0, -1e6, 1e308]), ("y", &[0.0; 6])]);
     let loader = scoring(&new, &fit(&train)).unwrap();
     assert_close(&floats(&*loader, 0, 1), &[2.0, 3.67621, 4.73975, 5.62979, -5.99633, 6.0]);
-    assert!(loader.notes()[0].ends_with("and are clipped: 5 in `a` (-1 to 1)"), "{:?}", loader.notes());
+    assert!(loader.notes()[0].contains("and are clipped: 5 in `a` (-1 to 1)"), "{:?}", loader.notes());
+    assert!(loader.notes()[0].contains("`preprocessing.scaling`"));
     let standard = fit_with(&train, json!({"scaling": "standard"})).unwrap();
     assert_eq!(floats(&*scoring(&new, &standard).unwrap(), 0, 1)[..5], [2.0, 4.0, 10.0, 100.0, -1e6]);
 }
@@ -103,13 +104,26 @@ fn a_heavy_tail_and_a_distant_group_of_targets_are_learned_as_they_are() {
     let x = normal(1, 3000);
     let tail = Vec::from_iter(x.iter().map(|x| libm::exp(5.0 + 2.0 * x)));
     let group = Vec::from_iter(x.iter().map(|&x| if x > 1.7 { 300.0 + x } else { x }));
-    for y in [tail, group] {
+    let segment = Vec::from_iter(x.iter().map(|&x| if x > 2.2 { 500.0 + x } else { x }));
+    for y in [tail, group, segment] {
         let split = table(&[("a", &x), ("y", &y)]);
         let preprocessing = fit(&split);
         let scaled = targets(&split, &preprocessing);
         assert!(preprocessing.unscaled(&scaled).zip(&y).all(|(back, y)| (back - y).abs() < 1e-3 + 1e-6 * y));
         let lowest = preprocessing.unscaled(&[-5.0]).next().unwrap();
         assert_eq!(lowest < 0.0, y.iter().any(|&y| y < 0.0));
+    }
+}
+
+#[test]
+fn far_inputs_are_kept_if_the_target_is_in_proportion_to_them() {
+    let usual = normal(0, 1000);
+    let x = Vec::from_iter(
+        usual.iter().zip(0..).map(|(&x, row)| if row % 25 == 0 { 100.0 * f64::from(row) } else { x }),
+    );
+    for (y, is_clipped) in [(&x, false), (&usual, true)] {
+        let split = table(&[("a", &x), ("y", y)]);
+        assert_eq!(scoring(&split, &fit(&split)).unwrap().notes().concat().contains("clipped"), is_clipped);
     }
 }
 

@@ -96,10 +96,11 @@ impl Features {
         }
         if !far_out.is_empty() {
             notes.push(format!(
-                "values of `{}` lie far outside the usual range of training{}: {}",
+                "values of `{}` lie far outside the usual range of training{}: {}{}",
                 split.name(),
                 if are_clipped { ", and are clipped" } else { "" },
-                first_few(far_out, 10)
+                first_few(far_out, 10),
+                if are_clipped { format!("; {}", wording::UNCLIPPED) } else { String::new() }
             ));
         }
     }

@@ -70,9 +70,10 @@ impl Values {
         let notes = counted.map(|((count, scaling), name)| {
             format!(
                 "target `{name}`: {count} value(s) of `{}` lie far outside the usual range of training ({}); the loss \
-                 takes each as the nearer end of that, and the metrics take it as it is",
+                 takes each as the nearer end of that, and the metrics take it as it is; {}",
                 split.name(),
-                wording::range(scaling.range())
+                wording::range(scaling.range()),
+wording::UNCLIPPED
             )
         });
         Self { scaled, exact, width, notes: notes.collect() }

@@ -6,7 +6,9 @@
 use super::moments::{Fences, Moments, NO_FENCES, median_and_distances, quantile};
 use super::pooled::Pooled;
 use super::settings::ScalingMethod;
+use super::target_scaling::FEW;
 use crate::Split;
+use crate::dataset::schema::{Role, Storage};
 use engine_core::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,8 @@ const USUAL: f64 = 0.9;
 const FAR: f64 = 10.0;
 /// The rows from which that distance is estimated.
 const SAMPLE: usize = 4096;
+/// The share of the target's variance that far values must explain, beyond what they do when clipped, to be kept.
+const GAIN: f64 = 0.1;
 
 /// What standardises a column.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,7 +83,16 @@ pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMeth
             Some(rows.iter().map(move |&row| cell(cells, row)))
         });
         let (median, distances) = median_and_distances(parts.flatten());
-        usual_distance(distances).map_or(NO_FENCES, |usual| [median - FAR * usual, median + FAR * usual])
+        let around = |distance: f64| [median - FAR * distance, median + FAR * distance];
+        let farthest = distances.iter().copied().fold(0.0, f64::max);
+        let Some(fences) = usual_distance(distances).map(around) else { return NO_FENCES };
+        let matter =
+            |(split, rows): (&Split, &Vec<u32>)| target_follows_far_values(column, split, rows, fences);
+        if farthest > fences[1] - median && splits.iter().zip(&samples).any(matter) {
+            around(farthest)
+        } else {
+            fences
+        }
     };
     let fences: Vec<Fences> = columns.par_iter().map(fences).collect();
 
@@ -93,6 +106,29 @@ pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMeth
         }
     }
     all
+}
+
+/// Whether a regression's target is in proportion to a column's values beyond the `fences`, which then are no slips.
+fn target_follows_far_values(column: &Pooled, split: &Split, rows: &[u32], [low, high]: Fences) -> bool {
+    let (cell, Some(cells)) = (split.dataset().cell_reader(), column.cells_in(split)) else { return false };
+    split.dataset().columns_in(Role::Target).any(|target| {
+        let Storage::Number { cells: target } = target.storage else { return false };
+        let points = rows.iter().map(|&row| [cell(cells, row), cell(target, row)]);
+        let points = Vec::from_iter(points.filter(|point| !point.iter().any(|it| it.is_nan())));
+        let mut far = Vec::from_iter(points.iter().map(|[x, _]| *x).filter(|x| !(low..=high).contains(x)));
+        far.sort_unstable_by(f64::total_cmp);
+        far.dedup();
+        let clipped = Vec::from_iter(points.iter().map(|&[x, y]| [x.max(low).min(high), y]));
+        far.len() > FEW && explained(&points) > explained(&clipped) + GAIN
+    })
+}
+
+/// The squared correlation.
+fn explained(points: &[[f64; 2]]) -> f64 {
+    let means = [0, 1].map(|axis| points.iter().map(|point| point[axis]).sum::<f64>() / points.len() as f64);
+    let product =
+        |a: usize, b: usize| points.iter().map(|it| (it[a] - means[a]) * (it[b] - means[b])).sum::<f64>();
+    product(0, 1) / product(0, 0) * product(0, 1) / product(1, 1)
 }
 
 /// A code for "unknown" may fill many rows, so the distances also count once each, if that gives less. But

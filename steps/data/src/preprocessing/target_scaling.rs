@@ -11,7 +11,9 @@ const LEAST_GAP: f64 = 10.0;
 /// So they lie more than this many widths outside the others' range.
 const MARGIN: f64 = (LEAST_GAP - 2.0) / 2.0;
 /// This many values are few, however small the table.
-const FEW: usize = 5;
+pub(super) const FEW: usize = 5;
+/// More different values than [`FEW`] are a group of their own if they have this share of the rows.
+const GROUP: f64 = 0.005;
 /// Fewer values than this do not show what is usual.
 const LEAST_USUAL: usize = 10;
 
@@ -108,7 +110,7 @@ impl TargetTransform {
 
 /// Fences in the first wide gap among the outermost values. A heavy tail has none, and must be learned as it is.
 fn fences(values: impl ExactSizeIterator<Item = f64>) -> Fences {
-    let percent = (values.len() as f64 / 100.0).max(FEW as f64);
+    let (percent, group) = ((values.len() as f64 / 100.0).max(FEW as f64), values.len() as f64 * GROUP);
     let (median, mut distances) = median_and_distances(values);
     let usual = (distances.len() * 4 / 5).max(LEAST_USUAL);
     if distances.len() <= usual {
@@ -120,7 +122,9 @@ fn fences(values: impl ExactSizeIterator<Item = f64>) -> Fences {
     let is_gap = |&at: &usize| {
         // Above one percent of the rows, they may well be a real group, and so must lie farther out.
         let share = ((outer.len() - at) as f64 / percent).max(1.0);
-        outer[at] > outer[at - 1] * LEAST_GAP * share * share
+        let is_group =
+            || (outer.len() - at) as f64 >= group && outer[at..].chunk_by(|a, b| a == b).count() > FEW;
+        outer[at] > outer[at - 1] * LEAST_GAP * share * share && !is_group()
     };
     let reach = (1..outer.len()).find(is_gap).map(|at| 2.0 * outer[at - 1]);
     reach.map_or(NO_FENCES, |reach| [median - reach, median + reach])
