@@ -104,3 +104,26 @@ fn each_text_file_is_an_example_in_training_and_in_new_input() {
     let dataset = open(texts(json!({"path": "reviews", "encoding": "latin1"})));
     assert_eq!(strings(&dataset.split("test").unwrap(), "text"), "naïve café");
 }
+
+#[test]
+#[cfg(unix)]
+fn a_broken_link_is_a_file_that_cannot_be_read() {
+    let sandbox = with_images(&["pets/cat/1.png", "pets/dog/2.png"]);
+    run(&sandbox, "data::images", json!({"path": "pets"})).succeeds();
+    std::os::unix::fs::symlink("gone.png", sandbox.path("pets/cat/link.png")).unwrap();
+    run(&sandbox, "data::images", json!({"path": "pets"})).fails(1, &["link.png", "`skip_unreadable`"]);
+    run(&sandbox, "data::images", json!({"path": "pets", "skip_unreadable": true})).fails(0, &["link.png"]);
+    run(&sandbox, "shell_step", json!({"shell_command": "true", "inputs": {"pets": "pets"}}))
+        .fails(1, &["link.png"]);
+}
+
+#[test]
+fn a_dot_does_not_hide_a_text_and_other_files_are_counted() {
+    let sandbox = Sandbox::new();
+    for name in ["a/2024.01.03", "a/x.text", "b/0001.4c8ca070", "b/talk.mp3"] {
+        sandbox.write(&format!("news/{name}"), name);
+    }
+    let call =
+        run(&sandbox, "data::text_folders", json!({"path": "news"})).fails(0, &["1 file(s)", "talk.mp3"]);
+    assert_eq!(contents(&open(call)), "train: a a b");
+}

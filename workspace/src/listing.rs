@@ -12,6 +12,8 @@ pub struct Listing {
     pub files: Vec<Found>,
     /// Sorted.
     pub empty_folders: Vec<String>,
+    /// In an input: the names of links that lead nowhere, sorted. Its step decides whether that is a fault.
+    pub broken_links: Vec<String>,
     /// In a result: links to anything but a file, pipes and the like. No step stored those.
     pub(crate) foreign: Vec<PathBuf>,
 }
@@ -45,6 +47,8 @@ pub struct Found {
 enum Oddities {
     /// It follows links, and refuses the rest.
     Refused,
+    /// It also notes links that lead nowhere.
+    RefusedUnlessBroken,
     /// It notes all but links to files as foreign.
     Noted,
     /// It follows links that lead somewhere new, and passes over the rest and what it may not enter.
@@ -59,7 +63,7 @@ impl Listing {
 
     /// Lists an input. Neither [clutter](is_clutter) nor the `workspace` is part of it.
     pub fn of_input(root: &Path, workspace: &Path) -> Result<Self> {
-        Self::walk(root, Some(workspace), Oddities::Refused, &|path| !is_clutter_at(path))
+        Self::walk(root, Some(workspace), Oddities::RefusedUnlessBroken, &|path| !is_clutter_at(path))
     }
 
     /// Like [`of_input`](Self::of_input), for a place that nobody has tidied: it lists what a program could read
@@ -113,14 +117,17 @@ impl Listing {
                     listing.foreign.push(inner);
                     continue;
                 }
-                let metadata = if kind.is_symlink() { fs::metadata(&inner) } else { entry.metadata() }
-                    .or_cannot("read", &inner)?;
                 let last = entry.file_name().into_string().unwrap_or_else(|raw| format!("{raw:?}"));
-                pending.push((
-                    inner,
-                    if name.is_empty() { last } else { format!("{name}/{last}") },
-                    metadata,
-                ));
+                let name = if name.is_empty() { last } else { format!("{name}/{last}") };
+                let metadata = if kind.is_symlink() { fs::metadata(&inner) } else { entry.metadata() };
+                let is_broken =
+                    kind.is_symlink() && metadata.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound);
+                if is_broken && oddities == Oddities::RefusedUnlessBroken {
+                    listing.broken_links.push(name);
+                } else {
+                    let metadata = metadata.or_cannot("read", &inner)?;
+                    pending.push((inner, name, metadata));
+                }
             }
             if pending.len() == before && !name.is_empty() {
                 listing.empty_folders.push(name);
@@ -128,6 +135,7 @@ impl Listing {
         }
         listing.files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         listing.empty_folders.sort_unstable();
+        listing.broken_links.sort_unstable();
         Ok(listing)
     }
 

@@ -49,6 +49,8 @@ impl Workspace {
         };
         let is_file = listing.files.first().is_some_and(|file| file.name.is_empty());
         let mut manifest = Manifest::new(&listing, &digests);
+        // Like an empty folder, a broken link is only a name. No folder's ends in a slash.
+        manifest.empty_folders.extend(listing.broken_links.iter().map(|name| format!("{name}/")));
         let programs =
             manifest.files.iter_mut().filter_map(|file| take(&mut file.executable).then_some(&file.name));
         let programs: String = programs.flat_map(|name| [name.as_str(), "\0"]).collect();

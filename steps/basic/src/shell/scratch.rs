@@ -53,6 +53,10 @@ impl<'a> Scratch<'a> {
             return Ok(target);
         }
         let listing = self.context.list(source)?;
+        if let Some(link) = listing.broken_links.first() {
+            let link = source.join(link);
+            return Err(input.blame(Error::new(format!("`{}` is a link that leads nowhere", link.display()))));
+        }
 
         let folders = listing
             .empty_folders

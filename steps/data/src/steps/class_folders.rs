@@ -109,7 +109,18 @@ impl ClassFolders {
     pub(super) fn examples(&self) -> Result<Examples> {
         let (mut examples, mut sizes, noun) = (Examples::default(), Vec::new(), self.wanted.noun);
         for (split, folder) in &self.splits {
-            let files = self.files(folder)?;
+            let all = folder.classes.iter().map(|(_, class)| walk(class, |_| true));
+            let (files, others): (Vec<_>, Vec<_>) = all
+                .collect::<Result<Vec<_>>>()?
+                .concat()
+                .into_iter()
+                .partition(|file| (self.wanted.accepts)(file));
+            if !others.is_empty() {
+                let (count, shown) = (others.len(), first_few(others.iter().map(|file| file.display()), 5));
+                examples
+                    .notes
+                    .push(format!("left out {count} file(s) that are not named as {noun} are: {shown}"));
+            }
             sizes.push((split, files.len()));
             for file in files {
                 let name = relative_name(&file, &folder.path);

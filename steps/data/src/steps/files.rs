@@ -15,9 +15,18 @@ pub struct Wanted {
 
 /// Image files.
 pub const IMAGES: Wanted = Wanted { noun: "images", accepts: engine_formats::image::is_image };
-/// Text files. Mail and news often have no extension.
-pub const TEXTS: Wanted =
-    Wanted { noun: "texts", accepts: |file| has_extension(file, &["txt", "md", "eml", "gz", ""]) };
+/// Text files.
+pub const TEXTS: Wanted = Wanted { noun: "texts", accepts: is_text };
+
+/// Mail and news often have no extension, and a dot in their names starts a number or a hash.
+fn is_text(file: &Path) -> bool {
+    let extension = extension(file);
+    let end = extension.strip_suffix(".gz").unwrap_or(&extension);
+    let is_hash = end.len() >= 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hash
+        || end.bytes().all(|byte| byte.is_ascii_digit())
+        || ["txt", "text", "md", "eml", "gz"].contains(&end)
+}
 
 /// `train`, `validation` or `test`, if a word in a name means that split, as in `seg_train` and `val2017`.
 pub fn split_word(name: &str) -> Option<&'static str> {
@@ -62,7 +71,7 @@ pub(super) fn has_extension(file: &Path, extensions: &[&str]) -> bool {
 pub(super) fn named_by_stem(folder: &Path, extensions: &[&str]) -> Result<Vec<(String, PathBuf)>> {
     let mut named: Vec<(String, PathBuf)> = Vec::new();
     for path in entries(folder)? {
-        if path.is_file() && has_extension(&path, extensions) {
+        if !path.is_dir() && has_extension(&path, extensions) {
             let name = file_name(&path);
             let stem = name.rsplitn(extension(&path).split('.').count() + 1, '.').last().unwrap_or_default();
             if named.iter().any(|(other, _)| other == stem) {

@@ -17,8 +17,8 @@ use std::path::PathBuf;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct TextFolders {
     /// A folder of class folders, a folder of split folders such as `train` and `test` that hold them, or
-    /// an object from split name to folder. Texts end in `.txt`, `.md` or `.eml`, or have no extension, and
-    /// may be gzipped.
+    /// an object from split name to folder. Texts end in `.txt`, `.text`, `.md`, `.eml`, a number or a hash, or
+    /// have no extension, and may be gzipped.
     path: OneOrMap<Input>,
     /// The class folders to read. By default all but one named `unlabeled`, `unlabelled` or `unsup`.
     classes: Option<Vec<String>>,

@@ -80,7 +80,7 @@ pub(super) fn read(folder: &Path, model: Option<&Value>) -> Result<HuggingFaceTo
 
 fn read_text(folder: &Path, name: &str) -> Result<Option<String>> {
     let path = folder.join(name);
-    Ok(path.is_file().then(|| engine_formats::read_text(&path, None)).transpose()?)
+    Ok((path.is_file() || path.is_symlink()).then(|| engine_formats::read_text(&path, None)).transpose()?)
 }
 
 fn read_object(folder: &Path, name: &str) -> Result<Option<serde_json::Map<String, Value>>> {

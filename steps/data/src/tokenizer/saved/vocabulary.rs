@@ -50,7 +50,10 @@ fn bpe(folder: &Path) -> Result<Option<Value>> {
 /// A token's ID is its line, so a carriage return inside one must not end it, unless no line ends otherwise.
 fn read_exactly(folder: &Path, name: &str) -> Result<Option<String>> {
     let path = folder.join(name);
-    let text = path.is_file().then(|| std::fs::read_to_string(path)).transpose().context(name)?;
+    let text = (path.is_file() || path.is_symlink())
+        .then(|| std::fs::read_to_string(path))
+        .transpose()
+        .context(name)?;
     let Some(text) = text.as_deref().map(|text| text.trim_start_matches('\u{feff}')) else { return Ok(None) };
     if text.is_empty() {
         return Err(Error::new(format!("{name} is empty")));
