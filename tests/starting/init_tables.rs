@@ -155,3 +155,46 @@ fn spellings_of_an_input_are_merged_and_those_of_the_target_are_asked_about() {
     written(&sandbox, &["t.csv", "-t", "sex", "--read", r#"relabel={"Male": "male"}"#]);
     sandbox.run(&[]).succeeds();
 }
+
+#[test]
+fn a_repeated_identifier_is_said_to_be_read_as_a_quantity() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "t.csv",
+        table("store_id,rooms,label", 0..90, |at| format!("{},{},{}", at % 9, at % 7, coin(at))),
+    );
+    assert_has(&written(&sandbox, &["t.csv"]), &[r#"["store_id"]"#, "quantities"]);
+    assert!(
+        !written(&sandbox, &["t.csv", "--read", r#"types={"store_id":"category"}"#]).contains("quantities")
+    );
+}
+
+#[test]
+fn embedded_images_get_advice_that_can_be_followed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.parquet", include_bytes!("../../formats/tests/fixtures/embedded.parquet"));
+    let call = sandbox.engine(&["init", "t.parquet"]);
+    assert!(
+        call.stderr.contains("a folder for each class") && !call.stderr.contains("--read"),
+        "{}",
+        call.stderr
+    );
+}
+
+#[test]
+fn the_hints_for_new_images_lead_to_their_folder() {
+    let sandbox = Sandbox::new();
+    for at in 0..24 {
+        let name = format!("d/{}/p{at}.png", if at < 20 { "train" } else { "test" });
+        let image = Array3::from_elem([8, 8, 1], at as u8);
+        engine_formats::image::write_png(&sandbox.write(&name, "").path(&name), image.view()).unwrap();
+    }
+    sandbox.write("d/train.csv", table("photo,label", 0..20, |at| format!("p{at}.png,{}", at % 2)));
+    sandbox.write("d/test.csv", table("photo", 20..24, |at| format!("p{at}.png")));
+    written(&sandbox, &["d"]);
+    sandbox.run(&[]).succeeds();
+    for input in ["d", "d/test.csv"] {
+        assert!(sandbox.engine(&["predict", "model", input]).stderr.contains("a folder of images alone"));
+    }
+    sandbox.engine(&["predict", "model", "d/test"]).succeeds();
+}

@@ -144,6 +144,10 @@ impl Column<'_> {
             (Cell::List(_), _) => {
                 Err("it holds lists, which only a \"multi_label\" target can; `drop` the column".into())
             }
+            (Cell::Unsupported(what), _) if *what == Cell::EMBEDDED_FILES => Err(format!(
+                "it holds {what}, which cannot be read; save images in a folder for each class, or beside \
+                 a table that names their files"
+            )),
             (Cell::Unsupported(what), _) => {
                 Err(format!("it holds {what}, which cannot be read; `drop` the column"))
             }

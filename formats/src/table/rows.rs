@@ -31,6 +31,7 @@ pub(super) enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    pub(super) const EMBEDDED_FILES: &'static str = "embedded files";
     pub const MISSING: Self = Self::Raw(Cow::Borrowed(""));
 
     pub fn text(&self) -> Cow<'_, str> {

@@ -35,7 +35,7 @@ pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Se
 pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Purpose};
 pub use preprocessing::{
     ImageStatistics, Input, InputKind, Preprocessing, PreprocessingSettings, Pretrained, ScalingMethod,
-    Signature, TargetKind, TargetTransform, is_counter,
+    Signature, TargetKind, TargetTransform, is_counter, is_named_as_identifier,
 };
 pub use steps::Reading;
 pub use steps::survey;

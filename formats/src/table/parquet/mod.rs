@@ -81,7 +81,12 @@ impl Cursor<'_> {
     fn with_cells<R>(&mut self, batch: Batch, take: impl FnOnce(&[Cell]) -> R) -> Result<R> {
         let Parquet { path, file, names, leaves } = self.parquet;
         let Some((index, column)) = &leaves[self.field] else {
-            return Ok(take(&vec![Cell::Unsupported("lists or records"); batch.rows]));
+            // That is how Hugging Face stores images and sound.
+            let field = &file.metadata().file_metadata().schema().get_fields()[self.field];
+            let has_files =
+                field.is_group() && field.get_fields().iter().any(|inner| inner.name() == "bytes");
+            let what = if has_files { Cell::EMBEDDED_FILES } else { "lists or records" };
+            return Ok(take(&vec![Cell::Unsupported(what); batch.rows]));
         };
         let read = || {
             let reader = match self.reader.take().filter(|(group, _)| *group == batch.group) {

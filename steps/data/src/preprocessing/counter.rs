@@ -66,7 +66,7 @@ impl Dataset {
 }
 
 /// Whether the name alone suggests an identifier.
-pub(super) fn is_named_as_identifier(name: &str) -> bool {
+pub fn is_named_as_identifier(name: &str) -> bool {
     let words = words(name);
     let Some(last) = words.last() else { return true };
     // As in `CUSTOMERID`, and not in `paid`, `liquid` or `thyroid`.

@@ -14,7 +14,7 @@ pub(crate) mod target;
 pub(crate) mod target_scaling;
 mod text;
 
-pub use counter::is_counter;
+pub use counter::{is_counter, is_named_as_identifier};
 pub use image::ImageStatistics;
 pub use settings::{PreprocessingSettings, ScalingMethod, TargetTransform};
 pub use signature::{Input, InputKind, Signature, TargetKind};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use engine_core::{Error, OneOrMany, Result};
-use engine_data::{InputKind, Preprocessing, Pretrained, Split, Tokenizer, survey};
+use engine_data::{InputKind, Preprocessing, Pretrained, Split, Tokenizer, is_named_as_identifier, survey};
 use engine_formats::table::same_name;
 use serde_json::{Map, Value, json};
 
@@ -30,6 +30,8 @@ pub(super) struct Inputs {
     pub has_features: bool,
     /// Columns of a few words, as titles and names are, which are not read as text.
     phrases: Vec<String>,
+    /// Columns of numbers that may rather be codes, as `store_id` is.
+    codes: Vec<String>,
     /// Columns whose categories have several spellings, with an example.
     misspelt: Vec<(String, [String; 2])>,
     /// All that is dropped, if that is more than the user asked for.
@@ -86,7 +88,13 @@ impl Inputs {
         let dropped =
             if has_features || rest.is_empty() { Vec::new() } else { [given("drop")?, rest].concat() };
         misspelt.retain(|(name, _)| !dropped.contains(name));
-        Ok(Inputs { images, prose, has_features, phrases, misspelt, dropped })
+        let is_code = |name: &&String| {
+            is_named_as_identifier(name)
+                && type_of(name).is_none()
+                && sample.numbers(name).is_ok_and(|numbers| are_repeated_whole_numbers(numbers.to_vec()))
+        };
+        let codes = names.iter().filter(is_code).cloned().collect();
+        Ok(Inputs { images, prose, has_features, phrases, codes, misspelt, dropped })
     }
 
     /// The fields that [`write`](Self::write) writes, with whatever the user gave for them.
@@ -117,13 +125,18 @@ impl Inputs {
         }
     }
 
-    /// What the summary should say about a doubt.
-    pub fn remark(&self) -> Option<String> {
-        let phrases = listed(&self.phrases);
-        let remark = format!(
-            " It takes {phrases} for names; to read one word by word, add --read 'types={{\"COLUMN\":\"text\"}}'."
-        );
-        (!self.phrases.is_empty()).then_some(remark)
+    /// What the summary should say about its doubts.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let doubts = [
+            (&self.phrases, "names; to read one word by word", "text"),
+            (&self.codes, "quantities; if one is a code", "category"),
+        ];
+        doubts.into_iter().filter(|(columns, ..)| !columns.is_empty()).map(|(columns, doubt, kind)| {
+            format!(
+                " It takes {} for {doubt}, add --read 'types={{\"COLUMN\":\"{kind}\"}}'.",
+                listed(columns)
+            )
+        })
     }
 }
 
@@ -160,6 +173,13 @@ fn has_features(look: &Look, columns: &[String]) -> Result<bool> {
 fn is_prose(texts: &[&str]) -> bool {
     let vary = mostly_differ(texts) || BTreeSet::from_iter(texts).len() > MOST_ANSWERS;
     vary && texts.len() >= FEWEST_TEXTS && words(texts) >= PROSE_WORDS * texts.len()
+}
+
+fn are_repeated_whole_numbers(mut numbers: Vec<f64>) -> bool {
+    numbers.retain(|number| !number.is_nan());
+    numbers.sort_unstable_by(f64::total_cmp);
+    let distinct = numbers.chunk_by(|a, b| a == b).count();
+    distinct > 2 && distinct * 2 <= numbers.len() && numbers.iter().all(|number| number.fract() == 0.0)
 }
 
 fn are_phrases(texts: &[&str]) -> bool {

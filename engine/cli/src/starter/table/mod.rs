@@ -116,7 +116,7 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
     };
     let (all, columns) = (labelled.iter().map(|(_, rows)| rows).sum::<usize>(), table.names().len());
     let mut summary = format!("Predicts {what}{written} in a table of {all} rows and {columns} columns.");
-    summary.extend(inputs.remark());
+    summary.extend(inputs.remarks());
     summary.extend(
         unlabelled
             .iter()

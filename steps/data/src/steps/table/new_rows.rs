@@ -113,18 +113,26 @@ pub(crate) fn holds_table(folder: &Path) -> bool {
 
 /// The files of the one table at `path`. Images count in a step's ID only through a folder that holds them.
 fn table_files(path: &Path, preprocessing: &Preprocessing) -> Result<Vec<SplitFiles>> {
+    let with_images = match &preprocessing.inputs[..] {
+        [_] => "pass a folder of images alone, or one that holds a single table and its images",
+        _ => "pass a folder that holds a single table and its images",
+    };
+    let with_images = format!("{with_images}; or give a `predict` step a `dataset` and its `split`");
     if let Some(image) = preprocessing.images().next().filter(|_| !path.is_dir()) {
         return Err(Error::new(format!(
             "the model takes the images that the column `{}` names",
             image.column
         ))
-        .hint("put the table in a folder that holds its images, and pass that folder"));
+        .hint(with_images));
     }
     let splits = splits::find(path)?;
     if splits.len() > 1 {
         let names = list(splits.iter().map(|split| &split.name));
-        return Err(Error::new(format!("{} must hold one table, and has {names}", path.display()))
-            .hint("name one of them, or give the `predict` step a `dataset` and its `split`"));
+        let cure = match preprocessing.images().next() {
+            Some(_) => &with_images,
+            None => "name one of them, or give the `predict` step a `dataset` and its `split`",
+        };
+        return Err(Error::new(format!("{} must hold one table, and has {names}", path.display())).hint(cure));
     }
     Ok(splits)
 }
