@@ -123,7 +123,7 @@ fn a_sweep_survives_its_submitter_and_a_requeue() {
     let steps = json!({
         "data": table("kind"),
         "model": long_training(sweep),
-        "score": {"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "data"}},
+        "score": {"type": "eval", "model": {"ref": "model"}, "dataset": {"ref": "data"}, "split": "test"},
         "best": {"type": "select_best", "from": {"ref": "score"}, "metric": "accuracy"},
         "gate": gate(&sandbox),
     });
