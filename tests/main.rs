@@ -16,6 +16,9 @@ mod web;
 mod bucket;
 #[cfg(unix)]
 mod caching;
+#[allow(dead_code, reason = "the graph's tests use the rest")]
+#[path = "../tensor/nn/tests/nn/case.rs"]
+mod case;
 mod datasets;
 #[cfg(unix)]
 mod downloads;

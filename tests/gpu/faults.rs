@@ -2,11 +2,12 @@
 
 use std::sync::Mutex;
 
+use engine_backend::Backend;
+use engine_backend::gpus::{self, Adapter, Claimed, Driver, Resources};
 use engine_core::{Config, Console, Engine, Result, RunOptions, Source};
 use engine_gpu::Limits;
 use engine_nn::{Call, Graph, Linear, Operation, Precision};
 use engine_train::callback::{Callback, Hooks, Occasion, Outline, Run, Sight};
-use engine_train::gpu::{self, Adapter, Driver, Gpu};
 use engine_train::model::{Model, Ports};
 use engine_train::optimizer::{Optimizer, Piece};
 use engine_workspace::{Invocation, StepRecord, Workspace};
@@ -45,7 +46,7 @@ fn a_loop_that_software_cuts_short_gives_an_error_and_no_wrong_gradient() {
     match prepared.try_on_gpu(Limits::NONE, Precision::F32) {
         Ok(results) => assert_close(&results, &prepared.on_cpu(), 1e-3),
         Err(error) => {
-            assert!(error.message().contains("cut a long loop short"), "{error}");
+            assert!(error.to_string().contains("cut a long loop short"), "{error}");
             assert!(DRIVER.adapters()[adapter_position()].is_software);
         }
     }
@@ -82,8 +83,8 @@ impl Driver for Loose {
         vec![Adapter { is_software: false, ..DRIVER.adapters().remove(adapter_position()) }]
     }
 
-    fn open(&self, _: usize) -> Result<Box<dyn Gpu>> {
-        let device = open(Limits { buffer_bytes: 32 << 10, workgroups: 12, ..Limits::NONE });
+    fn open(&self, claim: Claimed, _: Resources) -> engine_backend::Result<Box<dyn Backend>> {
+        let device = open(Limits { buffer_bytes: 32 << 10, workgroups: 12, ..Limits::NONE }).holding(claim);
         let raw = device.raw().clone();
         *UNPLUG.lock().unwrap() = Some(Box::new(move || raw.destroy()));
         Ok(Box::new(device))
@@ -149,7 +150,7 @@ impl Optimizer for Own {
 }
 
 fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
-    gpu::install(Loose);
+    gpus::install(Loose);
     let mut registry = engine_cli::registry();
     registry.part::<dyn Callback, Own>(|part| part).part::<dyn Model, Own>(|part| part);
     registry.part::<dyn Optimizer, Own>(|part| part);

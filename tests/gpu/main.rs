@@ -1,6 +1,9 @@
 //! The GPU against the CPU and against itself, on the adapter that `ENGINE_GPU` names, or else on Mesa's
 //! software one. It is a binary of its own, as it needs the feature `gpu`.
 
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../../tensor/nn/tests/nn/case.rs"]
+mod case;
 mod check;
 mod faults;
 #[allow(dead_code, reason = "the other tests use the rest")]
@@ -10,6 +13,10 @@ mod fixtures;
 #[path = "../models/formula.rs"]
 mod formula;
 mod operations;
+#[path = "../../tensor/nn/tests/nn/primitives.rs"]
+mod primitives;
+#[path = "../../tensor/nn/tests/nn/pytorch.rs"]
+mod pytorch;
 #[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../sandbox.rs"]
 mod sandbox;
@@ -19,8 +26,8 @@ mod using;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use engine_gpu::{Device, Limits, Wgpu};
-use engine_train::gpu::Driver;
+use engine_backend::gpus::Driver;
+use engine_gpu::{Gpus, Limits, Wgpu};
 use sandbox::{Call, Sandbox};
 use serde_json::{Value, json};
 
@@ -36,8 +43,8 @@ fn adapter_position() -> usize {
     position.expect("an adapter: install mesa-vulkan-drivers, or set ENGINE_GPU")
 }
 
-fn open(limits: Limits) -> Device {
-    DRIVER.open_within(adapter_position(), limits).unwrap()
+fn open(limits: Limits) -> Gpus {
+    DRIVER.open_within(&[adapter_position()], limits, 1).unwrap()
 }
 
 /// Calls `engine ARGUMENTS` with two logical devices on the adapter, and then these variables.

@@ -6,7 +6,7 @@ use engine_nn::{
     Result,
 };
 
-use crate::check::{Case, assert_close, check, distance, prepare};
+use crate::check::{Case, assert_close, check, check_decomposed_too, distance, prepare};
 
 /// Keeps the output of each expression.
 macro_rules! keep {
@@ -19,7 +19,7 @@ macro_rules! keep {
 #[test]
 fn formulas() {
     use Activation::*;
-    check(|case| {
+    check_decomposed_too(|case| {
         for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
             let x = case.operand(&[7, 45]);
             let x = case.graph.scale(x, 4.0);
@@ -39,8 +39,6 @@ fn formulas() {
             case.graph.huber_error(x, target, 0.7)?,
             case.graph.binary_cross_entropy(x, target, 2.0)?,
         );
-        // It gets a gradient of zero.
-        case.operand(&[9]);
         Ok(())
     });
 }
@@ -69,7 +67,7 @@ fn no_comparison_loses_a_nan() {
 
 #[test]
 fn rearrangements() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let [x, other, images] = [&[3, 5, 7][..], &[3, 2, 7], &[2, 7, 6, 5]].map(|shape| case.operand(shape));
         let lengths = case.integers(&[3], |example| [5, 1, 3][example]);
         keep!(case:
@@ -88,7 +86,7 @@ fn rearrangements() {
 
 #[test]
 fn embeddings() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let ids = case.integers(&[3, 701], |token| (token * token % 23) as u32);
         let tied = case.graph.matrix("tied", [21, 70], Init::Normal(0.3))?;
         let rows = case.graph.rows_of_matrix(tied, ids);
@@ -99,7 +97,7 @@ fn embeddings() {
 
 #[test]
 fn norms_and_sums() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let [wide, tall] = [&[5, 1100][..], &[9000, 3]].map(|shape| case.operand(shape));
         let lone = case.operand(&[1, 4]);
         keep!(case:
@@ -107,6 +105,7 @@ fn norms_and_sums() {
             case.graph.rms_norm("rms", tall, 1e-2)?,
             case.graph.batch_norm("batch", tall)?,
             case.graph.batch_norm("lone", lone)?,
+            case.graph.group_norm("group", wide, 4, 1e-5)?,
             case.graph.sum_after(wide, 1)?,
         );
         Ok(())
@@ -115,7 +114,7 @@ fn norms_and_sums() {
 
 #[test]
 fn losses_over_classes() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let [logits, many] = [&[3, 50, 5][..], &[3, 300]].map(|shape| case.operand(shape));
         let labels = case.integers(&[3, 50], |pixel| [0, 1, 4, u32::MAX, 2, 1, 3][pixel % 7]);
         let tokens = case.integers(&[3], |row| row as u32 * 149);
@@ -143,7 +142,7 @@ fn dense_layers_in_each_tile_and_in_parts() {
 
 #[test]
 fn convolutions() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let x = case.operand(&[3, 9, 7, 6]);
         let uneven =
             Convolution { kernel: [3, 2], stride: [2, 1], padding: [1, 0], ..Convolution::new(38, 1) };
@@ -159,7 +158,7 @@ fn convolutions() {
 
 #[test]
 fn causal_attention_with_grouped_rotated_heads() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let [queries, keys, values] = [160, 80, 80].map(|width| case.operand(&[2, 70, width]));
         let rotary = case.graph.rotary(&Vec::from_iter((1..=20).map(|pair| 1.0 / pair as f32)), 70, None);
         let qkv = Qkv::Apart([case.graph.rotate(queries, rotary)?, case.graph.rotate(keys, rotary)?, values]);
@@ -170,7 +169,7 @@ fn causal_attention_with_grouped_rotated_heads() {
 
 #[test]
 fn attention_with_padding_and_dropout() {
-    check(|case| {
+    check_decomposed_too(|case| {
         let (x, lengths) =
             (case.operand(&[4, 37, 18]), case.integers(&[4], |example| [37, 0, 5, 33][example]));
         let layer = Attention { dropout: 0.2, ..Attention::new(2) };
@@ -231,4 +230,18 @@ fn an_array_beyond_one_binding_and_one_dimension() {
         keep!(case: case.graph.slice(rows, 1, 4090..4100)?);
         Ok(())
     });
+}
+
+#[test]
+fn caches_layouts_and_primitives_without_padding() {
+    crate::primitives::check_caches(|| crate::open(Limits::NONE));
+    for build in [crate::primitives::weights_in_two_layouts, crate::primitives::primitives_without_padding] {
+        check(|case| build(case).map(|output| case.keep(output)));
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn primitives_agree_with_pytorch() {
+    crate::pytorch::check_against_pytorch(&mut crate::open(Limits::NONE), 3);
 }

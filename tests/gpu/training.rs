@@ -53,6 +53,12 @@ fn cnn() {
 }
 
 #[test]
+fn a_composite_without_a_kernel() {
+    let layers = json!([{"type": "conv", "channels": 8}, {"type": "group_norm", "groups": 2}, "relu", "flatten", "linear"]);
+    family(|sandbox| images(sandbox, 24), json!({"type": "graph", "layers": layers}), json!({}));
+}
+
+#[test]
 fn resnet() {
     // Its last layers have one pixel, so batch norm needs more examples not to magnify rounding errors.
     let fields =

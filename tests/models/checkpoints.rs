@@ -8,13 +8,13 @@ use engine_data::{
 use engine_formats::image::{self, Fit};
 use engine_formats::safetensors::Reader;
 use engine_models::ReadyModel;
-use engine_nn::kernels::{InstructionSet, Team};
-use engine_nn::{Arena, Key, Mode, Plan, Shard};
+use engine_nn::{Key, Mode, Program, Shard};
 use engine_train::Head;
 use serde_json::{Value, json};
 
 use super::fixtures::{assert_close, images, lines, prose, reviews, small, steps, with, write_image};
 use super::formula::{integers, noise};
+use crate::case::{Feed, solo};
 use crate::sandbox::{Call, Sandbox};
 
 const TOLERANCE: f32 = 1e-3;
@@ -23,26 +23,23 @@ const TEXT: &str = "The film was, in the end, very";
 /// The outputs of the model in `folder` for `ids`, or if it takes images, for one of noise.
 pub fn logits_of(folder: &Path, ids: &[u32]) -> Vec<f32> {
     let model = ReadyModel::open(folder, None, &engine_cli::registry()).unwrap();
-    let pass =
-        model.network.forward(0, BatchShape { rows: 1, length: ids.len() }, Mode::evaluation()).unwrap();
-    let (plan, input) =
-        (Plan::inference(pass.graph, &model.network.parameters, &[pass.outputs]).unwrap(), pass.inputs[0]);
-    let mut arena = Arena::default();
-    if let InputKind::Image { height, width, channels } = input.kind {
-        let pixels = plan.input(&mut arena, input.values).iter_mut();
-        pixels.zip(noise("x", height * width * channels)).for_each(|(pixel, value)| *pixel = value as f32);
+    let pass = model.network.forward(0, BatchShape { rows: 1, length: ids.len() }, Mode::Evaluation).unwrap();
+    let (input, integers) =
+        (pass.inputs[0], |all: &[u32]| Vec::from_iter(all.iter().copied().map(f32::from_bits)));
+    let inputs = if let InputKind::Image { height, width, channels } = input.kind {
+        vec![(
+            input.values,
+            noise("x", height * width * channels).into_iter().map(|value| value as f32).collect(),
+        )]
     } else {
-        plan.integer_input(&mut arena, input.values).copy_from_slice(ids);
-        plan.integer_input(&mut arena, input.lengths.unwrap())[0] = ids.len() as u32;
-    }
-    plan.run(
-        &Team::solo(InstructionSet::best()),
-        &mut arena,
-        &model.weights,
-        &mut [],
-        Shard::whole(Key::new(0)),
-    );
-    plan.output(&arena, pass.outputs).to_vec()
+        vec![(input.values, integers(ids)), (input.lengths.unwrap(), integers(&[ids.len() as u32]))]
+    };
+    let (program, cpu) =
+        (Program::new(pass.graph, &model.network.parameters, &[pass.outputs], &[]).unwrap(), &mut solo());
+    Feed::new(cpu, &program, &inputs, Shard::whole(Key::new(0)))
+        .unwrap()
+        .evaluate(cpu, &model.weights)
+        .remove(0)
 }
 
 /// Calls `engine` with the user's way to the network, and the hub's cache that Python uses.

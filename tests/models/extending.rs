@@ -75,6 +75,15 @@ fn a_model_and_an_operation_of_ones_own_learn_and_repeat() {
 }
 
 #[test]
+fn a_composite_without_a_kernel_learns_and_repeats() {
+    let layers =
+        json!([{"type": "linear", "width": 128}, {"type": "group_norm", "groups": 4}, "relu", "linear"]);
+    assert!(
+        learns_and_repeats(engine_cli::registry, json!({"type": "graph", "layers": layers})).deterministic
+    );
+}
+
+#[test]
 #[cfg(feature = "dfdx")]
 fn a_dfdx_module_learns_and_repeats_on_one_machine_and_promises_no_more() {
     let outcome = learns_and_repeats(dfdx_model::registry, json!("digit_reader"));

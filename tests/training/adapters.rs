@@ -1,13 +1,12 @@
 //! Which states runs on different GPUs share. The GPUs here compute nothing; `tests/gpu` has real ones.
 
-use std::ops::Range;
 use std::sync::Mutex;
 
-use engine_core::Result;
-use engine_train::gpu::{
-    self, Adapter, Array, Driver, Gauge, Gpu, Loaded, Ranges, Receipt, Run, Span, Sweep,
+use engine_backend::gpus::{self, Adapter, Claimed, Driver, Resources};
+use engine_backend::{
+    Array, ArrayRef, Backend, Executable, Gradient, Handle, Result, State, Step, Ticket, Work,
 };
-use engine_train::nn::{self, Plan, Precision};
+use engine_nn::Program;
 
 use super::plugins::run_on_table;
 use super::*;
@@ -15,7 +14,7 @@ use super::*;
 /// The model of the machine's only GPU.
 static MODEL: Mutex<&str> = Mutex::new("");
 
-struct Idle;
+struct Idle(&'static str);
 
 impl Driver for Idle {
     fn adapters(&self) -> Vec<Adapter> {
@@ -29,56 +28,57 @@ impl Driver for Idle {
             buffer_bytes: 0,
         }]
     }
-    fn open(&self, _: usize) -> Result<Box<dyn Gpu>> {
-        Ok(Box::new(Idle))
+    fn open(&self, _: Claimed, _: Resources) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Idle(*MODEL.lock().unwrap())))
     }
 }
 
-impl Gpu for Idle {
-    fn allocate(&mut self, _: usize) -> Result<Array> {
-        Ok(Array(0))
+impl Backend for Idle {
+    fn hardware(&self) -> Option<&str> {
+        Some(self.0)
     }
-    fn allocate_table(&mut self, _: usize) -> Option<Array> {
-        None
+    fn width(&self) -> usize {
+        1
     }
-    fn write(&mut self, _: Array, _: usize, _: &[f32]) -> Result<()> {
+    fn lookahead(&self) -> usize {
+        3
+    }
+    fn compile(&mut self, _: &Program) -> Result<Executable> {
+        Ok(Executable(0))
+    }
+    fn discard(&mut self, _: Executable) {}
+    fn upload(&mut self, _: &[f32], _: Option<Handle>) -> Result<Handle> {
+        Ok(Handle(0))
+    }
+    fn download(&mut self, _: &mut Array) -> Result<()> {
         Ok(())
     }
-    fn read(&mut self, _: Array, _: usize, _: &mut [f32]) -> Result<()> {
+    fn read(&mut self, _: ArrayRef, _: &mut [f32]) -> Result<()> {
         Ok(())
     }
-    fn fetch(&mut self, _: &[Span]) -> Result<Receipt> {
-        Ok(Receipt(0))
+    fn evaluate(&mut self, _: ArrayRef, _: &dyn Work) -> Result<Ticket> {
+        Ok(Ticket(0))
     }
-    fn collect(&mut self, _: Receipt) -> Result<Vec<f32>> {
-        Ok(Vec::new())
+    fn differentiate(&mut self, _: ArrayRef, _: &dyn Work) -> Result<(Gradient, Ticket)> {
+        Ok((Gradient { of: Executable(0), shards: 1 }, Ticket(0)))
     }
-    fn submit(&mut self) -> Result<()> {
+    fn collect(&mut self, _: Ticket, _: &dyn Work) -> Result<()> {
         Ok(())
     }
-    fn load(&mut self, _: &Plan, _: Precision) -> Result<Loaded> {
-        Ok(Loaded(0))
+    fn apply(&mut self, state: State, _: Gradient, _: &Step) -> Result<(State, Ticket)> {
+        Ok((state, Ticket(0)))
     }
-    fn run(&mut self, _: Loaded, _: Run) -> Result<()> {
-        Ok(())
+    fn norms(&mut self, _: Ticket, _: &mut [f64]) -> Result<bool> {
+        Ok(true)
     }
-    fn output(&self, _: Loaded, _: nn::Value) -> Span {
-        (Array(0), 0..0)
-    }
-    fn divide(&mut self, _: &[Range<usize>]) -> Result<Ranges> {
-        Ok(Ranges(0))
-    }
-    fn measure(&mut self, _: Ranges, _: Array, _: Option<Gauge>) -> Result<Span> {
-        Ok((Array(0), 0..0))
-    }
-    fn sweep(&mut self, _: Ranges, _: &Sweep) -> Result<()> {
+    fn blend(&mut self, _: &mut Array, _: ArrayRef, _: f32) -> Result<()> {
         Ok(())
     }
 }
 
 #[test]
 fn a_run_that_changed_its_gpu_resumes_and_leaves_nothing_to_longer_ones() {
-    gpu::install(Idle);
+    gpus::install(Idle(""));
     let sandbox = with_table();
     let updates_run = |model, length: u64, crash: u64| {
         *MODEL.lock().unwrap() = model;

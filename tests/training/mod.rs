@@ -9,6 +9,7 @@ mod diagnosis;
 mod extending;
 mod leaks;
 mod mistakes;
+mod own_tasks;
 pub mod plugins;
 mod preprocessing;
 mod ranks;

@@ -49,7 +49,7 @@ pub fn registry() -> Registry {
 pub fn main(registry: Registry) -> ExitCode {
     engine_core::machine::limit_heaps();
     #[cfg(feature = "gpu")]
-    engine_train::gpu::install(engine_gpu::Wgpu::default());
+    engine_train::backend::gpus::install(engine_gpu::Wgpu::default());
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() => {

@@ -129,6 +129,7 @@ impl Display for Error {
     }
 }
 
+/// What follows `hint: ` at the start of a later line becomes the hint.
 impl<E: std::error::Error> From<E> for Error {
     fn from(error: E) -> Self {
         let mut message = error.to_string();
@@ -138,7 +139,9 @@ impl<E: std::error::Error> From<E> for Error {
                 let _ = write!(message, ": {cause}");
             }
         }
-        Error::new(message)
+        message
+            .split_once("\nhint: ")
+            .map_or_else(|| Error::new(&message), |(message, hint)| Error::new(message).hint(hint))
     }
 }
 

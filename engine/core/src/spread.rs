@@ -102,7 +102,7 @@ impl Context {
     /// Launchers often bind several ranks to the same cores, or bind none. Those split what they see.
     fn share_host(&self, ranks: &Ranks) -> Result<()> {
         let (host, cores) = (machine::host_name(), machine::core_set());
-        let places = ranks.meet("start", format!("{host}\n{cores}").as_bytes())?;
+        let places = ranks.all_gather("start", format!("{host}\n{cores}").as_bytes())?;
         let places: Vec<_> = places.iter().map(|place| String::from_utf8_lossy(place)).collect();
         let neighbours =
             places.iter().filter_map(|place| place.split_once('\n')).filter(|(it, _)| *it == host);

@@ -80,7 +80,7 @@ impl Ranks {
     }
 
     /// Meets the others about `topic`, gives each `bytes`, and returns what each gave. Its own place is empty.
-    pub fn meet(&self, topic: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Parting> {
+    pub fn all_gather(&self, topic: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Parting> {
         let mut headers = vec![header(topic, bytes.len()); self.count()];
         self.swap(&header(topic, bytes.len()), &mut headers, Wait::Patient);
         let room = |(rank, header): (usize, &Header)| {
@@ -106,7 +106,7 @@ impl Ranks {
         if self.others.is_none() {
             return Ok(flag);
         }
-        Ok(self.meet(topic, &[1][..flag.into()])?.iter().any(|given| !given.is_empty()) || flag)
+        Ok(self.all_gather(topic, &[1][..flag.into()])?.iter().any(|given| !given.is_empty()) || flag)
     }
 
     /// A [`Transport::exchange`]. It cannot tell of a failure, so nothing may fail between it and the last meeting.
@@ -117,7 +117,7 @@ impl Ranks {
     /// Ends this rank's part. Ranks that expect more of it fail with `reason`, which completes "rank 1 ...".
     pub fn leave(&self, reason: &str) {
         if self.others.as_ref().is_some_and(|others| !others.have_parted.load(Relaxed)) {
-            let _ = self.meet(LEAVING, reason.as_bytes());
+            let _ = self.all_gather(LEAVING, reason.as_bytes());
         }
     }
 
@@ -164,7 +164,7 @@ mod tests {
     fn each_rank_hears_the_others() {
         let heard = on_three(|ranks| {
             let votes = [2, 3].map(|voter| ranks.any("vote", ranks.rank() == voter).unwrap());
-            (ranks.meet("words", &b"ab"[..ranks.rank()]).unwrap().concat(), votes)
+            (ranks.all_gather("words", &b"ab"[..ranks.rank()]).unwrap().concat(), votes)
         });
         assert_eq!(heard, ["aab", "ab", "a"].map(|words| (words.into(), [true, false])));
     }

@@ -1,8 +1,10 @@
-//! An `engine` with a step, a loss, a callback and an optimizer of its own.
+//! An `engine` with a step, a task, a loss, a callback and an optimizer of its own.
 //!
 //! ```sh
 //! cargo run --release --example my-engine -- run pipeline.json
 //! ```
+
+mod ordinal;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
@@ -13,6 +15,7 @@ use engine_train::callback::{Callback, Hooks, Outline, Run};
 use engine_train::loss::{Denominator, Loss, unsuited};
 use engine_train::nn::{Activation, Graph, Value};
 use engine_train::optimizer::{Number, Optimizer, Piece, Rule};
+use engine_train::task::Task;
 use engine_train::{ModelKind, TrainedModel};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +23,7 @@ use serde::{Deserialize, Serialize};
 fn main() -> std::process::ExitCode {
     let mut registry = engine_cli::registry();
     registry.step::<LargestWeight>();
+    registry.part::<dyn Task, ordinal::Ordinal>(|part| part);
     registry.part::<dyn Loss, BoundedError>(|part| part);
     registry.part::<dyn Callback, HalveRate>(|part| part);
     registry.part::<dyn Optimizer, SignDescent>(|part| part);

@@ -25,19 +25,20 @@
 
 pub mod augment;
 mod dataset;
+mod image_size;
 mod loader;
 mod preprocessing;
 mod steps;
 mod tokenizer;
 mod wording;
 
+pub use dataset::Reading;
 pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Seen, SeenRows, Split, Task};
 pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Purpose};
 pub use preprocessing::{
     ImageStatistics, Input, InputKind, Preprocessing, PreprocessingSettings, Pretrained, ScalingMethod,
     Signature, TargetKind, TargetTransform, is_counter, is_named_as_identifier,
 };
-pub use steps::Reading;
 pub use steps::survey;
 pub use tokenizer::{HuggingFaceTokenizer, Tokenizer};
 

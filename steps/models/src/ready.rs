@@ -6,10 +6,9 @@ use engine_core::{Error, Registry, Result, ResultExt};
 use engine_data::{Preprocessing, Pretrained};
 use engine_formats::image::MAX_PIXELS;
 use engine_nn::kernels::Buffer;
-use engine_train::{Head, Network, TrainedModel, weights};
+use engine_train::{Head, HeadConfig, Network, TrainedModel, weights};
 
 use crate::checkpoint::{CONFIG, Checkpoint};
-use crate::generate::is_decoder;
 
 /// A network with its weights, and the head to use.
 pub struct ReadyModel {
@@ -52,7 +51,7 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
         return Err(error.hint("train it first, as the `path` of a `pretrained` model"));
     }
     let description = &checkpoint.description;
-    let has_choices = labels.as_ref().map_or(is_decoder(&model), |labels| labels.len() > 1);
+    let has_choices = labels.as_ref().map_or(model.decoder().is_some(), |labels| labels.len() > 1);
     if !has_choices {
         return Err(headless());
     }
@@ -63,7 +62,7 @@ fn untrained(folder: &Path, registry: &Registry) -> Result<(Network, Buffer)> {
     }
     let dictated = Pretrained { image_size: description.image_size, ..description.preprocessing.clone() };
     let preprocessing = Preprocessing::of_checkpoint(&dictated, labels)?.framing_photos(framing.transpose()?);
-    let network = Network::new(model, vec![(None, preprocessing)])?;
+    let network = Network::new(model, vec![HeadConfig { name: None, preprocessing, task: None }])?;
     // The files bound the sizes that the config claims.
     network.parameters.iter().try_for_each(|parameter| checkpoint.require(parameter))?;
     let mut weights = weights::zeros(&network.parameters)?;

@@ -17,7 +17,7 @@ pub struct Eval {
 
 impl Config for Eval {
     const NAME: &str = "eval";
-    const VERSION: Option<u32> = Some(4);
+    const VERSION: Option<u32> = crate::numeric_version(4);
 }
 
 impl Step for Eval {

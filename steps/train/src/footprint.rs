@@ -3,7 +3,7 @@
 use engine_core::machine::MemoryUse;
 use engine_data::{BatchShape, TargetKind};
 
-use crate::task::{Measure, Task};
+use crate::scorer::{Measure, Scorer};
 
 /// Replicas wait for each other once in this many batches each.
 const MOST_BATCHES_PER_TURN: usize = 8;
@@ -33,7 +33,7 @@ impl Footprint {
     }
 }
 
-impl Task<'_> {
+impl Scorer<'_> {
     /// The batches of this shape that a replica computes in a turn, and the bytes of their results.
     pub fn turn(&self, shape: BatchShape) -> (usize, usize) {
         let (target, rows) = (&self.head.signature.target, self.output_rows(shape));

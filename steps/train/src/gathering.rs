@@ -2,27 +2,26 @@
 //!
 //! Ranks pass on the sums of each shard or batch as they are. All then add them in the order of one process.
 
-use engine_core::{Error, Result};
+use engine_backend::{ArrayRef, Backend};
+use engine_core::{Error, Ranks, Result};
 use engine_data::Loader;
-use engine_nn::kernels::replicas::Slices;
 use engine_nn::kernels::share;
 
 use crate::inference::{Event, Runner, batch_count};
-use crate::machine::Machine;
-use crate::task::Sums;
+use crate::scorer::Sums;
 
 /// In validation, ranks meet once in this many batches each.
 const BATCHES_PER_MEETING: usize = 32;
 
 /// Fills in the sums that the other ranks have computed. All must have been reset for the same task.
-pub fn gather(slices: &Slices, topic: &str, all: &mut [Sums]) -> Result<()> {
-    let (ranks, len) = (slices.ranks(), all.len());
+pub fn gather(ranks: &Ranks, topic: &str, all: &mut [&mut Sums]) -> Result<()> {
+    let len = all.len();
     if ranks.count() == 1 {
         return Ok(());
     }
     let mut numbers = Vec::new();
-    all[slices.own_shards(len)].iter().for_each(|sums| write(sums, &mut numbers));
-    let given = ranks.meet(topic, bytemuck::cast_slice(&numbers))?;
+    all[share(len, ranks.count(), ranks.rank())].iter().for_each(|sums| write(sums, &mut numbers));
+    let given = ranks.all_gather(topic, bytemuck::cast_slice(&numbers))?;
     for rank in ranks.others() {
         let mut numbers = given[rank].as_chunks().0.iter().map(|bytes| f64::from_ne_bytes(*bytes));
         let mut next = || numbers.next().expect("all ranks have the same task");
@@ -34,27 +33,25 @@ pub fn gather(slices: &Slices, topic: &str, all: &mut [Sums]) -> Result<()> {
 /// [`Runner::score`], with the batches spread over the ranks. All stop together once any is `interrupted`.
 pub fn score(
     runner: &mut Runner,
-    machine: &mut Machine,
-    weights: &[f32],
+    (backend, ranks): (&mut dyn Backend, &Ranks),
+    weights: ArrayRef,
     loader: &dyn Loader,
     interrupted: &dyn Fn() -> bool,
     mut tell: impl FnMut(Event) -> Result<()>,
 ) -> Result<Sums> {
-    let slices = machine.replicas.slices.clone();
-    let go_on =
-        || if slices.ranks().any("interrupt", interrupted())? { Err(Error::interrupted()) } else { Ok(()) };
-    if slices.ranks().count() == 1 {
-        return runner.score(machine, weights, loader, |event| go_on().and_then(|()| tell(event)));
+    let go_on = || if ranks.any("interrupt", interrupted())? { Err(Error::interrupted()) } else { Ok(()) };
+    if ranks.count() == 1 {
+        return runner.score(backend, weights, loader, |event| go_on().and_then(|()| tell(event)));
     }
-    let (batches, stretch) = (batch_count(loader)?, slices.ranks().count() * BATCHES_PER_MEETING);
+    let (batches, stretch) = (batch_count(loader)?, ranks.count() * BATCHES_PER_MEETING);
     let mut empty = Sums::default();
-    runner.task.reset(&mut empty);
+    runner.scorer.reset(&mut empty);
     let mut total = empty.clone();
     for first in (0..batches).step_by(stretch) {
         go_on()?;
         let mut all = vec![empty.clone(); stretch.min((batches - first) as usize)];
         (first..).take(all.len()).try_for_each(|batch| tell(Event::Started(batch)))?;
-        let own = slices.own_shards(all.len());
+        let own = share(all.len(), ranks.count(), ranks.rank());
         let keep = |event: Event| {
             if let Event::Finished(batch, sums, ()) = event {
                 all[(batch - first) as usize].clone_from(sums);
@@ -62,13 +59,13 @@ pub fn score(
             Ok(())
         };
         runner.run(
-            machine,
+            backend,
             weights,
             (loader, first + own.start as u64..first + own.end as u64),
             |_, _| (),
             keep,
         )?;
-        gather(&slices, "validation", &mut all)?;
+        gather(ranks, "validation", &mut Vec::from_iter(&mut all))?;
         for (batch, sums) in (first..).zip(&all) {
             total.absorb(sums);
             tell(Event::Finished(batch, sums, ()))?;

@@ -1,24 +1,21 @@
 //! Running a network over a whole split, a batch to each replica.
 
-use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::{Mutex, MutexGuard};
 
+use engine_backend::{ArrayRef, Backend, Examples, Position, Run, Ticket, Work};
 use engine_core::machine::{MemoryUse, require_memory};
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
-use engine_nn::{Key, Mode, Shard};
+use engine_nn::kernels::Team;
+use engine_nn::{Key, Shard};
 
-use crate::Network;
-use crate::executor::{Executor, Job};
+use crate::executor::{Executor, Job, Programs, activations};
 use crate::footprint::Footprint;
-use crate::gpu::{Card, Gpus, Replica};
 use crate::labels::Labels;
 use crate::loss::Denominator;
-use crate::machine::Machine;
-use crate::task::{Sums, Task};
-
-/// A GPU is given this many batches beyond the one that the host waits for.
-const BATCHES_AHEAD: usize = 2;
+use crate::scorer::{Scorer, Sums};
+use crate::{Network, device};
 
 /// Predicts with one head of a network, on several cores. The outputs do not depend on how many.
 pub struct Inference<'a> {
@@ -49,33 +46,34 @@ impl Inference<'_> {
     /// The same on a GPU, if one is given.
     pub fn predict_on<T: Send>(
         &self,
-        card: Option<Card>,
+        gpu: Option<Box<dyn Backend>>,
         loader: &dyn Loader,
         convert: impl Fn(u64, &mut [f32]) -> T + Sync,
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
-        let task = Task::new(self.network, self.head, &[], &[])?;
-        let mut runner = Runner::new(self.network, &task);
-        let mut machine = runner.machine(loader, self.cores, self.memory, card)?;
-        machine.set_weights(self.weights)?;
+        let scorer = Scorer::new(self.network, self.head, &[], &[])?;
+        let mut runner = Runner::new(self.network, &scorer);
+        let mut backend = runner.backend(
+            loader,
+            &runner.footprint(loader, gpu.is_none())?,
+            (self.cores, self.memory),
+            gpu,
+        )?;
+        let weights = ArrayRef { host: self.weights, handle: backend.upload(self.weights, None)? };
         let convert = |batch, sums: &mut Sums| convert(batch, &mut sums.outputs);
-        runner.run(
-            &mut machine,
-            self.weights,
-            (loader, 0..batch_count(loader)?),
-            convert,
-            |event| match event {
-                Event::Started(_) => Ok(()),
-                Event::Finished(_, _, converted) => take(converted),
-            },
-        )
+        runner.run(&mut *backend, weights, (loader, 0..batch_count(loader)?), convert, |event| match event {
+            Event::Started(_) => Ok(()),
+            Event::Finished(_, _, converted) => take(converted),
+        })
     }
 }
 
-/// Runs one task in evaluation mode, and keeps its plans from one call to the next.
+/// Runs one head in evaluation mode, and keeps its programs from one call to the next.
 pub struct Runner<'a> {
-    pub task: &'a Task<'a>,
+    pub scorer: &'a Scorer<'a>,
     executor: Executor<'a>,
+    /// Whether its examples will come again.
+    pub repeats: bool,
 }
 
 /// What has happened to the batch of some number.
@@ -85,77 +83,60 @@ pub enum Event<'a, T = ()> {
     Finished(u64, &'a Sums, T),
 }
 
-/// The place of one batch in a turn.
-struct Slot<T> {
-    shape: BatchShape,
-    labels: Labels,
-    sums: Sums,
-    converted: Option<T>,
-}
-
 impl<'a> Runner<'a> {
-    pub fn new(network: &'a Network, task: &'a Task) -> Self {
-        Self { task, executor: Executor::new(network, task, Mode::evaluation(), false) }
+    pub fn new(network: &'a Network, scorer: &'a Scorer) -> Self {
+        Self { scorer, executor: Executor::new(Programs { network, scorer, training: None }), repeats: false }
     }
 
     /// The memory that `loader`'s batches take. A GPU has their activations in its own.
-    pub fn footprint(&mut self, loader: &dyn Loader, is_on_cpu: bool) -> Result<Footprint> {
+    pub fn footprint(&self, loader: &dyn Loader, is_on_cpu: bool) -> Result<Footprint> {
         let shape = largest_shape(loader);
-        self.executor.prepare(shape)?;
-        let (activations, (_, results)) =
-            (if is_on_cpu { self.executor.memory(shape) } else { 0 }, self.task.turn(shape));
-        let what = if activations >= results {
-            self.executor.activations(shape)
-        } else {
-            "the outputs of a batch".into()
-        };
-        let cure = if self.task.terms.is_empty() {
+        let cure = if self.scorer.terms.is_empty() {
             "use a machine with more memory"
         } else {
             "use a smaller `batch_size`"
         };
+        let results = MemoryUse::new("the outputs of a batch", self.scorer.turn(shape).1, cure);
+        let uses = [results, activations(&self.executor.programs.plan(shape)?, cure)];
+        let uses = &uses[..1 + usize::from(is_on_cpu)];
+        let largest = uses.iter().max_by_key(|it| it.bytes).expect("there is one");
         Ok(Footprint {
-            replica: MemoryUse::new(what, activations.saturating_add(results), cure),
-            metrics: self.task.metric_uses(whole_shape(loader)),
+            replica: MemoryUse { bytes: MemoryUse::total(uses), ..largest.clone() },
+            metrics: self.scorer.metric_uses(whole_shape(loader)),
         })
     }
 
-    /// Has a GPU compile the largest of `loader`'s batches, and make room for it.
-    pub fn load(&mut self, replica: &mut Replica, loader: &dyn Loader) -> Result<()> {
-        let shape = largest_shape(loader);
-        self.executor.prepare(shape)?;
-        self.executor.load(replica, shape).map(drop)
+    /// Has the largest of `loader`'s batches compiled.
+    pub fn prepare(&mut self, backend: &mut dyn Backend, loader: &dyn Loader) -> Result<()> {
+        self.executor.prepare(backend, largest_shape(loader))
     }
 
     /// The GPU, if one is given, or else as many replicas as there are cores, batches and memory for.
-    pub fn machine(
-        &mut self,
+    pub fn backend(
+        &self,
         loader: &dyn Loader,
-        cores: usize,
-        memory: u64,
-        card: Option<Card>,
-    ) -> Result<Machine> {
-        let footprint = self.footprint(loader, card.is_none())?;
+        footprint: &Footprint,
+        (cores, memory): (usize, u64),
+        gpu: Option<Box<dyn Backend>>,
+    ) -> Result<Box<dyn Backend>> {
         require_memory("running the model", &footprint.uses(1), memory)?;
-        if let Some(card) = card {
-            return Machine::with_gpus(Gpus::new(vec![card], &self.executor.network.parameters, cores)?, 1);
-        }
         let mut counts = 1..=cores.min(batch_count(loader)? as usize);
-        Machine::new(counts.rfind(|count| footprint.total(*count) <= memory).unwrap_or(1), cores)
+        let replicas = counts.rfind(|count| footprint.total(*count) <= memory).unwrap_or(1);
+        gpu.map_or_else(|| Ok(Box::new(device::cpu(replicas, cores)?) as Box<dyn Backend>), Ok)
     }
 
     /// The sums of all of `loader`'s batches.
     pub fn score(
         &mut self,
-        machine: &mut Machine,
-        weights: &[f32],
+        backend: &mut dyn Backend,
+        weights: ArrayRef,
         loader: &dyn Loader,
         mut tell: impl FnMut(Event) -> Result<()>,
     ) -> Result<Sums> {
         let mut total = Sums::default();
-        self.task.reset(&mut total);
+        self.scorer.reset(&mut total);
         self.run(
-            machine,
+            backend,
             weights,
             (loader, 0..batch_count(loader)?),
             |_, _| (),
@@ -169,94 +150,126 @@ impl<'a> Runner<'a> {
         Ok(total)
     }
 
-    /// Computes some of a loader's batches. GPUs use the weights that they keep.
+    /// Computes some of a loader's batches, a turn at a time. A back end that runs ahead is given the next turn early.
     pub fn run<T: Send>(
         &mut self,
-        machine: &mut Machine,
-        weights: &[f32],
+        backend: &mut dyn Backend,
+        weights: ArrayRef,
         (loader, batches): (&dyn Loader, Range<u64>),
         convert: impl Fn(u64, &mut Sums) -> T + Sync,
         mut tell: impl FnMut(Event<T>) -> Result<()>,
     ) -> Result<()> {
-        if let Some(gpus) = &mut machine.gpus {
-            return self.run_on_gpu(gpus, (loader, batches), convert, tell);
-        }
-        let task = self.task;
-        let turn = machine.replica_count() * task.turn(loader.shape(0)).0;
-        let mut slots = Vec::new();
-        for first in batches.clone().step_by(turn) {
-            slots.resize_with(turn.min((batches.end - first) as usize), Slot::new);
+        let len = backend.width() * self.scorer.turn(loader.shape(0)).0;
+        let (mut pending, mut spare): (Option<(Ticket, Vec<Mutex<Slot<T>>>)>, _) = (None, Vec::new());
+        for first in batches.clone().step_by(len) {
+            let mut slots = std::mem::take(&mut spare);
+            slots.resize_with(len.min((batches.end - first) as usize), Slot::new);
             for (batch, slot) in (first..).zip(&mut slots) {
-                slot.shape = loader.shape(batch);
-                self.executor.prepare(slot.shape)?;
+                let slot = slot.get_mut().expect(POISON);
+                (slot.batch, slot.shape) = (batch, loader.shape(batch));
+                self.executor.prepare(backend, slot.shape)?;
                 tell(Event::Started(batch))?;
             }
-            let executor = &self.executor;
-            machine.replicas.evaluate(
-                &mut slots,
-                |device, index, Slot { shape, labels, sums, converted }| {
-                    let batch = first + index as u64;
-                    let job = Job { weights, ..whole_batch(task, (loader, batch, *shape), labels, sums) };
-                    executor.run(device, &job, &mut [], sums);
-                    *converted = Some(convert(batch, sums));
-                },
-            );
-            for (batch, Slot { sums, converted, .. }) in (first..).zip(&mut slots) {
-                tell(Event::Finished(batch, sums, converted.take().expect("each slot was computed")))?;
+            let turn = Turn { runner: self, loader, slots: &slots, convert: &convert };
+            let mut finished = Vec::from_iter(pending.replace((backend.evaluate(weights, &turn)?, slots)));
+            finished
+                .extend(pending.take_if(|_| backend.lookahead() == 0 || first + len as u64 >= batches.end));
+            for (ticket, mut slots) in finished {
+                backend.collect(ticket, &Turn { runner: self, loader, slots: &slots, convert: &convert })?;
+                for Slot { batch, sums, converted, .. } in
+                    slots.iter_mut().map(|slot| slot.get_mut().expect(POISON))
+                {
+                    tell(Event::Finished(*batch, sums, converted.take().expect("each slot was computed")))?;
+                }
+                spare = slots;
             }
         }
         Ok(())
     }
+}
 
-    fn run_on_gpu<T>(
-        &mut self,
-        gpus: &mut Gpus,
-        (loader, batches): (&dyn Loader, Range<u64>),
-        convert: impl Fn(u64, &mut Sums) -> T,
-        mut tell: impl FnMut(Event<T>) -> Result<()>,
-    ) -> Result<()> {
-        let (weights, replica, mut started) = (gpus.kept(), gpus.first(), VecDeque::new());
-        for batch in batches.clone() {
-            let (shape, mut labels, mut sums) = (loader.shape(batch), Labels::default(), Sums::default());
-            self.executor.prepare(shape)?;
-            tell(Event::Started(batch))?;
-            let job = whole_batch(self.task, (loader, batch, shape), &mut labels, &mut sums);
-            let run = self.executor.start(replica, &job, weights, None)?;
-            started.push_back((batch, run, labels, sums));
-            replica.card.gpu.submit()?;
-            let ahead = if batch + 1 < batches.end { BATCHES_AHEAD } else { 0 };
-            for (batch, run, labels, mut sums) in started.drain(..started.len().saturating_sub(ahead)) {
-                self.executor.finish(replica, run, &labels, &mut sums)?;
-                let converted = convert(batch, &mut sums);
-                tell(Event::Finished(batch, &sums, converted))?;
-            }
-        }
-        Ok(())
-    }
+const POISON: &str = "a panic in a batch ends the step";
+
+/// The place of one batch in a turn.
+struct Slot<T> {
+    batch: u64,
+    shape: BatchShape,
+    labels: Labels,
+    sums: Sums,
+    converted: Option<T>,
 }
 
 impl<T> Slot<T> {
-    fn new() -> Self {
+    fn new() -> Mutex<Self> {
         let shape = BatchShape { rows: 0, length: 0 };
-        Self { shape, labels: Labels::default(), sums: Sums::default(), converted: None }
+        Mutex::new(Self {
+            batch: 0,
+            shape,
+            labels: Labels::default(),
+            sums: Sums::default(),
+            converted: None,
+        })
     }
 }
 
-/// Reads a batch's labels and starts its sums. The job has no weights.
-fn whole_batch<'a>(
-    task: &Task,
-    (loader, batch, shape): (&'a dyn Loader, u64, BatchShape),
-    labels: &'a mut Labels,
-    sums: &mut Sums,
-) -> Job<'a> {
-    task.reset(sums);
-    if !task.terms.is_empty() {
-        labels.load(task, loader, batch, shape);
-        task.count(labels, sums);
-        sums.targets = labels.count(&Denominator::Targets) as u64;
+/// Some batches as work for a back end, each of them one shard.
+struct Turn<'a, T> {
+    runner: &'a Runner<'a>,
+    loader: &'a dyn Loader,
+    slots: &'a [Mutex<Slot<T>>],
+    convert: &'a (dyn Fn(u64, &mut Sums) -> T + Sync),
+}
+
+impl<T> Turn<'_, T> {
+    fn open(&self, at: Position) -> (Job<'_>, MutexGuard<'_, Slot<T>>) {
+        let slot = self.slots[at.shard].lock().expect(POISON);
+        (
+            Job {
+                loader: self.loader,
+                batch: slot.batch,
+                rows: 0..slot.shape.rows,
+                length: slot.shape.length,
+            },
+            slot,
+        )
     }
-    let (rows, length, shard) = (0..shape.rows, shape.length, Shard::whole(Key::new(0)));
-    Job { weights: &[], loader, batch, rows, length, labels, factors: &[], shard, watcher: None }
+}
+
+impl<T: Send> Work for Turn<'_, T> {
+    fn shards(&self) -> usize {
+        self.slots.len()
+    }
+
+    fn run(&self, at: Position) -> Option<Run> {
+        Some(Run {
+            executable: self.runner.executor.executable(&self.open(at).0),
+            shard: Shard::whole(Key::new(0)),
+        })
+    }
+
+    /// It also reads the batch's labels and starts its sums.
+    fn fill(&self, at: Position, inputs: &mut [f32], team: &Team, has_examples: bool) {
+        let ((job, mut slot), scorer) = (self.open(at), self.runner.scorer);
+        let Slot { labels, sums, .. } = &mut *slot;
+        scorer.reset(sums);
+        if !scorer.terms.is_empty() {
+            labels.load(scorer, self.loader, job.batch, job.shape());
+            scorer.count(labels, sums);
+            sums.targets = labels.count(&Denominator::Targets) as u64;
+        }
+        self.runner.executor.fill(&job, (labels, &[]), inputs, (!has_examples).then_some(team));
+    }
+
+    fn take(&self, at: Position, outputs: &[&[f32]]) {
+        let (job, mut slot) = self.open(at);
+        let Slot { labels, sums, converted, .. } = &mut *slot;
+        self.runner.executor.absorb(outputs, labels, job.rows, sums);
+        *converted = Some((self.convert)(job.batch, sums));
+    }
+
+    fn examples(&self, at: Position) -> Option<Examples> {
+        self.runner.repeats.then(|| self.runner.executor.examples(&self.open(at).0)).flatten()
+    }
 }
 
 pub fn batch_count(loader: &dyn Loader) -> Result<u64> {

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use engine_data::{BatchShape, IGNORED, Loader, TargetKind};
+use engine_nn::DType;
 
 use crate::loss::Denominator;
 use crate::metric::Targets;
-use crate::task::Task;
+use crate::scorer::Scorer;
+use crate::task::{Batch, Examples};
 
 /// The targets of a whole batch. They are read before any shard runs, because each loss is divided by
 /// what it counts in the whole update.
@@ -25,28 +27,32 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// Reads a batch's targets, with [`IGNORED`] in place of the classes that the task ignores.
-    pub fn load(&mut self, task: &Task, loader: &dyn Loader, batch: u64, shape: BatchShape) {
-        let Task { head, ignored, .. } = task;
-        let (rows, len) = (shape.rows, head.target_shape(shape).iter().product());
+    /// Reads a batch's targets, with [`IGNORED`] in place of the classes that a loss ignores.
+    pub fn load(&mut self, scorer: &Scorer, loader: &dyn Loader, batch: u64, shape: BatchShape) {
+        let (Scorer { head, ignored, .. }, target) = (scorer, &scorer.head.signature.target);
+        let (rows, len) = (shape.rows, target.shape(shape).product());
         (self.examples, self.per_example) = (rows, len / rows);
-        let (classes, values) = if head.has_classes() { (len, 0) } else { (0, len) };
+        let (classes, values) = if target.has_classes() { (len, 0) } else { (0, len) };
         let mixed = if loader.mixes() { rows } else { 0 };
         self.classes.resize(classes, 0);
         self.values.resize(values, 0.0);
         self.second.resize(mixed, 0);
         self.weights.resize(mixed, 0.0);
 
-        if head.has_classes() {
-            loader.fill_classes(batch, 0..rows, &mut self.classes);
-        } else {
-            loader.fill_values(batch, 0..rows, &mut self.values);
+        let mut tensors = Batch::default();
+        match target.has_classes() {
+            true => tensors.add(Batch::TARGET, DType::I32, bytemuck::cast_slice_mut(&mut self.classes)),
+            false => tensors.add(Batch::TARGET, DType::F32, &mut self.values),
         }
-        if matches!(head.signature.target, TargetKind::Values { .. }) && !task.metrics.is_empty() {
+        let examples =
+            Examples { loader, data: &head.data, batch, rows: 0..rows, length: shape.length, team: None };
+        head.task.fill_target(&examples, &mut tensors);
+        drop(tensors);
+        if matches!(target, TargetKind::Values { .. }) && !scorer.metrics.is_empty() {
             self.exact.resize(len, 0.0);
-            if !loader.fill_exact_values(batch, 0..rows, &mut self.exact) {
+            if !head.task.is_plain() || !loader.fill_exact_values(batch, 0..rows, &mut self.exact) {
                 self.exact.clear();
-                self.exact.extend(head.preprocessing.unscaled(&self.values));
+                self.exact.extend(head.unscaled(&self.values));
             }
         }
         if loader.mixes() {

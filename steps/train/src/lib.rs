@@ -1,20 +1,19 @@
 //! The steps that train and score models, and the parts that a pipeline chooses for them.
 //!
-//! Each family of parts is a trait in a module of its own: [`model`], [`loss`], [`metric`],
+//! Each family of parts is a trait in a module of its own: [`task`], [`model`], [`loss`], [`metric`],
 //! [`optimizer`], [`schedule`] and [`callback`]. A [`TrainedModel`] opens what `train` stored, and
 //! [`Inference`] runs it on all cores.
 
 pub mod callback;
+pub mod device;
 mod diagnosis;
 mod eval;
 mod executor;
 mod footprint;
 mod gathering;
-pub mod gpu;
 mod inference;
 mod labels;
 pub mod loss;
-mod machine;
 pub mod metric;
 pub mod model;
 mod network;
@@ -22,19 +21,28 @@ pub mod optimizer;
 mod pattern;
 pub mod range;
 pub mod schedule;
+mod scorer;
 mod scoring;
 mod snapshots;
 mod span;
-mod task;
+pub mod task;
 mod train;
 mod trained;
 pub mod weights;
 
+pub use engine_backend as backend;
 pub use engine_nn as nn;
 pub use inference::Inference;
-pub use network::{Head, Network, Pass};
+pub use network::{Head, HeadConfig, Network, Pass};
 pub use span::Span;
 pub use trained::{ModelFacts, ModelKind, TrainedModel};
+
+/// The version of a step that computes with a model: its `own`, and as the last two digits the
+/// [numerics version](nn::NUMERICS_VERSION). So other bits from a kernel make it run again.
+pub const fn numeric_version(own: u32) -> Option<u32> {
+    const { assert!(nn::NUMERICS_VERSION < 100) };
+    Some(own * 100 + nn::NUMERICS_VERSION)
+}
 
 /// Adds this crate's steps and parts.
 pub fn register(registry: &mut engine_core::Registry) {
@@ -48,4 +56,5 @@ pub fn register(registry: &mut engine_core::Registry) {
     model::register(registry);
     optimizer::register(registry);
     schedule::register(registry);
+    task::register(registry);
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use engine_core::{Error, Part, Result};
 use engine_data::{BatchShape, InputKind, Preprocessing, Signature, TargetKind};
-use engine_nn::{Graph, Mode, Parameters, Value};
+use engine_nn::{Cache, DType, Graph, Mode, Parameters, Value, passes};
 
 use crate::model::{Model, Port, Ports};
 use crate::pattern;
+use crate::task::{self, Task};
 
 /// A backbone with a head for each kind of target. It holds no weights.
 pub struct Network {
@@ -25,13 +26,27 @@ pub struct Head {
     pub name: Option<String>,
     /// The way from raw data to the inputs and to this head's target.
     pub preprocessing: Preprocessing,
-    /// The types and sizes of the inputs and the target.
+    /// What is learned.
+    pub task: Part<dyn Task>,
+    /// The types and sizes of the inputs, and of what the task has the model predict.
     pub signature: Signature,
+    /// The same for the data, before the task has had its say.
+    pub data: Signature,
     /// Its parameters, from the name that the model gives each to its name in the network.
     pub(crate) parameters: BTreeMap<String, String>,
 }
 
-/// A forward pass in a graph that has yet to be planned.
+/// What a [`Head`] is made from.
+pub struct HeadConfig {
+    /// Its name, if there are several.
+    pub name: Option<String>,
+    /// The way from raw data to the inputs and the target.
+    pub preprocessing: Preprocessing,
+    /// What is learned, unless that is the usual task for the target.
+    pub task: Option<Part<dyn Task>>,
+}
+
+/// A forward pass in a graph that has yet to be compiled.
 pub struct Pass<'a> {
     /// The graph.
     pub graph: Graph,
@@ -43,13 +58,16 @@ pub struct Pass<'a> {
 
 impl Network {
     /// Lays out the parameters. If there are several heads, theirs are named `heads.NAME.` and so on.
-    pub fn new(architecture: Part<dyn Model>, heads: Vec<(Option<String>, Preprocessing)>) -> Result<Self> {
+    pub fn new(architecture: Part<dyn Model>, heads: Vec<HeadConfig>) -> Result<Self> {
         let (mut built, mut graphs) = (Vec::new(), Vec::new());
-        for (name, preprocessing) in heads {
-            let signature = preprocessing.signature();
-            let mut head = Head { name, preprocessing, signature, parameters: BTreeMap::new() };
+        for HeadConfig { name, preprocessing, task } in heads {
+            let data = preprocessing.signature();
+            let task = task.unwrap_or_else(|| task::default_for(&data.target));
+            let signature =
+                Signature { target: task.target(&data).map_err(|error| task.blame(error))?, ..data.clone() };
+            let mut head = Head { name, preprocessing, task, signature, data, parameters: BTreeMap::new() };
             let probe = |head: &Head| {
-                head.forward(&architecture, head.probe_shape(), Mode::training()).map(|pass| pass.graph)
+                head.forward(&architecture, head.probe_shape(), Mode::Training, None).map(|pass| pass.graph)
             };
             let mut graph = probe(&head)?;
             let own = Parameters::of([&graph]).map_err(|error| architecture.blame(error))?;
@@ -73,7 +91,18 @@ impl Network {
 
     /// Builds the forward pass through one head for batches of `shape`.
     pub fn forward(&self, head: usize, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
-        self.heads[head].forward(&self.architecture, shape, mode)
+        self.heads[head].forward(&self.architecture, shape, mode, None)
+    }
+
+    /// Builds the pass over `tokens` more tokens of one text, for a model that [keeps a cache](crate::model::Decoder) of
+    /// `room`. Its last input is the position of the first.
+    pub fn continuation(&self, head: usize, tokens: usize, room: usize) -> Result<Pass<'_>> {
+        self.heads[head].forward(
+            &self.architecture,
+            BatchShape { rows: 1, length: tokens },
+            Mode::Evaluation,
+            Some(room),
+        )
     }
 
     /// The position of the head of this name. A network with one head needs no name.
@@ -153,59 +182,65 @@ impl Head {
         rows.min().unwrap_or(1)
     }
 
-    /// The shape of a batch's labels, if they are classes, and else of its target values.
-    pub(crate) fn target_shape(
-        &self,
-        BatchShape { rows, length }: BatchShape,
-    ) -> smallvec::SmallVec<[usize; 4]> {
-        let shape: &[usize] = match &self.signature.target {
-            TargetKind::Classes { .. } => &[rows],
-            TargetKind::Pixels { height, width, .. } => &[rows, *height, *width],
-            TargetKind::NextToken { .. } => &[rows, length],
-            TargetKind::MultiLabel { labels: names } | TargetKind::Values { names } => &[rows, names.len()],
-        };
-        shape.into()
+    /// Outputs or targets in the data's own units, as far as those are known.
+    pub fn unscaled<'a>(&'a self, values: &'a [f32]) -> impl Iterator<Item = f64> + 'a {
+        let (scaled, plain) = values.split_at(if self.task.is_plain() { values.len() } else { 0 });
+        self.preprocessing.unscaled(scaled).chain(plain.iter().map(|&value| value.into()))
     }
 
-    /// Whether each target is the index of a class, and not a row of numbers.
-    pub(crate) fn has_classes(&self) -> bool {
-        !matches!(self.signature.target, TargetKind::MultiLabel { .. } | TargetKind::Values { .. })
+    /// The task, unless it is the usual one for the data.
+    pub(crate) fn own_task(&self) -> Option<&Part<dyn Task>> {
+        Some(&self.task).filter(|task| task.type_name() != task::default_for(&self.data.target).type_name())
     }
 
     fn probe_shape(&self) -> BatchShape {
         BatchShape { rows: 2, length: self.max_length().min(8) }
     }
 
-    fn forward(&self, architecture: &Part<dyn Model>, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
-        let BatchShape { rows, length } = shape;
-        let mut graph = Graph::new(Mode { aliases: self.parameters.clone(), ..mode });
+    fn forward(
+        &self,
+        architecture: &Part<dyn Model>,
+        shape: BatchShape,
+        mode: Mode,
+        room: Option<usize>,
+    ) -> Result<Pass<'_>> {
+        let (BatchShape { rows, length }, target, mut graph) =
+            (shape, &self.signature.target, Graph::new(mode));
         let inputs = self.signature.inputs.iter().map(|input| {
+            let mut add = |kind: &str, dtype, shape: &[usize]| {
+                graph.input(&format!("{kind}.{}", input.name), dtype, shape)
+            };
             let (values, lengths) = match input.kind {
-                InputKind::Features { width } => (graph.input(&[rows, width]), None),
+                InputKind::Features { width } => (add("inputs", DType::F32, &[rows, width]), None),
                 InputKind::Image { height, width, channels } => {
-                    (graph.input(&[rows, height, width, channels]), None)
+                    (add("inputs", DType::F32, &[rows, height, width, channels]), None)
                 }
-                InputKind::Tokens { .. } => (graph.input(&[rows, length]), Some(graph.input(&[rows]))),
+                InputKind::Tokens { .. } => (
+                    add("inputs", DType::I32, &[rows, length]),
+                    room.is_none().then(|| add("lengths", DType::I32, &[rows])),
+                ),
             };
             Port { name: &input.name, kind: input.kind, values, lengths }
         });
         let inputs: Vec<Port> = inputs.collect();
         let ports = Ports {
             inputs: inputs.clone(),
-            target: &self.signature.target,
+            target,
             predicts_next_token: self.preprocessing.predicts_next_token(),
             head: self.name.as_deref(),
+            cache: room.map(|room| Cache { start: graph.input("start", DType::I32, &[1]), room }),
         };
         let outputs = architecture.build(&mut graph, &ports).map_err(|error| architecture.blame(error))?;
+        graph.set_output("main", outputs);
 
-        let mut wanted = self.target_shape(shape).to_vec();
-        wanted.extend(self.has_classes().then(|| self.signature.target.outputs()));
+        let wanted =
+            Vec::from_iter(target.shape(shape).chain(target.has_classes().then(|| target.outputs())));
         let found = graph.shape(outputs);
-        if found != wanted {
+        if found != wanted && !(room.is_some() && found == [1, target.outputs()]) {
             let problem =
                 format!("the model's output has the shape {found:?}, and the target needs {wanted:?}");
             return Err(architecture.blame(Error::new(problem)));
         }
-        Ok(Pass { graph, inputs, outputs })
+        Ok(Pass { graph: passes::rename(graph, &self.parameters)?, inputs, outputs })
     }
 }

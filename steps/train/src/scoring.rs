@@ -1,5 +1,6 @@
 //! What the steps that score a stored model have in common.
 
+use engine_backend::ArrayRef;
 use engine_core::machine::require_memory;
 use engine_core::{Auto, Context, Error, Input, OneOrMany, Part, Ref, Result, ResultExt};
 use engine_data::{
@@ -9,11 +10,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::gpu::Device;
+use crate::device::Device;
 use crate::inference::{Event, Runner};
 use crate::loss::Loss;
 use crate::metric::{self, Metric};
-use crate::task::Task;
+use crate::scorer::Scorer;
 use crate::trained::{ModelKind, TrainedModel};
 use crate::{Head, diagnosis, weights};
 
@@ -114,11 +115,12 @@ impl Scoring {
             None => {
                 let own: Vec<Part<dyn Metric>> =
                     context.registry().parse(&trained_with.metrics).map_err(unknown("metrics"))?;
-                [own, metric::defaults_for(&head.signature.target)].concat()
+                [own, head.task.metrics()].concat()
             }
         };
+        let diagnoses = diagnoses && head.task.is_plain();
         metrics.extend(diagnosis::metric_for(&head.signature.target).filter(|_| diagnoses));
-        let task = Task::new(&network, position, &losses, &metrics)?;
+        let task = Scorer::new(&network, position, &losses, &metrics)?;
 
         let dataset = Dataset::open(self.dataset.path()?).at("dataset")?;
         let seen = Seen::read(folder).map_err(|error| self.model.blame(error))?;
@@ -136,7 +138,9 @@ impl Scoring {
         let reserved = context.reserve_memory(least, most)?;
         let memory = reserved.bytes().saturating_sub(of_weights.bytes);
         require_memory("scoring", &[footprint.uses(1), vec![of_weights]].concat(), reserved.limit())?;
-        let mut machine = runner.machine(&*loader, context.cores(), memory, self.device.open(context)?)?;
+        let mut backend =
+            runner.backend(&*loader, &footprint, (context.cores(), memory), self.device.open(context)?)?;
+        let mut uploaded = None;
         let progress = context.progress((loader.examples().unwrap_or(0) * updates.len()) as u64, "examples");
         let report = |update: &Option<u64>| {
             let path = update.map_or(folder.join(TrainedModel::WEIGHTS), |update| {
@@ -144,13 +148,15 @@ impl Scoring {
             });
             let weights =
                 weights::read(&path, &network.parameters).map_err(|error| self.model.blame(error))?;
-            machine.set_weights(&weights)?;
-            let sums = runner.score(&mut machine, &weights, &*loader, |event| {
-                if let Event::Finished(_, batch, ()) = event {
-                    progress.advance(batch.examples);
-                }
-                context.stop_if_interrupted()
-            })?;
+            let handle = backend.upload(&weights, uploaded)?;
+            uploaded = Some(handle);
+            let sums =
+                runner.score(&mut *backend, ArrayRef { host: &weights, handle }, &*loader, |event| {
+                    if let Event::Finished(_, batch, ()) = event {
+                        progress.advance(batch.examples);
+                    }
+                    context.stop_if_interrupted()
+                })?;
             let mut report = task.report(&sums);
             if report["loss"].is_null() {
                 let cause = match sums.targets {

@@ -2,14 +2,13 @@
 
 use std::num::NonZeroUsize;
 
+use engine_backend::{Array, Backend};
 use engine_core::{Config, Context, Error, Files, Input, Result, Step};
 use engine_data::Seen;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::machine::Machine;
-use crate::optimizer::MoveTowards;
 use crate::scoring::Scoring;
 use crate::trained::{ModelFacts, ModelKind, TrainedModel};
 use crate::{range, weights};
@@ -30,7 +29,7 @@ pub struct AverageSnapshots {
 
 impl Config for AverageSnapshots {
     const NAME: &str = "average_snapshots";
-    const VERSION: Option<u32> = Some(2);
+    const VERSION: Option<u32> = crate::numeric_version(2);
 
     fn validate(&self) -> Result<()> {
         self.decay.map_or(Ok(()), |decay| range::fraction_below_one("decay", decay))
@@ -48,18 +47,18 @@ impl Step for AverageSnapshots {
         let too_few = || Error::new(format!("the model has only {} snapshots", all.len())).at("last");
         let first = all.len().checked_sub(count).ok_or_else(too_few)?;
 
-        let (mut machine, mut average) =
-            (Machine::new(1, context.cores())?, weights::zeros(&network.parameters)?);
+        let (mut cpu, mut average) =
+            (crate::device::cpu(1, context.cores())?, Array::on_host(weights::zeros(&network.parameters)?));
         for (index, &update) in all[first..].iter().enumerate() {
             context.stop_if_interrupted()?;
             let snapshot = weights::read(&TrainedModel::snapshot_path(folder, update), &network.parameters)
                 .map_err(blame)?;
             let share =
                 self.decay.filter(|_| index > 0).map_or(1.0 / (index + 1) as f64, |decay| 1.0 - decay);
-            machine.combine(&mut average, &snapshot, &MoveTowards { share: share as f32 });
+            cpu.blend(&mut average, Array::on_host(snapshot).borrow(), share as f32)?;
         }
         Seen::read(folder).map_err(blame)?.write(context.output())?;
-        TrainedModel::write(context.output(), &network, &average, &provenance)
+        TrainedModel::write(context.output(), &network, &average.host, &provenance)
     }
 
     fn facts(&self) -> Option<ModelFacts> {
@@ -82,7 +81,7 @@ pub struct EvalSnapshots {
 
 impl Config for EvalSnapshots {
     const NAME: &str = "eval_snapshots";
-    const VERSION: Option<u32> = Some(4);
+    const VERSION: Option<u32> = crate::numeric_version(4);
 }
 
 impl Step for EvalSnapshots {

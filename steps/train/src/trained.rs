@@ -10,7 +10,7 @@ use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Network, weights};
+use crate::{HeadConfig, Network, weights};
 
 /// It rises when an earlier engine would misread a model. This one reads all earlier formats.
 const FORMAT: u32 = 2;
@@ -71,6 +71,9 @@ struct Description {
 struct HeadDescription {
     labels: Vec<String>,
     preprocessing: Value,
+    /// Unless it is the usual one for the data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    task: Option<Value>,
     #[serde(flatten)]
     criteria: Criteria,
 }
@@ -107,7 +110,12 @@ impl TrainedModel {
         let named = description.heads.into_iter().map(|(name, head)| (Some(name), head));
         let (mut heads, mut criteria) = (Vec::new(), Vec::new());
         for (name, head) in description.only_head.map(|head| (None, head)).into_iter().chain(named) {
-            heads.push((name, Preprocessing::load(head.preprocessing, folder)?));
+            let task = head.task.map(|task| registry.parse(&task)).transpose().map_err(in_file)?;
+            heads.push(HeadConfig {
+                name,
+                preprocessing: Preprocessing::load(head.preprocessing, folder)?,
+                task,
+            });
             criteria.push(head.criteria);
         }
         if heads.is_empty() {
@@ -139,6 +147,7 @@ impl TrainedModel {
             let described = HeadDescription {
                 labels: head.signature.target.labels().to_vec(),
                 preprocessing: serde_json::to_value(&head.preprocessing)?,
+                task: head.own_task().map(serde_json::to_value).transpose()?,
                 criteria: criteria.clone(),
             };
             match &head.name {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, machine};
-use engine_train::gpu::{self, Adapter};
+use engine_train::backend::gpus::{self, Adapter};
 use engine_train::nn::kernels::InstructionSet;
 use serde_json::json;
 
@@ -18,8 +18,8 @@ impl Devices {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
         let (cores, memory) = (machine::cores(), machine::available_memory());
         let sets = Vec::from_iter(InstructionSet::available().into_iter().map(InstructionSet::name));
-        let adapters = gpu::adapters();
-        let chosen = adapters.as_ref().map_err(Clone::clone).and_then(|adapters| gpu::chosen(adapters));
+        let adapters = gpus::adapters().map_err(engine_core::Error::from);
+        let chosen = adapters.as_ref().map_err(Clone::clone).and_then(|adapters| Ok(gpus::chosen(adapters)?));
         let (adapters, problem) =
             (adapters.unwrap_or_default(), chosen.as_ref().err().map(ToString::to_string));
         let is_used = |position: usize| chosen.as_ref().is_ok_and(|chosen| chosen.contains(&position));

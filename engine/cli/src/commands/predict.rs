@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use engine_core::{Engine, Error, Result, ResultExt};
 use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
-use engine_train::gpu::Card;
+use engine_train::device;
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -61,13 +61,13 @@ impl Predict {
             memory: engine_core::machine::available_memory(),
         };
         prediction.check(&destination)?;
-        let card = if self.gpu { Card::open(1, || Ok(()))?.pop() } else { None };
+        let gpu = if self.gpu { Some(device::gpus(1, 1, || Ok(()))?.0) } else { None };
         let write = |sink: &mut dyn Write| {
             let progress = self
                 .output
                 .as_ref()
                 .map(|_| engine.console.progress("predict", prediction.examples() as u64, "examples"));
-            prediction.write_on(card, &destination, &mut BufWriter::new(sink), |count| {
+            prediction.write_on(gpu, &destination, &mut BufWriter::new(sink), |count| {
                 progress.iter().for_each(|progress| progress.advance(count as u64));
                 Ok(())
             })

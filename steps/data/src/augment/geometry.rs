@@ -1,7 +1,7 @@
 //! Augmentations that move pixels. Masks move with them.
 
 use super::{Augmentation, View, between, check_fraction};
-use crate::steps::Size;
+use crate::image_size::Size;
 use engine_core::{Config, Error, Result};
 use engine_random::Key;
 use schemars::JsonSchema;

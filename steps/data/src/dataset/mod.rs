@@ -5,6 +5,7 @@ mod copies;
 mod eager_file;
 mod fingerprint;
 mod labelled;
+mod reading;
 pub(crate) mod schema;
 mod seen;
 mod sources;
@@ -13,6 +14,7 @@ mod summary;
 mod writer;
 
 pub(crate) use copies::Clusters;
+pub use reading::Reading;
 pub use schema::Task;
 pub use seen::{HeldOut, Seen, SeenRows};
 pub use split::Split;
@@ -64,17 +66,16 @@ struct Stored {
 }
 
 impl Dataset {
-    /// Opens the result of a dataset step, or a folder with an array file for each split.
-    ///
-    /// Columns are mapped and not read, so a dataset may be larger than memory.
-    pub fn open(folder: &Path) -> Result<Self> {
+    /// Opens the result of a dataset step, if `folder` is one.
+    pub(crate) fn open_stored(folder: &Path) -> Option<Result<Self>> {
         let path = folder.join(SCHEMA_FILE);
-        if !path.exists() {
-            return crate::steps::arrays::open_folder(folder);
-        }
+        path.exists().then(|| Self::read(folder, &path))
+    }
+
+    fn read(folder: &Path, path: &Path) -> Result<Self> {
         let damaged = |cause: &dyn std::fmt::Display| Error::new(format!("{}: {cause}", path.display()));
         let schema: Schema =
-            serde_json::from_slice(&std::fs::read(&path)?).map_err(|error| damaged(&error))?;
+            serde_json::from_slice(&std::fs::read(path)?).map_err(|error| damaged(&error))?;
         if schema.format != FORMAT {
             return Err(damaged(&format!("it has format {}, and this engine reads {FORMAT}", schema.format)));
         }
@@ -199,7 +200,7 @@ impl Dataset {
         self.columns().iter().any(|column| matches!(column.storage, Storage::Document { .. }))
     }
 
-    pub(crate) fn reading(&self) -> Option<&crate::steps::Reading> {
+    pub(crate) fn reading(&self) -> Option<&crate::Reading> {
         self.0.schema.reading.as_ref()
     }
 

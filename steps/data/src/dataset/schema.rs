@@ -1,7 +1,7 @@
 //! `dataset.json`: where each column lies in `columns.bin`, and each split in `splits.bin`.
 
+use crate::Reading;
 use crate::Tokenizer;
-use crate::steps::Reading;
 use engine_formats::image::MaskStyle;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

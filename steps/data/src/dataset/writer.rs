@@ -103,7 +103,7 @@ impl DatasetWriter {
         self.schema.independent_rows = true;
     }
 
-    pub(crate) fn set_reading(&mut self, reading: Option<crate::steps::Reading>) {
+    pub(crate) fn set_reading(&mut self, reading: Option<crate::Reading>) {
         self.schema.reading = reading;
     }
 

@@ -19,8 +19,8 @@ pub use image::ImageStatistics;
 pub use settings::{PreprocessingSettings, ScalingMethod, TargetTransform};
 pub use signature::{Input, InputKind, Signature, TargetKind};
 
+use crate::Reading;
 use crate::dataset::schema::{IMAGE, LABEL, Role, Storage, TEXT};
-use crate::steps::Reading;
 use crate::{Split, Tokenizer};
 use engine_core::{Error, Result, ResultExt};
 use engine_formats::image::Framing;

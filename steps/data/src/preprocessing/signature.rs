@@ -4,7 +4,7 @@ use super::features::Feature;
 use super::image::ImageInput;
 use super::target::Target;
 use super::{InputRule, Preprocessing};
-use crate::Tokenizer;
+use crate::{BatchShape, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 /// What goes into a model and what it must predict. Models size themselves from it.
@@ -69,6 +69,22 @@ impl TargetKind {
             Self::NextToken { vocabulary } => *vocabulary,
             _ => self.labels().len(),
         }
+    }
+
+    /// Whether each target is the index of a class, and not a row of numbers.
+    pub fn has_classes(&self) -> bool {
+        !matches!(self, Self::MultiLabel { .. } | Self::Values { .. })
+    }
+
+    /// The length of each axis of a batch's targets.
+    pub fn shape(&self, BatchShape { rows, length }: BatchShape) -> impl Iterator<Item = usize> + use<> {
+        let (second, third) = match self {
+            Self::Classes { .. } => (None, None),
+            Self::Pixels { height, width, .. } => (Some(*height), Some(*width)),
+            Self::NextToken { .. } => (Some(length), None),
+            Self::MultiLabel { labels: names } | Self::Values { names } => (Some(names.len()), None),
+        };
+        [Some(rows), second, third].into_iter().flatten()
     }
 
     /// The name of each output. Tokens have none.

@@ -186,7 +186,7 @@ fn form(column: &Column) -> String {
 fn check_units(earlier: &[Dataset], dataset: &Dataset) -> Result<()> {
     earlier.iter().try_for_each(|other| {
         let is_shared = |name: &str| dataset.column(name).is_ok() && other.column(name).is_ok();
-        super::Reading::check_units(dataset.reading(), other.reading(), is_shared, "an earlier dataset")
+        crate::Reading::check_units(dataset.reading(), other.reading(), is_shared, "an earlier dataset")
     })
 }
 

@@ -2,11 +2,12 @@
 
 use super::class_folders::ClassFolders;
 use super::files::IMAGES;
-use super::pixels::{Size, store_images};
+use super::pixels::store_images;
 use super::segmentation::{find_masks, names_masks};
 use super::splitting::Splitting;
 use super::unreadable::Unreadable;
 use crate::dataset::schema::IMAGE;
+use crate::image_size::Size;
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
 use engine_formats::image::Fit;

@@ -18,9 +18,6 @@ mod text_folders;
 mod text_rows;
 mod unreadable;
 
-pub(crate) use pixels::Size;
-pub use table::Reading;
-
 use crate::DatasetWriter;
 use engine_core::{Context, Registry, Result};
 

@@ -3,10 +3,11 @@
 use super::arrays::{ArrayFile, write_floats, write_ids};
 use super::files::{IMAGES, TEXTS, Wanted, has_extension, relative_name, walk};
 use super::pixels::write_new_images;
-use super::table::{Reading, holds_table, read_new_rows};
+use super::table::{holds_table, read_new_rows};
 use super::text::{read_all, write_documents};
 use super::text_folders::write_texts;
 use super::unreadable::Unreadable;
+use crate::Reading;
 use crate::dataset::schema::{FILE, Role};
 use crate::preprocessing::InputRule;
 use crate::preprocessing::image::ImageInput;

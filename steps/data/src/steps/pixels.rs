@@ -2,17 +2,15 @@
 
 use super::unreadable::Unreadable;
 use crate::dataset::schema::Storage;
+use crate::image_size::Size;
 use crate::preprocessing::image::{ImageInput, levels_column};
 use crate::{DatasetWriter, Split};
-use engine_core::config::{by_shape, parse};
 use engine_core::machine::{self, MemoryUse};
-use engine_core::{Context, Error, Result};
-use engine_formats::image::{self, Fit, Header, Levels, MAX_PIXELS};
+use engine_core::{Context, Result};
+use engine_formats::image::{self, Fit, Header, Levels};
 use engine_formats::map_in_order;
 use ndarray::ArrayView2;
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
 use std::path::PathBuf;
 
 /// The side at which images of different sizes are stored, unless they are all smaller.
@@ -20,24 +18,6 @@ const USUAL_SIDE: usize = 224;
 
 /// How many images each thread may be ahead of the one that is written.
 pub(super) const IN_FLIGHT: usize = 4;
-
-/// The side of a square, or `[height, width]`.
-#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
-#[schemars(extend("type" = ["integer", "array"]))]
-pub(crate) struct Size(pub [usize; 2]);
-
-impl<'de> Deserialize<'de> for Size {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        by_shape(deserializer, |value| {
-            let [height, width]: [usize; 2] =
-                if value.is_array() { parse(value)? } else { [parse(value)?; 2] };
-            if !(1..=MAX_PIXELS).contains(&height.saturating_mul(width)) {
-                return Err(Error::new(format!("an image has from 1 to {MAX_PIXELS} pixels")));
-            }
-            Ok(Self([height, width]))
-        })
-    }
-}
 
 /// Adds a column of images to a step's dataset. Those that cannot be read become blank rows.
 pub(super) fn store_images(

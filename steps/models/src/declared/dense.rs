@@ -11,7 +11,7 @@ use super::{Layer, Site};
 
 const EPSILON: f32 = 1e-5;
 
-layers!("linear" => Linear, "batch_norm" => BatchNorm, "layer_norm" => LayerNorm, "rms_norm" => RmsNorm);
+layers!("linear" => Linear, "batch_norm" => BatchNorm, "group_norm" => GroupNorm, "layer_norm" => LayerNorm, "rms_norm" => RmsNorm);
 
 /// A dense layer, for each example, token or pixel.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,19 @@ struct BatchNorm {}
 impl Layer for BatchNorm {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
         Ok(graph.batch_norm("", site.unpadded_input("layer_norm")?)?)
+    }
+}
+
+/// Standardises groups of channels within each example, so that it does not depend on the batch.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct GroupNorm {
+    /// The number of groups. It divides the channels.
+    groups: NonZeroUsize,
+}
+
+impl Layer for GroupNorm {
+    fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        Ok(graph.group_norm("", site.input()?, self.groups.get(), EPSILON)?)
     }
 }
 

@@ -80,7 +80,13 @@ impl Layer for Encoder {
             }
         };
         let inputs = vec![Port { name: "from", kind, values: input.values, lengths: input.lengths }];
-        let ports = Ports { inputs, target: &Self::target(outputs), predicts_next_token: false, head: None };
+        let ports = Ports {
+            inputs,
+            target: &Self::target(outputs),
+            predicts_next_token: false,
+            head: None,
+            cache: None,
+        };
         self.model.build(graph, &ports).at("model")
     }
 

@@ -1,12 +1,13 @@
 //! A module's forward and backward passes as operations.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use ::dfdx::nn::{BuildModule, Module, ModuleMut};
 use ::dfdx::shapes::{HasShape, Shape};
 use ::dfdx::tensor::{Cpu, Tensor, TensorFromVec, Trace, ZerosTensor};
 use ::dfdx::tensor_ops::{Backward as _, SumTo};
-use engine_nn::{Backward, Call, Gradients, Graph, Init, Operation, Parameter, Result, Role, Storage, Value};
+use engine_nn::{Backward, Call, Gradients, Graph, Init, Operation, Result, Role, Type, Value};
 
 use super::Dfdx;
 use super::tensors::{Entry, assemble, list};
@@ -35,22 +36,28 @@ pub fn apply<D: Dfdx>(graph: &mut Graph, x: Value) -> Result<Value> {
         .try_forward(device.zeros_like(&shape))
         .map_err(|error| graph.error(format!("dfdx failed: {error:?}")))?;
     let mut inputs = vec![x];
-    let mut outputs = vec![graph.output(&Vec::from_iter(output.shape().concrete()))];
+    let mut outputs = vec![Type::floats(&Vec::from_iter(output.shape().concrete()))];
 
     let mut statistics = Vec::new();
     for Entry { name, shape, is_learned, values } in list(&module, None) {
         // The module has already averaged its statistics over time.
         let role = if is_learned { Role::Learned } else { Role::Statistic { momentum: 1.0 } };
-        let value = graph.declare(&name, Parameter::new(&shape, init_like(&values), Storage::Plain, role))?;
+        let value = graph.declare(&name, &shape, init_like(&values), role)?;
         inputs.push(value);
         statistics.extend((!is_learned).then_some(value));
     }
     let pass = if graph.training() { Pass::Training } else { Pass::Evaluation };
-    for statistic in statistics.into_iter().filter(|_| pass == Pass::Training) {
-        outputs.push(graph.output(&graph.shape(statistic)));
-        graph.observe(statistic, outputs[outputs.len() - 1]);
-    }
-    graph.apply_into(Run::<D> { pass, shape: shape.concrete(), module: PhantomData }, &inputs, &outputs);
+    statistics.retain(|_| pass == Pass::Training);
+    outputs.extend(graph.types_of(&statistics).into_iter().cloned());
+    let outputs = graph.apply_many(
+        Run::<D> { pass, shape: shape.concrete(), module: PhantomData },
+        &inputs,
+        outputs,
+    )?;
+    statistics
+        .into_iter()
+        .zip(&outputs[1..])
+        .try_for_each(|(statistic, &term)| graph.observe(statistic, term))?;
     Ok(outputs[0])
 }
 
@@ -80,7 +87,7 @@ impl<D: Dfdx> Operation for Run<D> {
 
     fn run(&self, call: Call) {
         // Seeded by the shard, so that both passes drop the same numbers, on whichever replica.
-        let device = Cpu::seed_from_u64(call.shard.noise.bits(call.shard.first_example as u64));
+        let device = Cpu::seed_from_u64(call.shard.key.bits(call.shard.first_example as u64));
         let mut module: D::Module = assemble(&device, &call.inputs[1..]);
         let shape = D::Input::from_concrete(&self.shape).expect("checked when the graph was built");
         let x: Tensor<D::Input, f32, Cpu> = device.tensor_from_vec(call.inputs[0].to_vec(), shape);
@@ -106,11 +113,14 @@ impl<D: Dfdx> Operation for Run<D> {
         }
     }
 
+    fn in_evaluation(&self) -> Option<Arc<dyn Operation>> {
+        Some(Arc::new(Self { pass: Pass::Evaluation, ..*self }))
+    }
+
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        let gradients: Vec<_> =
-            node.inputs[1..].iter().map(|&tensor| graph.output(&graph.shape(tensor))).collect();
+        let types = graph.types_of(&node.inputs[1..]).into_iter().cloned().collect();
         let backward = Self { pass: Pass::Backward, ..*self };
-        graph.apply_into(backward, &[node.inputs, &[node.upstream]].concat(), &gradients);
+        let gradients = graph.apply_many(backward, &[node.inputs, &[node.upstream]].concat(), types)?;
         Ok([None].into_iter().chain(gradients.into_iter().map(Some)).collect())
     }
 }

@@ -49,8 +49,10 @@ pub(super) fn write(
     let front = library.map_or(Ok(String::new()), |it| {
         serde_json::to_string(&it).map(|name| format!("---\nlibrary_name: {name}\n---\n\n"))
     })?;
-    let (kind, version) =
-        (crate::parts::Adapted::unwrap(&network.architecture).0.type_name(), env!("CARGO_PKG_VERSION"));
+    let (kind, version) = (
+        network.architecture.adapted().map_or(&network.architecture, |(base, _)| base).type_name(),
+        env!("CARGO_PKG_VERSION"),
+    );
     let sections = [
         format!("{front}# A trained `{kind}` model\n\nExported by engine {version}.\n"),
         section(

@@ -6,26 +6,16 @@ mod tensors;
 use std::fs;
 use std::path::Path;
 
-use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::{HuggingFaceTokenizer, InputKind, TargetKind, Tokenizer};
-use engine_train::model::Model;
+use engine_core::{Error, Registry, Result, ResultExt};
+use engine_data::{HuggingFaceTokenizer, TargetKind, Tokenizer};
+use engine_train::model::Foreign;
+pub use engine_train::model::Library;
 use engine_train::{Head, TrainedModel};
 use serde_json::{Value, json};
 
 pub use self::card::{History, StepFacts};
 use self::tensors::Tensors;
-use crate::checkpoint::{CONFIG, TOKENIZER, timm, transformers};
-use crate::parts::{Adapted, BertModel, GptModel, LlamaModel, ResNetModel, VitModel};
-
-/// Another library that can load an exported model.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Library {
-    /// Hugging Face's transformers.
-    Transformers,
-    /// PyTorch Image Models.
-    Timm,
-}
+use crate::checkpoint::TOKENIZER;
 
 /// Writes the trained model in `source` to `destination`, which must be new or empty, with a model card.
 ///
@@ -57,28 +47,27 @@ pub fn export(
 }
 
 fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Option<Library>> {
-    let (architecture, adapters) = Adapted::unwrap(&model.network.architecture);
+    let (base, adapters) = model.network.architecture.adapted().unzip();
+    let architecture = base.unwrap_or(&model.network.architecture);
     let mut tensors = Tensors::of(model);
     adapters.iter().for_each(|adapters| tensors.merge_adapters(adapters, &model.network.parameters));
 
     let mut description: Value = serde_json::from_slice(&fs::read(source.join(TrainedModel::DESCRIPTION))?)?;
     description["architecture"] = serde_json::to_value(architecture)?;
     let mut parameters = tensors.count();
-    if architecture.downcast::<GptModel>().is_some_and(|gpt| !gpt.0.bias) {
-        tensors.add_gpt_biases();
-    }
     if source.join(TOKENIZER).exists() {
         fs::write(folder.join(TOKENIZER), fs::read(source.join(TOKENIZER))?)?;
     }
     let mut foreign = match &model.network.heads[..] {
-        [head] => configs(architecture, head)?,
+        [head] if head.task.is_plain() => architecture.foreign(head, &model.network.parameters)?,
         _ => None,
     };
+    foreign.iter().for_each(|foreign| tensors.add_zeros(&foreign.zeros));
     // Other libraries know nothing of a regression's scaling, so they get a head that undoes it.
     let scaling = description.pointer_mut("/preprocessing/target/scaling");
     let has_units =
         foreign.is_some() && scaling.map_or(Ok(true), |scaling| tensors.absorb_scaling(scaling))?;
-    if let Some((_, configs)) = foreign.as_mut().filter(|_| has_units) {
+    if let Some(Foreign { configs, .. }) = foreign.as_mut().filter(|_| has_units) {
         if let Some(tokenizer) = unframed(&model.network.heads[0])? {
             fs::write(folder.join(TOKENIZER), tokenizer.json()?)?;
             description["preprocessing"]["tokenizer"] = serde_json::to_value(Tokenizer::from(tokenizer))?;
@@ -95,7 +84,7 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
         }
     }
     description["parameters"] = parameters.into();
-    let (library, configs) = foreign.filter(|_| has_units).unzip();
+    let (library, configs) = foreign.filter(|_| has_units).map(|it| (it.library, it.configs)).unzip();
     tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
 
     for (name, json) in configs.into_iter().flatten().chain([(TrainedModel::DESCRIPTION, description)]) {
@@ -120,45 +109,4 @@ fn unframed(head: &Head) -> Result<Option<HuggingFaceTokenizer>> {
 
 fn tokenizer_of(head: &Head) -> Option<&HuggingFaceTokenizer> {
     head.preprocessing.tokenizer()?.hugging_face()
-}
-
-/// Files by their names. The first is `config.json`.
-type Configs = Vec<(&'static str, Value)>;
-
-/// The library that has this architecture, if one does, and the files that tell it the sizes.
-fn configs(model: &Part<dyn Model>, head: &Head) -> Result<Option<(Library, Configs)>> {
-    let input = head.signature.inputs[0].kind;
-    if let (Some(resnet), InputKind::Image { height, width, channels }) =
-        (model.downcast::<ResNetModel>(), input)
-    {
-        let config = timm::write(&resnet.0, head, [height, width, channels]);
-        return Ok(config.map(|config| (Library::Timm, vec![(CONFIG, config)])));
-    }
-    let sizes = (model.downcast::<GptModel>().map(|gpt| &gpt.0.sizes))
-        .or(model.downcast::<LlamaModel>().map(|llama| &llama.0.sizes))
-        .or(model.downcast::<BertModel>().map(|bert| &bert.0.sizes))
-        .or(model.downcast::<VitModel>().map(|vit| &vit.0.sizes));
-    let Some(sizes) = sizes else { return Ok(None) };
-
-    // Their defaults are not ours, so each setting that was left to us is spelled out.
-    let mut architecture = serde_json::to_value(model)?;
-    let mut spell_out = |field: &str, value: Value| {
-        if architecture[field].is_null() {
-            architecture[field] = value;
-        }
-    };
-    if let Some(LlamaModel(llama)) = model.downcast() {
-        spell_out("feed_forward", json!(llama.inner_width()));
-        spell_out("key_heads", json!(llama.key_heads()));
-        spell_out("head_width", json!(llama.head_width()));
-    }
-    if let InputKind::Tokens { vocabulary, max_length } = input {
-        spell_out("vocabulary", json!(vocabulary));
-        spell_out("context", json!(max_length));
-    }
-    spell_out("feed_forward", json!(sizes.inner_width()));
-    spell_out("embedding_dropout", json!(sizes.dropout));
-    spell_out("attention_dropout", json!(sizes.attention_dropout()));
-    Ok(transformers::write(&architecture, head, tokenizer_of(head))
-        .map(|configs| (Library::Transformers, configs)))
 }

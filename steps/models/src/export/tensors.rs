@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use engine_core::Result;
-use engine_nn::{Lora, Parameters, Storage};
+use engine_nn::{Layout, Lora, Parameters};
 use engine_train::TrainedModel;
 use ndarray::{ArrayView2, ArrayViewMut2};
 use serde::Deserialize;
@@ -47,7 +47,7 @@ impl Tensors {
             let merged = ArrayViewMut2::from_shape([shape[0], shape[1]], values).expect("a matrix");
             // Row by row in the order of the file, so that the sums are the same on every CPU.
             let (left, right) =
-                if weight.storage == Storage::TransposedMatrix { (down.t(), up.t()) } else { (up, down) };
+                if weight.layout == Layout::TransposedMatrix { (down.t(), up.t()) } else { (up, down) };
             add_product(merged, scale, left, right.as_standard_layout().view());
         }
     }
@@ -75,17 +75,9 @@ impl Tensors {
         Ok(true)
     }
 
-    /// Gives a `gpt` without biases the zeros that transformers, whose GPT-2 always has them, asks for.
-    pub fn add_gpt_biases(&mut self) {
-        let zeros = self.0.iter().filter_map(|(name, (shape, _))| {
-            let layer = name
-                .strip_suffix(".weight")
-                .filter(|it| it.starts_with("transformer.h.") || it.ends_with(".ln_f"))?;
-            let width = *shape.last()?;
-            Some((format!("{layer}.bias"), (vec![width], vec![0.0; width])))
-        });
-        let zeros: Vec<_> = zeros.collect();
-        self.0.extend(zeros);
+    /// Adds vectors of zeros with these names and lengths.
+    pub fn add_zeros(&mut self, vectors: &[(String, usize)]) {
+        self.0.extend(vectors.iter().map(|(name, len)| (name.clone(), (vec![*len], vec![0.0; *len]))));
     }
 
     /// Makes room for one more token, with zeros, and returns the number of new values.

@@ -1,78 +1,57 @@
 //! The logits of the next token, for a text that grows.
 
-use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::OnceLock;
 
-use engine_core::{Part, Result};
+use engine_core::Result;
+use engine_core::machine::{MemoryUse, available_memory, require_memory};
 use engine_data::BatchShape;
-use engine_nn::models::{Gpt, Llama, Readout, Text};
-use engine_nn::{Cache, Graph, Mode, Plan, Value};
-use engine_train::model::Model;
+use engine_nn::kernels::Team;
+use engine_nn::{Key, Mode, Program, Shard};
+use engine_train::backend::{ArrayRef, Backend, Executable, Position, Run, Work};
 
-use super::processor::{Processor, Program};
 use crate::ReadyModel;
-use crate::parts::{Adapted, GptModel, LlamaModel};
 
-/// The architectures that can keep keys and values.
-#[derive(Clone, Copy)]
-enum Decoder<'a> {
-    Gpt(&'a Gpt),
-    Llama(&'a Llama),
-}
-
-impl<'a> Decoder<'a> {
-    fn of(model: &'a Part<dyn Model>) -> Option<Self> {
-        let (model, _) = Adapted::unwrap(model);
-        let gpt = model.downcast::<GptModel>().map(|part| Self::Gpt(&part.0));
-        gpt.or_else(|| model.downcast::<LlamaModel>().map(|part| Self::Llama(&part.0)))
-    }
-
-    fn limits(self) -> (Option<NonZeroUsize>, &'a [u32]) {
-        match self {
-            Self::Gpt(gpt) => (gpt.context, &gpt.end_tokens),
-            Self::Llama(llama) => (llama.context, &llama.end_tokens),
-        }
-    }
-
-    fn build(self, graph: &mut Graph, text: Text, cache: Cache) -> engine_nn::Result<Value> {
-        match self {
-            Self::Gpt(gpt) => gpt.build(graph, text, Readout::NextToken(cache)),
-            Self::Llama(llama) => llama.build(graph, text, Readout::NextToken(cache)),
-        }
-    }
-}
-
-/// Whether `model` is a `gpt` or a `llama`.
-pub fn is_decoder(model: &Part<dyn Model>) -> bool {
-    Decoder::of(model).is_some()
-}
-
-/// Feeds a model the end of a text. A `gpt` or a `llama` gets each token once, and others all each time.
+/// Feeds a model the end of a text. One that keeps a cache gets each token once, and others all each time.
 pub struct Decoding<'a> {
     model: &'a ReadyModel,
-    /// The model, if it is run with a cache.
-    cached: Option<Decoder<'a>>,
+    backend: Box<dyn Backend>,
+    weights: ArrayRef<'a>,
     end_tokens: &'a [u32],
     /// The most tokens that the model sees at once.
     context: usize,
     /// The positions in the text of the tokens that it has seen.
-    window: std::ops::Range<usize>,
-    /// The plan for one token, which serves nearly every step.
-    single: Option<Program>,
-    processor: Processor<'a>,
+    window: Range<usize>,
+    /// With a cache, the program for one token, which serves nearly every step.
+    single: Option<Compiled>,
+}
+
+#[derive(Clone, Copy)]
+struct Compiled {
+    executable: Executable,
+    /// The tokens come first among its inputs. Here is the position of the first, or without a cache their number.
+    count: usize,
 }
 
 impl<'a> Decoding<'a> {
     /// Prepares for a text that will have at most `longest` tokens.
-    pub fn new(model: &'a ReadyModel, longest: usize, processor: Processor<'a>) -> Result<Self> {
-        let decoder = Decoder::of(&model.network.architecture);
-        let (context, end_tokens) = decoder.map(Decoder::limits).unwrap_or_default();
-        // With several heads, only the network knows the names of their parameters.
-        let cached = decoder.filter(|_| model.network.heads.len() == 1);
+    pub fn new(model: &'a ReadyModel, longest: usize, mut backend: Box<dyn Backend>) -> Result<Self> {
+        let decoder = model.network.architecture.decoder();
+        let settings = decoder.unwrap_or_default();
         // Positions beyond the data's are trained only in a checkpoint.
-        let context = context.filter(|_| model.head().preprocessing.has_pretrained_tokenizer());
-        let context = context.map_or(model.head().max_length(), NonZeroUsize::get).min(longest);
-        let mut decoding = Self { model, cached, end_tokens, context, window: 0..0, single: None, processor };
-        decoding.single = cached.map(|_| decoding.compile(1)).transpose()?;
+        let context = settings.context.filter(|_| model.head().preprocessing.has_pretrained_tokenizer());
+        let context = context.unwrap_or(model.head().max_length()).min(longest);
+        let weights = ArrayRef { host: &model.weights, handle: backend.upload(&model.weights, None)? };
+        let mut decoding = Self {
+            model,
+            backend,
+            weights,
+            end_tokens: settings.end_tokens,
+            context,
+            window: 0..0,
+            single: None,
+        };
+        decoding.single = decoder.map(|_| decoding.compile(1, true)).transpose()?;
         Ok(decoding)
     }
 
@@ -81,59 +60,72 @@ impl<'a> Decoding<'a> {
     }
 
     /// The logits of the token after `text`, which has grown since the last call.
-    pub fn logits_after(&mut self, text: &[u32]) -> Result<&[f32]> {
+    pub fn logits_after(&mut self, text: &[u32]) -> Result<Vec<f32>> {
         if text.len() - self.window.start > self.context {
             // A prompt fills the context. Later, half is kept, so that starting again is rare.
             let kept = if self.window.is_empty() { self.context } else { self.context.div_ceil(2) };
             self.window = text.len() - kept..text.len() - kept;
         }
-        let (seen, unseen) = match self.cached {
+        let (count, tokens) = match self.single {
             Some(_) => (self.window.len(), &text[self.window.end..]),
-            None => (0, &text[self.window.start..]),
+            None => (text.len() - self.window.start, &text[self.window.start..]),
         };
         self.window.end = text.len();
 
-        let compiled;
-        let program = match (&self.single, unseen.len()) {
-            (Some(single), 1) => single,
-            _ => {
-                compiled = self.compile(unseen.len())?;
-                &compiled
-            }
-        };
-        let logits =
-            self.processor.run(program, unseen, if self.cached.is_some() { seen } else { unseen.len() })?;
-        Ok(&logits[logits.len() - self.model.head().signature.target.outputs()..])
+        let lasting = self.single.filter(|_| tokens.len() == 1);
+        let compiled = lasting.map_or_else(|| self.compile(tokens.len(), self.single.is_some()), Ok)?;
+        let vocabulary = self.model.head().signature.target.outputs();
+        let step = Step { compiled, tokens, count, vocabulary, logits: OnceLock::new() };
+        let ticket = self.backend.evaluate(self.weights, &step)?;
+        self.backend.collect(ticket, &step)?;
+        if lasting.is_none() {
+            self.backend.discard(compiled.executable);
+        }
+        Ok(step.logits.into_inner().expect("the run has been collected"))
     }
 
-    fn compile(&mut self, tokens: usize) -> Result<Program> {
-        let (network, head) = (&self.model.network, self.model.head());
-        let (graph, ids, count, logits) = if let Some(decoder) = self.cached {
-            let mut graph = Graph::new(Mode::evaluation());
-            let (ids, start) = (graph.input(&[1, tokens]), graph.input(&[1]));
-            let text = Text {
-                ids,
-                lengths: None,
-                vocabulary: head.signature.target.outputs(),
-                max_length: head.max_length(),
-            };
-            let (cache, (_, adapters)) =
-                (Cache { start, room: self.context }, Adapted::unwrap(&network.architecture));
-            let logits = graph.with_lora(adapters, |graph| decoder.build(graph, text, cache))?;
-            (graph, ids, start, logits)
-        } else {
-            let pass = network.forward(
-                self.model.head,
-                BatchShape { rows: 1, length: tokens },
-                Mode::evaluation(),
-            )?;
-            (
-                pass.graph,
-                pass.inputs[0].values,
-                pass.inputs[0].lengths.expect("text has lengths"),
-                pass.outputs,
-            )
+    fn compile(&mut self, tokens: usize, has_cache: bool) -> Result<Compiled> {
+        let (network, head) = (&self.model.network, self.model.head);
+        let pass = match has_cache {
+            true => network.continuation(head, tokens, self.context)?,
+            false => network.forward(head, BatchShape { rows: 1, length: tokens }, Mode::Evaluation)?,
         };
-        self.processor.admit(Plan::inference(graph, &network.parameters, &[logits])?, [ids, count, logits])
+        let program = Program::new(pass.graph, &network.parameters, &[pass.outputs], &[])?;
+        let executable = self.backend.compile(&program)?;
+        let (what, cure) =
+            ("the keys, values and activations of the text", "use a shorter `prompt` or fewer `tokens`");
+        match self.backend.missing_memory(executable) {
+            0 => {}
+            bytes => require_memory("generating", &[MemoryUse::new(what, bytes, cure)], available_memory())?,
+        }
+        Ok(Compiled { executable, count: program.inputs[1].range.start })
+    }
+}
+
+/// One run over some tokens.
+struct Step<'a> {
+    compiled: Compiled,
+    tokens: &'a [u32],
+    count: usize,
+    vocabulary: usize,
+    logits: OnceLock<Vec<f32>>,
+}
+
+impl Work for Step<'_> {
+    fn shards(&self) -> usize {
+        1
+    }
+
+    fn run(&self, _: Position) -> Option<Run> {
+        Some(Run { executable: self.compiled.executable, shard: Shard::whole(Key::new(0)) })
+    }
+
+    fn fill(&self, _: Position, inputs: &mut [f32], _: &Team, _: bool) {
+        inputs.iter_mut().zip(self.tokens).for_each(|(place, &id)| *place = f32::from_bits(id));
+        inputs[self.compiled.count] = f32::from_bits(self.count as u32);
+    }
+
+    fn take(&self, _: Position, outputs: &[&[f32]]) {
+        self.logits.get_or_init(|| outputs[0][outputs[0].len() - self.vocabulary..].to_vec());
     }
 }

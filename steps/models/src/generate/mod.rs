@@ -2,22 +2,19 @@
 
 mod decoding;
 mod penalties;
-mod processor;
 mod sampling;
 
 use engine_core::{Config, Context, Error, Files, Input, Result, ResultExt, Step};
 use engine_data::TargetKind;
 use engine_nn::Key;
 use engine_train::ModelKind;
-use engine_train::gpu::Device;
+use engine_train::device::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::decoding::Decoding;
-pub use self::decoding::is_decoder;
 use self::penalties::Penalties;
-use self::processor::Processor;
 use self::sampling::{Sampler, Sampling};
 use crate::ReadyModel;
 use crate::checkpoint::transformers::Generation;
@@ -100,7 +97,7 @@ impl Generate {
         let penalties = Penalties { model, repetition, end_tokens, prompt: tokens.len() };
         for count in 0..limit as u64 {
             context.stop_if_interrupted()?;
-            let mut logits = decoding.logits_after(tokens)?.to_vec();
+            let mut logits = decoding.logits_after(tokens)?;
             if !logits.iter().all(|logit| logit.is_finite()) {
                 return Err(Error::new("the model's logits are not finite"));
             }
@@ -118,7 +115,7 @@ impl Generate {
 
 impl Config for Generate {
     const NAME: &str = "generate";
-    const VERSION: Option<u32> = Some(4);
+    const VERSION: Option<u32> = engine_train::numeric_version(4);
 
     fn validate(&self) -> Result<()> {
         self.sampling.validate()
@@ -149,8 +146,11 @@ impl Step for Generate {
         let (mut choice, start) = (self.follow(settings)?, tokens.len().max(1));
         choice.0.suppress_tokens.get_or_insert_default().extend(tokenizer.unknown_character());
         let limit = self.limit(&choice.0, start)?;
-        let processor = Processor::new(&model.weights, context.cores(), self.device.open(context)?)?;
-        let mut decoding = Decoding::new(&model, start.saturating_add(limit), processor)?;
+        let backend = match self.device.open(context)? {
+            Some(gpu) => gpu,
+            None => Box::new(engine_train::device::cpu(1, context.cores())?),
+        };
+        let mut decoding = Decoding::new(&model, start.saturating_add(limit), backend)?;
         if tokens.is_empty() {
             let first = settings["bos_token_id"].as_u64().filter(|&id| id < tokenizer.vocabulary() as u64);
             // Models learn to start a text after the end of another.

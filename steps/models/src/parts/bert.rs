@@ -2,8 +2,9 @@
 
 use engine_core::{Config, Result};
 use engine_nn::models::Bert;
-use engine_nn::{Graph, Value};
-use engine_train::model::{Model, Ports};
+use engine_nn::{Graph, Parameters, Value};
+use engine_train::Head;
+use engine_train::model::{Foreign, Model, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,5 +33,9 @@ impl Model for BertModel {
 
     fn max_length(&self) -> Option<usize> {
         self.0.context.map(Into::into)
+    }
+
+    fn foreign(&self, head: &Head, _: &Parameters) -> Result<Option<Foreign>> {
+        transformer::foreign(self, &self.0.sizes, &[], head)
     }
 }

@@ -3,7 +3,8 @@
 use engine_core::{Config, Result};
 use engine_nn::models::Gpt;
 use engine_nn::{Graph, Parameters, Value};
-use engine_train::model::{Model, Ports};
+use engine_train::Head;
+use engine_train::model::{Decoder, Foreign, Model, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,5 +37,20 @@ impl Model for GptModel {
 
     fn head(&self, parameters: &Parameters) -> Vec<String> {
         transformer::decoder_head(parameters, "transformer.ln_f")
+    }
+
+    fn decoder(&self) -> Option<Decoder<'_>> {
+        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens })
+    }
+
+    fn foreign(&self, head: &Head, parameters: &Parameters) -> Result<Option<Foreign>> {
+        // transformers' GPT-2 always has biases.
+        let lacking = parameters.iter().filter(|_| !self.0.bias).filter_map(|it| {
+            let layer = it.name.strip_suffix(".weight").filter(|it| !it.contains(".lora_"))?;
+            let is_biased = layer.starts_with("transformer.h.") || layer.ends_with(".ln_f");
+            Some((format!("{layer}.bias"), *it.shape.last().filter(|_| is_biased)?))
+        });
+        Ok(transformer::foreign(self, &self.0.sizes, &[], head)?
+            .map(|it| Foreign { zeros: lacking.collect(), ..it }))
     }
 }

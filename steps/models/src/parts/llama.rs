@@ -3,7 +3,8 @@
 use engine_core::{Config, Error, Result};
 use engine_nn::models::Llama;
 use engine_nn::{Graph, Parameters, Value};
-use engine_train::model::{Model, Ports};
+use engine_train::Head;
+use engine_train::model::{Decoder, Foreign, Model, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,5 +51,19 @@ impl Model for LlamaModel {
 
     fn head(&self, parameters: &Parameters) -> Vec<String> {
         transformer::decoder_head(parameters, "model.norm")
+    }
+
+    fn decoder(&self) -> Option<Decoder<'_>> {
+        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens })
+    }
+
+    fn foreign(&self, head: &Head, _: &Parameters) -> Result<Option<Foreign>> {
+        let llama = &self.0;
+        let own = [
+            ("feed_forward", llama.inner_width()),
+            ("key_heads", llama.key_heads()),
+            ("head_width", llama.head_width()),
+        ];
+        transformer::foreign(self, &llama.sizes, &own, head)
     }
 }

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use engine_core::{Config, Error, Part, Result};
-use engine_nn::{Graph, Lora, Parameters, Value};
-use engine_train::model::{Model, Ports};
+use engine_nn::{Graph, Lora, Parameters, Value, passes};
+use engine_train::model::{Decoder, Model, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,17 +89,11 @@ impl Config for Adapted {
     }
 }
 
-impl Adapted {
-    /// The model beneath any adapters, and the adapters.
-    pub fn unwrap(model: &Part<dyn Model>) -> (&Part<dyn Model>, Option<Lora>) {
-        model.downcast::<Self>().map_or((model, None), |it| (&it.model, Some(it.adapters.settings())))
-    }
-}
-
 impl Model for Adapted {
     fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
-        let outputs =
-            graph.with_lora(Some(self.adapters.settings()), |graph| Ok(self.model.build(graph, ports)))??;
+        let first = graph.nodes().len();
+        let outputs = self.model.build(graph, ports)?;
+        passes::adapt(graph, first, &self.adapters.settings())?;
         self.adapters.require_in(&Parameters::of([&*graph])?)?;
         Ok(outputs)
     }
@@ -114,5 +108,13 @@ impl Model for Adapted {
 
     fn deterministic(&self) -> bool {
         self.model.deterministic()
+    }
+
+    fn decoder(&self) -> Option<Decoder<'_>> {
+        self.model.decoder()
+    }
+
+    fn adapted(&self) -> Option<(&Part<dyn Model>, Lora)> {
+        Some((&self.model, self.adapters.settings()))
     }
 }

@@ -2,13 +2,16 @@
 
 use engine_core::{Config, Error, Result};
 use engine_nn::models::ResNet;
-use engine_nn::{Graph, Value};
-use engine_train::model::{Model, Ports};
+use engine_nn::{Graph, Parameters, Value};
+use engine_train::Head;
+use engine_train::model::{Foreign, Library, Model, Ports};
 use engine_train::range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ports;
+use crate::checkpoint::{CONFIG, timm};
+use engine_data::InputKind;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
@@ -31,5 +34,17 @@ impl Config for ResNetModel {
 impl Model for ResNetModel {
     fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
         Ok(self.0.build(graph, ports::images(ports, Self::NAME)?, ports::outputs(ports, Self::NAME)?)?)
+    }
+
+    fn foreign(&self, head: &Head, _: &Parameters) -> Result<Option<Foreign>> {
+        let InputKind::Image { height, width, channels } = head.signature.inputs[0].kind else {
+            return Ok(None);
+        };
+        let config = timm::write(&self.0, head, [height, width, channels]);
+        Ok(config.map(|config| Foreign {
+            library: Library::Timm,
+            configs: vec![(CONFIG, config)],
+            zeros: Vec::new(),
+        }))
     }
 }

@@ -1,15 +1,17 @@
-//! The checks that all transformers share.
+//! What all transformers share: their checks, and their form for the library of that name.
 
 use std::num::NonZeroUsize;
 
-use engine_core::{Error, Result};
-use engine_data::TargetKind;
+use engine_core::{Config, Error, Result};
+use engine_data::{InputKind, TargetKind};
 use engine_nn::Parameters;
 use engine_nn::models::{Readout, Sizes, Text};
-use engine_train::model::Ports;
-use engine_train::range;
+use engine_train::model::{Foreign, Library, Ports};
+use engine_train::{Head, range};
+use serde_json::json;
 
 use super::ports;
+use crate::checkpoint::transformers;
 
 const MOST_LAYERS: usize = 1024;
 const GREATEST_WIDTH: usize = 1 << 20;
@@ -62,7 +64,7 @@ pub fn text(ports: &Ports, model: &str, [vocabulary, context]: [Option<NonZeroUs
 /// What a decoder must compute for the target.
 pub fn readout(ports: &Ports, model: &str) -> Result<Readout> {
     match ports.target {
-        TargetKind::NextToken { .. } => Ok(Readout::EveryToken),
+        TargetKind::NextToken { .. } => Ok(ports.cache.map_or(Readout::EveryToken, Readout::NextToken)),
         _ => ports::outputs(ports, model).map(Readout::WholeText),
     }
 }
@@ -74,4 +76,36 @@ pub fn decoder_head(parameters: &Parameters, last_norm: &str) -> Vec<String> {
     } else {
         vec![last_norm.into(), "lm_head".into()]
     }
+}
+
+/// A model as transformers knows it. Its defaults are not ours, so each setting that was left to us is spelled out:
+/// first the model's `own`.
+pub fn foreign<M: Config>(
+    model: &M,
+    sizes: &Sizes,
+    own: &[(&str, usize)],
+    head: &Head,
+) -> Result<Option<Foreign>> {
+    let mut architecture = serde_json::to_value(model)?;
+    architecture["type"] = M::NAME.into();
+    let mut settings = Vec::from_iter(own.iter().map(|(field, value)| (*field, json!(value))));
+    if let InputKind::Tokens { vocabulary, max_length } = head.signature.inputs[0].kind {
+        settings.extend([("vocabulary", json!(vocabulary)), ("context", json!(max_length))]);
+    }
+    settings.extend([
+        ("feed_forward", json!(sizes.inner_width())),
+        ("embedding_dropout", json!(sizes.dropout)),
+        ("attention_dropout", json!(sizes.attention_dropout())),
+    ]);
+    for (field, value) in settings {
+        if architecture[field].is_null() {
+            architecture[field] = value;
+        }
+    }
+    let configs = transformers::write(
+        &architecture,
+        head,
+        head.preprocessing.tokenizer().and_then(|it| it.hugging_face()),
+    );
+    Ok(configs.map(|configs| Foreign { library: Library::Transformers, configs, zeros: Vec::new() }))
 }

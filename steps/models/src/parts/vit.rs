@@ -2,8 +2,9 @@
 
 use engine_core::{Config, Result};
 use engine_nn::models::Vit;
-use engine_nn::{Graph, Value};
-use engine_train::model::{Model, Ports};
+use engine_nn::{Graph, Parameters, Value};
+use engine_train::Head;
+use engine_train::model::{Foreign, Model, Ports};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,5 +26,9 @@ impl Config for VitModel {
 impl Model for VitModel {
     fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value> {
         Ok(self.0.build(graph, ports::images(ports, Self::NAME)?, ports::outputs(ports, Self::NAME)?)?)
+    }
+
+    fn foreign(&self, head: &Head, _: &Parameters) -> Result<Option<Foreign>> {
+        transformer::foreign(self, &self.0.sizes, &[], head)
     }
 }

@@ -6,7 +6,6 @@ use std::path::Path;
 use engine_core::{Error, Result, ResultExt};
 use engine_data::Split;
 use engine_formats::image::MaskStyle;
-use engine_train::metric::predicted_class;
 use ndarray::Array2;
 
 use super::rows::Rows;
@@ -56,9 +55,8 @@ impl<'a> Masks<'a> {
     }
 
     /// Writes the file, and as cells its name and the share of its pixels that each class has.
-    pub fn write(&self, rows: &mut Rows, example: usize, logits: &[f32]) -> Result<()> {
+    pub fn write(&self, rows: &mut Rows, example: usize, chosen: &[usize]) -> Result<()> {
         let ([height, width, classes], [full_height, full_width]) = (self.shape, self.sizes[example]);
-        let chosen: Vec<usize> = logits.chunks_exact(classes).map(predicted_class).collect();
         let mut counts = vec![0usize; classes];
         let nearest = |position: usize, from: usize, to: usize| (2 * position + 1) * to / (2 * from);
         let mask = Array2::from_shape_fn((full_height, full_width), |(row, column)| {

@@ -12,8 +12,9 @@ use std::path::Path;
 use engine_core::{Error, Result};
 use engine_data::{Dataloader, Dataset, DefaultDataloader, Loader, Purpose, Reading, Split, TargetKind};
 use engine_train::Inference;
-use engine_train::gpu::Card;
+use engine_train::backend::Backend;
 
+use self::answers::Answer;
 use self::masks::Masks;
 pub use self::rows::Format;
 use self::rows::Rows;
@@ -47,7 +48,7 @@ pub struct Destination<'a> {
 impl<'a> Prediction<'a> {
     /// Reads a table, a text file, an image, a folder of images or arrays, as the model needs.
     pub fn of_path(model: &'a ReadyModel, path: &Path, reading: &Reading) -> Result<Self> {
-        answers::columns(&model.head().signature.target, None)?;
+        model.head().task.columns(model.head(), None)?;
         let input = Dataset::from_input(path, &model.head().preprocessing, reading)?;
         let prediction = Self::of_split(model, input)?;
         // A lone file's name does not count in a step's ID, so it must not reach the result.
@@ -75,18 +76,18 @@ impl<'a> Prediction<'a> {
 
     /// Checks that `to` suits what the model predicts.
     pub fn check(&self, to: &Destination) -> Result<()> {
-        let target = &self.model.head().signature.target;
-        if matches!(target, TargetKind::Pixels { .. }) && to.masks.is_none() {
+        let head = self.model.head();
+        if matches!(head.signature.target, TargetKind::Pixels { .. }) && to.masks.is_none() {
             return Err(Error::new("this model predicts masks").hint("name a folder for them with --masks"));
         }
-        answers::columns(target, to.top.map(NonZeroUsize::get)).map(drop)
+        head.task.columns(head, to.top.map(NonZeroUsize::get)).map(drop)
     }
 
-    /// Writes a row for each example to `sink`, and tells `advance` how many each batch had. Without a `card`,
+    /// Writes a row for each example to `sink`, and tells `advance` how many each batch had. Without a `gpu`,
     /// the model runs on the CPU.
     pub fn write_on(
         &self,
-        card: Option<Card>,
+        gpu: Option<Box<dyn Backend>>,
         to: &Destination,
         sink: &mut dyn Write,
         mut advance: impl FnMut(usize) -> Result<()>,
@@ -96,7 +97,7 @@ impl<'a> Prediction<'a> {
         let target = &head.signature.target;
         let files = self.split.files().filter(|_| self.has_files);
         let columns =
-            [Vec::from_iter(files.is_some().then(|| "file".into())), answers::columns(target, top)?].concat();
+            [Vec::from_iter(files.is_some().then(|| "file".into())), head.task.columns(head, top)?].concat();
         let masks = match (target, to.masks) {
             (TargetKind::Pixels { labels, height, width }, Some(folder)) => Some(Masks::new(
                 folder,
@@ -113,23 +114,22 @@ impl<'a> Prediction<'a> {
                 (batch as usize * head.inference_batch_size(), self.loader.shape(batch).rows);
             let (mut rows, each) = (Rows::new(to.format, &columns), outputs.len() / count);
             for (example, outputs) in (first..).zip(outputs.chunks_exact_mut(each)) {
-                if !head.preprocessing.unscaled(outputs).all(|output| (output as f32).is_finite()) {
+                if !head.unscaled(outputs).all(|output| (output as f32).is_finite()) {
                     let error =
                         Error::new(format!("the model's output for example {} is not finite", example + 1));
                     return Err(error.hint("look for a value that is far beyond those it was trained on"));
                 }
                 files.iter().for_each(|files| rows.text(files[example]));
-                match &masks {
-                    Some(masks) => masks.write(&mut rows, example, outputs)?,
-                    None => answers::write(&mut rows, outputs, head, top),
-                }
+                let mut answer = Answer { rows: &mut rows, masks: masks.as_ref(), example, outcome: Ok(()) };
+                head.task.predict(head, outputs, top, &mut answer);
+                answer.outcome?;
             }
             Ok((count, rows.bytes))
         };
         sink.write_all(&Rows::new(to.format, &columns).header())?;
         let ReadyModel { network, weights, head } = self.model;
         Inference { network, head: *head, weights, cores: to.cores, memory: to.memory }.predict_on(
-            card,
+            gpu,
             &*self.loader,
             convert,
             |converted| {

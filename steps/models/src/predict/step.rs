@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
 use engine_data::{Dataset, DatasetKind, Reading};
 use engine_train::ModelKind;
-use engine_train::gpu::Device;
+use engine_train::device::Device;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -65,7 +65,7 @@ impl Predict {
 
 impl Config for Predict {
     const NAME: &str = "predict";
-    const VERSION: Option<u32> = Some(4);
+    const VERSION: Option<u32> = engine_train::numeric_version(4);
 
     fn validate(&self) -> Result<()> {
         match (&self.input, &self.dataset) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use engine_backend::{Array, ArrayRef, Backend};
 use engine_core::{Context, Error, Result};
 use engine_nn::kernels::Buffer;
 use serde::de::DeserializeOwned;
@@ -10,8 +11,6 @@ use serde_json::Value;
 
 use super::History;
 use crate::Network;
-use crate::machine::Machine;
-use crate::optimizer::MoveTowards;
 
 /// A run in progress.
 pub struct Run<'a> {
@@ -33,8 +32,9 @@ pub struct Run<'a> {
     pub history: &'a History,
     /// This callback's own state. It is saved with each checkpoint, unless the callback only watches.
     pub memory: &'a mut Memory,
-    pub(crate) machine: &'a mut Machine,
-    pub(crate) averaged: &'a mut Option<Buffer>,
+    pub(crate) backend: &'a mut dyn Backend,
+    pub(crate) current: ArrayRef<'a>,
+    pub(crate) averaged: &'a mut Option<Array>,
     /// `None` for a callback that only watches.
     pub(crate) controls: Option<&'a mut Controls>,
 }
@@ -64,26 +64,18 @@ impl Run<'_> {
     /// From then on it is the average that is validated and kept.
     pub fn average_weights(&mut self, share: f64) -> Result<()> {
         self.controls()?;
-        if let Some(gpus) = &mut self.machine.gpus {
-            return gpus.average(share as f32);
+        if let Some(average) = self.averaged {
+            return Ok(self.backend.blend(average, self.current, share as f32)?);
         }
-        match self.averaged.as_mut() {
-            Some(average) => {
-                self.machine.combine(average, self.weights, &MoveTowards { share: share as f32 })
-            }
-            None => *self.averaged = Some(self.machine.duplicate(self.weights)),
-        }
-        Ok(())
+        let copy = self.averaged.insert(Array::on_host(self.backend.snapshot(self.current)?));
+        Ok(self.backend.adopt(copy)?)
     }
 
     /// A copy of the weights that would be kept now: their average, if there is one.
     pub fn copy_kept_weights(&mut self) -> Buffer {
-        let Some(gpus) = &mut self.machine.gpus else {
-            return self.machine.duplicate(self.averaged.as_deref().unwrap_or(self.weights));
-        };
-        let (kept, mut copy) = (gpus.kept(), Buffer::zeros(self.weights.len()));
-        // A GPU that has failed fails all that follows, before anything is stored.
-        _ = gpus.first().card.gpu.read(kept, 0, &mut copy);
+        let mut copy = Buffer::zeros(self.weights.len());
+        // A device that has failed fails all that follows, before anything is stored.
+        _ = self.backend.read(self.averaged.as_ref().map_or(self.current, Array::borrow), &mut copy);
         copy
     }
 

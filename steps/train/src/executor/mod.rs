@@ -1,95 +1,140 @@
-//! What training and inference ask of a device: a shard goes in, and a gradient and sums come out.
+//! The host's side of running a shard: its examples go in as tensors, and sums come out.
 
-mod cpu;
-mod gpu;
 mod program;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
-use std::sync::Arc;
 
+use engine_backend::{Backend, Executable};
 use engine_core::Result;
 use engine_data::{BatchShape, Loader};
-use engine_nn::{Executed, Memo, Mode, Precision, Shard};
+use engine_nn::DType;
+use engine_nn::kernels::Team;
 
-pub use self::gpu::Started;
-use self::program::Program;
-use crate::Network;
-use crate::gpu::Loaded;
+use self::program::{FACTOR, SECOND, SHARES};
+pub use self::program::{Programs, Training, activations};
 use crate::labels::Labels;
-use crate::task::{Sums, Task};
+use crate::metric::Targets;
+use crate::scorer::Sums;
+use crate::task::{Batch, Examples};
 
-/// Each shape has tables of its own: a full shard's, a shorter one's, and that of an epoch's last batch.
-const USUAL_SHAPES: usize = 3;
-
-/// Runs one task of a network, in training or in evaluation. It keeps a plan for each shape of shard.
+/// Has a back end compile a program for each shape of shard, and feeds those.
 pub struct Executor<'a> {
-    pub network: &'a Network,
-    task: &'a Task<'a>,
-    mode: Mode,
-    /// Whether examples have a second class.
-    mixes: bool,
-    programs: BTreeMap<BatchShape, Program<'a>>,
-    memo: Option<Arc<Memo>>,
-    /// A GPU rounds within its products, so its graphs are built in `f32`.
-    pub gpu_precision: Precision,
-    /// By shape and replica.
-    loaded: BTreeMap<(BatchShape, usize), Loaded>,
+    pub programs: Programs<'a>,
+    compiled: BTreeMap<BatchShape, Compiled>,
+}
+
+struct Compiled {
+    executable: Executable,
+    /// The model's own, with their names, types and places among all inputs.
+    inputs: Vec<(String, DType, Range<usize>)>,
+    /// The target, and then those for mixup.
+    labels: Vec<Range<usize>>,
+    factors: Vec<usize>,
+}
+
+/// Some rows of one batch.
+pub struct Job<'a> {
+    pub loader: &'a dyn Loader,
+    pub batch: u64,
+    pub rows: Range<usize>,
+    /// The length to which the batch's tokens are padded.
+    pub length: usize,
+}
+
+impl Job<'_> {
+    pub fn shape(&self) -> BatchShape {
+        BatchShape { rows: self.rows.len(), length: self.length }
+    }
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(network: &'a Network, task: &'a Task, mode: Mode, mixes: bool) -> Self {
-        let (programs, loaded, gpu_precision) = Default::default();
-        Self { network, task, mode, mixes, programs, memo: None, gpu_precision, loaded }
+    pub fn new(programs: Programs<'a>) -> Self {
+        Self { programs, compiled: BTreeMap::new() }
     }
 
     /// Gets ready for shards of this shape. It is cheap for a shape that was seen before.
-    pub fn prepare(&mut self, shape: BatchShape) -> Result<()> {
-        if !self.programs.contains_key(&shape) {
-            let mut program = self.compile(shape)?;
-            self.memo.iter().for_each(|memo| program.plan.remember_in(memo.clone()));
-            self.programs.insert(shape, program);
+    pub fn prepare(&mut self, backend: &mut dyn Backend, shape: BatchShape) -> Result<()> {
+        let Entry::Vacant(place) = self.compiled.entry(shape) else { return Ok(()) };
+        let program = self.programs.program(shape)?;
+        let (mut inputs, mut labels, mut factors) = (Vec::new(), Vec::new(), Vec::new());
+        for slot in &program.inputs {
+            match slot.name.as_str() {
+                FACTOR => factors.push(slot.range.start),
+                name if [Batch::TARGET, SECOND, SHARES[0], SHARES[1]].contains(&name) => {
+                    labels.push(slot.range.clone())
+                }
+                name => inputs.push((name.to_owned(), program.graph.dtype(slot.value), slot.range.clone())),
+            }
         }
+        place.insert(Compiled { executable: backend.compile(&program)?, inputs, labels, factors });
         Ok(())
     }
 
-    /// The bytes that a replica needs for a prepared shape, beyond weights and gradients.
-    pub fn memory(&self, shape: BatchShape) -> usize {
-        let plan = &self.programs[&shape].plan;
-        plan.memory().saturating_add(plan.table_bytes().saturating_mul(USUAL_SHAPES))
+    /// The program for a job of a prepared shape.
+    pub fn executable(&self, job: &Job) -> Executable {
+        self.compiled[&job.shape()].executable
     }
 
-    /// What takes that memory, in words.
-    pub fn activations(&self, shape: BatchShape) -> String {
-        match self.programs[&shape].plan.largest_value() {
-            Some(("", shape)) => {
-                format!("the activations of a batch, of which the largest has the shape {shape:?}")
-            }
-            Some((layer, shape)) => {
-                format!("the activations of a batch, of which the largest is {shape:?} in layer `{layer}`")
-            }
-            None => "the inputs of a batch".to_owned(),
+    /// Fills a program's inputs. Without a `team` it leaves out features and images. `labels` are the whole batch's.
+    pub fn fill(
+        &self,
+        job: &Job,
+        (labels, factors): (&Labels, &[f32]),
+        inputs: &mut [f32],
+        team: Option<&Team>,
+    ) {
+        let (compiled, head) = (&self.compiled[&job.shape()], self.programs.scorer.head);
+        let (mut batch, mut rest, mut start) = (Batch::default(), &mut *inputs, 0);
+        for (name, dtype, range) in &compiled.inputs {
+            let tensor = rest.split_off_mut(..range.end - start).expect("the inputs ascend");
+            batch.add(name, *dtype, &mut tensor[range.start - start..]);
+            start = range.end;
+        }
+        let Job { loader, batch: number, ref rows, length } = *job;
+        head.task.fill_inputs(
+            &Examples { loader, data: &head.data, batch: number, rows: rows.clone(), length, team },
+            &mut batch,
+        );
+        drop(batch);
+
+        compiled.factors.iter().zip(factors).for_each(|(&place, &factor)| inputs[place] = factor);
+        let [target, mix @ ..] = &compiled.labels[..] else { return };
+        inputs[target.clone()].copy_from_slice(match labels.targets(rows.clone()) {
+            Targets::Classes(classes) => bytemuck::cast_slice(classes),
+            Targets::Values(values) => values,
+        });
+        if let [seconds, first_shares, second_shares] = mix {
+            let (second, weights) = labels.mix(rows.clone());
+            inputs[seconds.clone()].copy_from_slice(bytemuck::cast_slice(second));
+            inputs[first_shares.clone()].copy_from_slice(weights);
+            inputs[second_shares.clone()]
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(share, weight)| *share = 1.0 - weight);
         }
     }
 
-    /// The positions of the parameters that get a gradient from a prepared shape.
-    pub fn updated(&self, shape: BatchShape) -> &[usize] {
-        self.programs[&shape].plan.updated()
+    /// A job's features and images, if they are the same each time that an example comes.
+    pub fn examples(&self, job: &Job) -> Option<engine_backend::Examples> {
+        let count = job.loader.unchanging_examples().filter(|_| self.programs.scorer.head.task.is_plain())?;
+        let floats = self.compiled[&job.shape()].inputs.iter().filter(|(_, dtype, _)| *dtype == DType::F32);
+        let mut positions = vec![0; job.rows.len()];
+        job.loader.fill_positions(job.batch, job.rows.clone(), &mut positions);
+        let (dataset, inputs) =
+            (std::ptr::from_ref(job.loader).addr(), floats.map(|(.., range)| range.clone()).collect());
+        Some(engine_backend::Examples { dataset, count, positions, inputs })
     }
 
-    /// Adds a program's results for some rows to `sums`.
-    fn absorb<'b>(
-        &self,
-        mut results: impl Iterator<Item = &'b [f32]>,
-        labels: &Labels,
-        rows: Range<usize>,
-        sums: &mut Sums,
-    ) {
+    /// Adds a program's outputs for some rows to `sums`.
+    pub fn absorb(&self, outputs: &[&[f32]], labels: &Labels, rows: Range<usize>, sums: &mut Sums) {
+        let scorer = self.programs.scorer;
         sums.examples += rows.len() as u64;
-        sums.losses.iter_mut().zip(&mut results).for_each(|(sum, terms)| *sum += total(terms));
-        match results.next() {
-            Some(outputs) if self.task.terms.is_empty() => outputs.clone_into(&mut sums.outputs),
-            Some(outputs) => self.task.tally(outputs, labels, rows, sums),
+        sums.losses.iter_mut().zip(outputs).for_each(|(sum, terms)| *sum += total(terms));
+        match outputs.get(scorer.terms.len()) {
+            Some(&outputs) if scorer.terms.is_empty() => outputs.clone_into(&mut sums.outputs),
+            Some(outputs) => scorer.tally(outputs, labels, rows, sums),
             None => {}
         }
     }
@@ -103,32 +148,4 @@ fn total(terms: &[f32]) -> f64 {
         chains.iter_mut().zip(group).for_each(|(chain, &term)| *chain += f64::from(term));
     }
     chains.into_iter().chain(rest.iter().map(|&term| term.into())).sum()
-}
-
-/// Is told of each operation that a shard has run.
-pub trait Watcher: Sync {
-    fn see(&self, shard: usize, executed: Executed);
-}
-
-/// Some rows of one batch, with all that is needed to compute them.
-pub struct Job<'a> {
-    pub weights: &'a [f32],
-    pub loader: &'a dyn Loader,
-    pub batch: u64,
-    pub rows: Range<usize>,
-    /// The length to which the batch's tokens are padded.
-    pub length: usize,
-    /// The labels of the whole batch.
-    pub labels: &'a Labels,
-    /// In training, what the sum of each loss is multiplied by before it is differentiated.
-    pub factors: &'a [f32],
-    pub shard: Shard,
-    /// Who is to be told of each operation, and the shard's number.
-    pub watcher: Option<(&'a dyn Watcher, usize)>,
-}
-
-impl Job<'_> {
-    pub fn shape(&self) -> BatchShape {
-        BatchShape { rows: self.rows.len(), length: self.length }
-    }
 }

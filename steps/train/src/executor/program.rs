@@ -1,120 +1,108 @@
-//! The plan for one shape of shard: a forward pass, the losses and, in training, the gradient.
+//! The program for one shape of shard: a forward pass, the losses and, in training, what to differentiate.
+
+use std::collections::BTreeSet;
 
 use engine_core::Result;
+use engine_core::machine::MemoryUse;
+use engine_cpu::Plan;
 use engine_data::BatchShape;
-use engine_nn::{Graph, Plan, Value};
+use engine_nn::{DType, Graph, Mode, Objective, Precision, Program, Value, passes};
 
-use super::{Executor, Job};
-use crate::Pass;
-use crate::metric::Targets;
-use crate::model::Port;
+use crate::scorer::Scorer;
+use crate::task::Batch;
+use crate::{Network, Pass};
 
-/// A plan, with the values in it that are filled before a run and read after.
-pub struct Program<'a> {
-    pub plan: Plan,
-    pub inputs: Vec<Port<'a>>,
-    targets: Value,
-    mix: Option<Mix>,
-    factors: Vec<Value>,
-    outputs: Option<Value>,
-    terms: Vec<Value>,
+/// Each shape has tables of its own: a full shard's, a shorter one's, and that of an epoch's last batch.
+const USUAL_SHAPES: usize = 3;
+
+/// The inputs that follow the model's own and the target. Under mixup there is a second class, and the weight of each.
+pub const SECOND: &str = "mixup.second";
+pub const SHARES: [&str; 2] = ["mixup.first_share", "mixup.second_share"];
+/// In training, each loss has one: what its sum is multiplied by before it is differentiated.
+pub const FACTOR: &str = "factor";
+
+/// Builds the programs of one head of a network, in training or in evaluation.
+#[derive(Clone)]
+pub struct Programs<'a> {
+    pub network: &'a Network,
+    pub scorer: &'a Scorer<'a>,
+    pub training: Option<Training>,
 }
 
-#[derive(Clone, Copy)]
-struct Mix {
-    second: Value,
-    /// The weights of the first and of the second class.
-    shares: [Value; 2],
+#[derive(Clone)]
+pub struct Training {
+    pub frozen: BTreeSet<String>,
+    pub precision: Precision,
+    /// Whether examples have a second class.
+    pub mixes: bool,
 }
 
-impl<'a> Executor<'a> {
-    pub(super) fn compile(&self, shape: BatchShape) -> Result<Program<'a>> {
-        let (task, parameters) = (self.task, &self.network.parameters);
-        let Pass { mut graph, inputs, outputs } =
-            self.network.forward(task.position, shape, self.mode.clone())?;
-        let targets = graph.input(&task.head.target_shape(shape));
-        let mut per_example = || graph.input(&[shape.rows]);
-        let mix = self.mixes.then(|| Mix { second: per_example(), shares: [per_example(), per_example()] });
-
-        let mut terms = Vec::new();
-        for term in &task.terms {
-            let build = |graph: &mut Graph, targets| {
-                term.loss
-                    .build(graph, outputs, targets, &task.head.signature.target)
-                    .map_err(|error| term.loss.blame(error))
-            };
-            let mut losses = build(&mut graph, targets)?;
-            if let Some(Mix { second, shares }) = mix {
-                let others = build(&mut graph, second)?;
-                let weighted = [graph.scale_rows(losses, shares[0])?, graph.scale_rows(others, shares[1])?];
-                losses = graph.add(weighted[0], weighted[1])?;
-            }
-            terms.push(losses);
-        }
-
-        let outputs = task.reads_outputs().then_some(outputs);
-        let kept: Vec<Value> = terms.iter().copied().chain(outputs).collect();
-        let mut factors = Vec::new();
-        let plan = if self.mode.training {
-            factors.extend(task.losses().iter().map(|_| graph.input(&[])));
-            let objective = weighted_sum(&mut graph, &terms, &factors)?;
-            Plan::training(graph, parameters, objective, &kept)?
-        } else {
-            Plan::inference(graph, parameters, &kept)?
+impl<'a> Programs<'a> {
+    /// The model alone.
+    pub fn forward(&self, shape: BatchShape) -> Result<Pass<'a>> {
+        let (network, head) = (self.network, self.scorer.position);
+        let Some(Training { frozen, precision, .. }) = &self.training else {
+            return network.forward(head, shape, Mode::Evaluation);
         };
-        Ok(Program { plan, inputs, targets, mix, factors, outputs, terms })
+        let pass = network.forward(head, shape, Mode::Training)?;
+        Ok(Pass { graph: passes::set_precision(passes::freeze(pass.graph, frozen)?, *precision)?, ..pass })
     }
-}
 
-/// A value whose elements add up to the sum of each term's elements times its factor.
-fn weighted_sum(graph: &mut Graph, terms: &[Value], factors: &[Value]) -> engine_nn::Result<Value> {
-    let mut sum = graph.scale_rows(terms[0], factors[0])?;
-    for (&term, &factor) in terms.iter().zip(factors).skip(1) {
-        let term = graph.scale_rows(term, factor)?;
-        let totals = [graph.sum_after(sum, 0)?, graph.sum_after(term, 0)?];
-        sum = graph.add(totals[0], totals[1])?;
+    /// Its outputs are each term's losses, and then the model's outputs if they are needed.
+    pub fn program(&self, shape: BatchShape) -> Result<Program<'a>> {
+        let (Pass { mut graph, outputs, .. }, scorer) = (self.forward(shape)?, self.scorer);
+        if scorer.terms.is_empty() {
+            let readout = scorer.head.task.readout(&mut graph, outputs)?;
+            return Ok(Program::new(graph, &self.network.parameters, &[readout], &[])?);
+        }
+        let terms = self.losses(&mut graph, outputs, shape)?;
+        let trained = terms.iter().take(if self.training.is_some() { scorer.losses().len() } else { 0 });
+        let objectives = Vec::from_iter(
+            trained.map(|&terms| Objective { terms, factor: graph.input(FACTOR, DType::F32, &[]) }),
+        );
+        let kept = Vec::from_iter(terms.into_iter().chain(scorer.reads_outputs().then_some(outputs)));
+        Ok(Program::new(graph, &self.network.parameters, &kept, &objectives)?)
     }
-    Ok(sum)
-}
 
-impl Program<'_> {
-    /// Fills the plan's inputs. `fill_floats` does so for features and images, given their position.
-    pub fn fill(&self, inputs: &mut [f32], job: &Job, mut fill_floats: impl FnMut(usize, &mut [f32])) {
-        let (place, rows) = (|value| self.plan.input_range(value), || job.rows.clone());
-        for (index, input) in self.inputs.iter().enumerate() {
-            match input.lengths {
-                None => fill_floats(index, &mut inputs[place(input.values)]),
-                Some(lengths) => {
-                    let both = inputs.get_disjoint_mut([input.values, lengths].map(place));
-                    let [ids, lengths] = both.expect("different values").map(bytemuck::cast_slice_mut);
-                    job.loader.fill_tokens(job.batch, rows(), index, ids, lengths);
-                }
-            }
-        }
-        if self.terms.is_empty() {
-            return;
-        }
-        inputs[place(self.targets)].copy_from_slice(match job.labels.targets(rows()) {
-            Targets::Classes(classes) => bytemuck::cast_slice(classes),
-            Targets::Values(values) => values,
+    fn losses(&self, graph: &mut Graph, outputs: Value, shape: BatchShape) -> Result<Vec<Value>> {
+        let target = &self.scorer.head.signature.target;
+        let dtype = if target.has_classes() { DType::I32 } else { DType::F32 };
+        let targets = graph.input(Batch::TARGET, dtype, &Vec::from_iter(target.shape(shape)));
+        let mix = self.training.as_ref().is_some_and(|training| training.mixes).then(|| {
+            (
+                graph.input(SECOND, DType::I32, &[shape.rows]),
+                SHARES.map(|name| graph.input(name, DType::F32, &[shape.rows])),
+            )
         });
-        if let Some(mix) = self.mix {
-            let (second, weights) = job.labels.mix(rows());
-            inputs[place(mix.second)].copy_from_slice(bytemuck::cast_slice(second));
-            inputs[place(mix.shares[0])].copy_from_slice(weights);
-            inputs[place(mix.shares[1])]
-                .iter_mut()
-                .zip(weights)
-                .for_each(|(share, weight)| *share = 1.0 - weight);
-        }
-        self.factors
-            .iter()
-            .zip(job.factors)
-            .for_each(|(&input, &factor)| inputs[place(input).start] = factor);
+        let losses = self.scorer.terms.iter().map(|term| {
+            let mut build = |targets| {
+                term.loss.build(graph, outputs, targets, target).map_err(|error| term.loss.blame(error))
+            };
+            let losses = build(targets)?;
+            let Some((second, shares)) = mix else { return Ok(losses) };
+            let others = build(second)?;
+            let weighted = [graph.scale_rows(losses, shares[0])?, graph.scale_rows(others, shares[1])?];
+            Ok(graph.add(weighted[0], weighted[1])?)
+        });
+        losses.collect()
     }
 
-    /// What is read after a run: each term's losses, and then the outputs if they are needed.
-    pub fn results(&self) -> impl Iterator<Item = Value> {
-        self.terms.iter().copied().chain(self.outputs)
+    /// What the CPU would make of a program. It tells the memory and the parameters that a run takes.
+    pub fn plan(&self, shape: BatchShape) -> Result<Plan> {
+        Ok(Plan::new(&self.program(shape)?)?)
     }
+}
+
+/// What a replica needs for a plan, beyond weights and gradients.
+pub fn activations(plan: &Plan, cure: &str) -> MemoryUse {
+    let what = match plan.largest_value() {
+        Some(("", shape)) => {
+            format!("the activations of a batch, of which the largest has the shape {shape:?}")
+        }
+        Some((layer, shape)) => {
+            format!("the activations of a batch, of which the largest is {shape:?} in layer `{layer}`")
+        }
+        None => "the inputs of a batch".to_owned(),
+    };
+    MemoryUse::new(what, plan.memory().saturating_add(plan.table_bytes().saturating_mul(USUAL_SHAPES)), cure)
 }

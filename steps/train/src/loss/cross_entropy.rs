@@ -15,7 +15,7 @@ use crate::range;
 /// The negative log-probability of the right class, for examples, pixels or tokens.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct CrossEntropy {
+pub struct CrossEntropy {
     /// The share of each target that is spread evenly over all classes.
     label_smoothing: f64,
     /// How much each class counts: an object from label to weight, in which 1 is the default, or a

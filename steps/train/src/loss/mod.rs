@@ -4,11 +4,12 @@ mod cross_entropy;
 mod dice;
 mod pointwise;
 
-use engine_core::{Error, Family, Part, Registry, Result};
+use engine_core::{Error, Family, Registry, Result};
 use engine_data::TargetKind;
 use engine_nn::{Graph, Value};
 
-pub(crate) use cross_entropy::CrossEntropy;
+pub use cross_entropy::CrossEntropy;
+pub use pointwise::{BinaryCrossEntropy, Mse};
 
 /// A loss is a sum over all the targets of an update, divided once by its [`Denominator`]. So it does
 /// not depend on how the update is cut into batches and shards.
@@ -46,15 +47,6 @@ pub enum Denominator {
     Targets,
     /// The sum of each label's weight.
     ClassWeights(Vec<f32>),
-}
-
-/// The usual loss for a kind of target.
-pub(crate) fn default_for(target: &TargetKind) -> Part<dyn Loss> {
-    match target {
-        TargetKind::Values { .. } => Part::new(pointwise::Mse::default(), |part| part),
-        TargetKind::MultiLabel { .. } => Part::new(pointwise::BinaryCrossEntropy::default(), |part| part),
-        _ => Part::new(CrossEntropy::default(), |part| part),
-    }
 }
 
 /// The error of a loss or metric that was given a target that it cannot compare with.

@@ -18,7 +18,7 @@ macro_rules! regression_loss {
         $(#[$doc])*
         #[derive(Serialize, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
-        pub(super) struct $loss {
+        pub struct $loss {
             $($(#[$field_doc])* $field: f64,)?
             /// Its factor in the sum of several losses.
             weight: f64,
@@ -79,7 +79,7 @@ regression_loss! {
 /// A yes-or-no cross-entropy, for each of a set of labels or for two classes.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct BinaryCrossEntropy {
+pub struct BinaryCrossEntropy {
     /// How much a yes counts against a no. Of two classes, the second is the yes.
     positive_weight: f64,
     /// Its factor in the sum of several losses.

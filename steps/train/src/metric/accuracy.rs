@@ -12,7 +12,7 @@ use crate::loss::unsuited;
 
 /// The share of examples, pixels or tokens whose class is predicted. A set of labels must be all right.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub(super) struct Accuracy {}
+pub struct Accuracy {}
 
 /// The share of pixels whose class is predicted.
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -61,7 +61,7 @@ macro_rules! class_metric {
         $(#[$doc])*
         #[derive(Default, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
-        pub(super) struct $metric {
+        pub struct $metric {
             /// Whether to report each class's value too.
             per_class: bool,
         }

@@ -12,7 +12,7 @@ macro_rules! from_cross_entropy {
     ($(#[$doc:meta])* $metric:ident, $name:literal, $convert:expr) => {
         $(#[$doc])*
         #[derive(Default, Serialize, Deserialize, JsonSchema)]
-        pub(super) struct $metric {}
+        pub struct $metric {}
 
         impl Config for $metric {
             const NAME: &str = $name;

@@ -10,6 +10,10 @@ mod language;
 mod regression;
 mod roc_auc;
 
+pub use self::accuracy::Accuracy;
+pub use self::classes::{F1, MeanIou};
+pub use self::language::{BitsPerToken, Perplexity};
+pub use self::regression::{Mae, R2, Rmse};
 use engine_core::{Family, Part, Registry, Result};
 use engine_data::{IGNORED, TargetKind};
 use serde_json::Value;
@@ -186,27 +190,6 @@ pub(crate) fn check_distinct(metrics: &[Part<dyn Metric>]) -> Result<()> {
 /// The names that [`defaults_for`] gives for one kind of target or another.
 pub(crate) const DEFAULT_NAMES: [&str; 8] =
     ["accuracy", "f1", "rmse", "mae", "r2", "perplexity", "bits_per_token", "mean_iou"];
-
-/// The usual metrics for a kind of target.
-pub(crate) fn defaults_for(target: &TargetKind) -> Vec<Part<dyn Metric>> {
-    macro_rules! parts {
-        ($($metric:ty),*) => { vec![$(Part::new(<$metric>::default(), |part| part)),*] };
-    }
-    match target {
-        TargetKind::Classes { .. } | TargetKind::MultiLabel { .. } => parts![accuracy::Accuracy, classes::F1],
-        TargetKind::Values { .. } => parts![regression::Rmse, regression::Mae, regression::R2],
-        TargetKind::Pixels { .. } => parts![classes::MeanIou, accuracy::Accuracy],
-        TargetKind::NextToken { .. } => parts![language::Perplexity, language::BitsPerToken],
-    }
-}
-
-/// The metrics that cost too little to notice when they are taken of each update.
-pub(crate) fn defaults_in_training(target: &TargetKind) -> Vec<Part<dyn Metric>> {
-    match target {
-        TargetKind::Classes { .. } => vec![Part::new(accuracy::Accuracy::default(), |part| part)],
-        _ => Vec::new(),
-    }
-}
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.part::<dyn Metric, accuracy::Accuracy>(|part| part);

@@ -43,7 +43,7 @@ macro_rules! regression_metric {
     ($(#[$doc:meta])* $metric:ident, $name:literal, $direction:ident, $value:expr) => {
         $(#[$doc])*
         #[derive(Default, Serialize, Deserialize, JsonSchema)]
-        pub(super) struct $metric {}
+        pub struct $metric {}
 
         impl Config for $metric {
             const NAME: &str = $name;

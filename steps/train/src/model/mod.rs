@@ -4,14 +4,18 @@ mod mlp;
 
 use engine_core::{Family, Part, Registry, Result};
 use engine_data::{InputKind, Pretrained, Signature, TargetKind};
-use engine_nn::{Graph, Parameter, Parameters, Value};
+use engine_nn::{Cache, Graph, Lora, Parameter, Parameters, Value};
+use serde::Serialize;
+
+use crate::Head;
 
 /// An architecture. It sizes itself from the data, so its config holds only what the data cannot tell.
 pub trait Model: Send + Sync {
     /// Adds the layers, and returns the logits or predicted values. Their shape is that of the target:
     /// `[examples, outputs]`, `[examples, length, vocabulary]` or `[examples, height, width, classes]`.
     ///
-    /// It is called once for each shape of batch, and must declare the same parameters each time.
+    /// It is called once for each shape of batch, and must declare the same parameters each time. Further outputs, for a
+    /// loss or a task to read, go to [`Graph::set_output`].
     fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<Value>;
 
     /// Reads the checkpoint that the model starts from, if it has one. [`build`](Self::build) and
@@ -38,6 +42,50 @@ pub trait Model: Send + Sync {
     fn deterministic(&self) -> bool {
         true
     }
+
+    /// What `generate` should know of a language model. Without it, the model is given the whole text for each token.
+    fn decoder(&self) -> Option<Decoder<'_>> {
+        None
+    }
+
+    /// If it is another model with adapters: that model, and the adapters, which an export merges into it.
+    fn adapted(&self) -> Option<(&Part<dyn Model>, Lora)> {
+        None
+    }
+
+    /// What another library needs to load an export of it with this head, if one has this architecture.
+    fn foreign(&self, _head: &Head, _parameters: &Parameters) -> Result<Option<Foreign>> {
+        Ok(None)
+    }
+}
+
+/// A language model that keeps the keys and values of the tokens that it has seen, when [`Ports::cache`] asks it to.
+#[derive(Clone, Copy, Default)]
+pub struct Decoder<'a> {
+    /// The most tokens that it sees at once, if its config sets that.
+    pub context: Option<usize>,
+    /// The tokens that end a text.
+    pub end_tokens: &'a [u32],
+}
+
+/// A model as another library knows it.
+pub struct Foreign {
+    /// The library.
+    pub library: Library,
+    /// Files of JSON by their names. The first is `config.json`.
+    pub configs: Vec<(&'static str, serde_json::Value)>,
+    /// The names and lengths of vectors that the library expects and the model lacks. They are written as zeros.
+    pub zeros: Vec<(String, usize)>,
+}
+
+/// Another library that can load an exported model.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Library {
+    /// Hugging Face's transformers.
+    Transformers,
+    /// PyTorch Image Models.
+    Timm,
 }
 
 impl Family for dyn Model {
@@ -54,6 +102,9 @@ pub struct Ports<'a> {
     pub predicts_next_token: bool,
     /// Which head is being built, if there are several.
     pub head: Option<&'a str>,
+    /// Is there when a [decoder](Model::decoder) continues one text. Hand it to each attention layer, and count
+    /// [positions](Graph::positions) from its `start`. The logits may be the last token's alone, as `[1, vocabulary]`.
+    pub cache: Option<Cache>,
 }
 
 /// One input in a graph.

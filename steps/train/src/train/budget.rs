@@ -1,52 +1,15 @@
 //! The memory that a run needs, and the replicas that there is room for.
 
-use engine_core::machine::{MemoryUse, Reservation, require_memory};
-use engine_core::{Context, Ranks, Result};
-use engine_nn::kernels::replicas::{Chunks, Replicas, Slices};
-use engine_nn::{Arena, sharding};
+use engine_backend::sharding;
+use engine_core::Result;
+use engine_core::machine::{MemoryUse, require_memory};
 
-use super::groups::Groups;
+use super::config::Select;
 use super::hooks::Attached;
-use super::preparation::{Phase, Preparation};
-use super::recipe::{Recipe, Select};
-use crate::footprint::Footprint;
-use crate::machine::Machine;
+use super::plan::RunPlan;
+use super::validation::Validator;
 
 const NUMBER: usize = size_of::<f32>();
-/// Room for what a frozen backbone makes of some 100,000 images.
-const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
-
-/// As many replicas as the cores and the memory allow. Some of what is left goes to the executors.
-///
-/// The memory stays reserved for as long as `run` lives.
-pub fn first_machine(context: &Context, ranks: &Ranks, run: &mut Preparation) -> Result<Machine> {
-    if !run.setup.recipe.device.is_cpu() {
-        return super::on_gpu::machine(context, run);
-    }
-    let trained = run.updated().into_iter().map(|at| (at, run.setup.network.parameters[at].range.clone()));
-    let slices = Slices::new(ranks.clone(), Chunks::new(trained));
-    let Preparation { budget, phases, length, .. } = run;
-    budget.ranks = ranks.count();
-    let cores = context.cores();
-    let may_remember = length.per_epoch.is_some_and(|per_epoch| length.updates > per_epoch);
-    let to_remember = if may_remember { 2 * MOST_REMEMBERED_BYTES } else { 0 };
-    let most = budget.total(budget.wanted_replicas(cores)).saturating_add(to_remember);
-    let reserved = context.reserve_memory(budget.total(1), most)?;
-    budget.require(phases, reserved.limit())?;
-    let memory = reserved.bytes();
-    let replicas = budget.replicas(cores, memory).unwrap_or(1);
-    budget.reserved = Some(reserved);
-    if replicas < budget.wanted_replicas(cores) {
-        context.notice(format!("there is memory for only {replicas} shard(s) at once, with the same result"));
-    }
-    if may_remember {
-        let spare = ((memory - budget.total(replicas)) / 2).min(MOST_REMEMBERED_BYTES) as usize;
-        let all: Vec<_> = phases.iter_mut().flat_map(|phase| &mut phase.differentiators).collect();
-        let each = spare / all.len();
-        all.into_iter().for_each(|differentiator| differentiator.executor.remember_up_to(each));
-    }
-    Ok(Machine::new(replicas, cores)?.among(slices))
-}
 
 /// The memory that a run needs.
 pub struct Budget {
@@ -60,31 +23,24 @@ pub struct Budget {
     /// One replica's values in validation.
     validation: MemoryUse,
     /// The most shards of any batch.
-    pub shards: usize,
+    shards: usize,
     /// The processes that share them. The sizes are those of one.
     ranks: usize,
     grad_accum: usize,
     wanted_replicas: Option<usize>,
-    reserved: Option<Reservation>,
 }
 
 impl Budget {
-    pub fn new(
-        recipe: &Recipe,
-        groups: &Groups,
-        callbacks: &[Attached],
-        phases: &mut [Phase],
-        validation: Footprint,
-    ) -> Result<Self> {
-        let all = || phases.iter().flat_map(|phase| &phase.differentiators);
-        let trained = groups
-            .parameters
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| all().any(|source| source.updated.binary_search(index).is_ok()));
-        let gradient = trained.map(|(_, parameter)| parameter.range.len() * NUMBER).sum::<usize>();
+    pub fn new(plan: &RunPlan, callbacks: &[Attached]) -> Result<Self> {
+        let (config, groups, validation) =
+            (plan.setup.config, &plan.groups, Validator::new(plan.setup, plan.scorers).footprint()?);
+        let gradient = plan
+            .updated()
+            .into_iter()
+            .map(|index| groups.parameters[index].range.len() * NUMBER)
+            .sum::<usize>();
         let weights = groups.parameters.flat_len() * NUMBER;
-        let state = (1 + usize::from(recipe.select == Some(Select::Best))) * weights
+        let state = (1 + usize::from(config.select == Some(Select::Best))) * weights
             + groups.moment_count() * gradient;
         let (what, cure) = (
             "the weights, their gradient and the optimizer's state",
@@ -106,13 +62,12 @@ impl Budget {
         Ok(Self {
             lasting,
             gradient,
-            shards: all().map(|source| source.shards).max().unwrap_or(1),
-            training: arena(phases, 1)?,
+            shards: plan.shards(),
+            training: largest(plan.stages.iter().map(|stage| stage.memory.clone())),
             validation: validation.replica,
-            reserved: None,
             ranks: 1,
-            grad_accum: recipe.grad_accum.get().into(),
-            wanted_replicas: recipe.device_count.given().map(|count| count.get()),
+            grad_accum: config.grad_accum.get().into(),
+            wanted_replicas: config.device_count.given().map(|count| count.get()),
         })
     }
 
@@ -128,18 +83,14 @@ impl Budget {
     }
 
     fn gradients(&self, replicas: usize, grad_accum: usize) -> u64 {
-        let buffers = Replicas::<Arena>::gradient_buffers(replicas, self.own_shards(), grad_accum);
+        let buffers = engine_cpu::gradient_buffers(replicas, self.own_shards(), grad_accum);
         // One slice of each subtree that another rank has summed.
         ((buffers + (self.ranks - 1).min(2)) * self.gradient) as u64
     }
 
-    /// The machine for a step that has been given more cores.
-    pub fn larger_machine(&mut self, context: &Context, current: &Machine) -> Result<Machine> {
-        let (cores, held) = (context.cores(), current.replica_count());
-        let more = self.total(self.wanted_replicas(cores)).saturating_sub(self.total(held));
-        let granted = self.reserved.as_mut().map_or(0, |reserved| reserved.grow(context, more));
-        let larger = Machine::new(self.replicas(cores, self.total(held) + granted).unwrap_or(held), cores)?;
-        Ok(larger.among(current.replicas.slices.clone()))
+    /// The same for one of this many ranks.
+    pub fn among(self, ranks: usize) -> Self {
+        Self { ranks, ..self }
     }
 
     fn own_shards(&self) -> usize {
@@ -147,27 +98,28 @@ impl Budget {
     }
 
     /// The replicas that `cores` cores would have, given enough memory.
-    fn wanted_replicas(&self, cores: usize) -> usize {
+    pub fn wanted_replicas(&self, cores: usize) -> usize {
         self.wanted_replicas
             .unwrap_or_else(|| sharding::default_replicas(self.own_shards(), cores))
             .min(self.own_shards())
     }
 
     /// As many of the wanted replicas as fit in `memory`. Fewer give the same bytes.
-    fn replicas(&self, cores: usize, memory: u64) -> Option<usize> {
+    pub fn replicas(&self, cores: usize, memory: u64) -> Option<usize> {
         (1..=self.wanted_replicas(cores)).rev().find(|&replicas| self.total(replicas) <= memory)
     }
 
     /// Refuses a run that does not fit in `memory`. The error says what takes it, and what would make it fit.
-    fn require(&self, phases: &mut [Phase], memory: u64) -> Result<()> {
+    pub fn require(&self, plan: &RunPlan, memory: u64) -> Result<()> {
         let mut uses = self.lasting.clone();
         uses[0].bytes += self.gradients(1, self.grad_accum);
         uses.push(std::cmp::max_by_key(&self.validation, &self.training, |it| it.bytes).clone());
         let Err(error) = require_memory("training", &uses, memory) else { return Ok(()) };
-        let all = phases.iter().flat_map(|phase| &phase.differentiators);
-        let rows = all.map(|source| source.largest.rows).max().unwrap_or(1);
+        let rows = plan.stages.iter().map(|stage| stage.largest.rows).max().unwrap_or(1);
         for parts in (1..=rows).filter(|parts| rows.is_multiple_of(*parts)) {
-            let (training, grad_accum) = (arena(phases, parts)?.bytes, self.grad_accum * parts);
+            let arenas = plan.stages.iter().map(|stage| stage.memory_for(stage.largest.rows.div_ceil(parts)));
+            let (training, grad_accum) =
+                (largest(arenas.collect::<Result<Vec<_>>>()?).bytes, self.grad_accum * parts);
             let fits = |arena| self.total_with(1, arena, grad_accum) <= memory;
             if fits(training) {
                 let (rows, shards) = (rows / parts, self.shards);
@@ -186,10 +138,6 @@ impl Budget {
     }
 }
 
-/// The largest arena of any phase and dataset, if batches were cut into `parts`.
-fn arena(phases: &mut [Phase], parts: usize) -> Result<MemoryUse> {
-    let all = phases.iter_mut().flat_map(|phase| &mut phase.differentiators);
-    let arenas =
-        all.map(|source| source.memory(source.largest.rows.div_ceil(parts))).collect::<Result<Vec<_>>>()?;
-    Ok(arenas.into_iter().max_by_key(|arena| arena.bytes).expect("a run has a phase and a dataset"))
+fn largest(arenas: impl IntoIterator<Item = MemoryUse>) -> MemoryUse {
+    arenas.into_iter().max_by_key(|arena| arena.bytes).expect("a run has a stage")
 }

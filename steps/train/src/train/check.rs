@@ -3,12 +3,12 @@
 use engine_core::{Error, Result, ResultExt};
 use engine_nn::Precision;
 
+use super::config::{Select, TrainConfig};
 use super::mixture::Mix;
-use super::recipe::{Recipe, Select};
 use crate::scoring::check_losses;
 use crate::{metric, range};
 
-impl Recipe {
+impl TrainConfig {
     /// Checks each setting's range, and that none contradicts another.
     pub fn validate(&self) -> Result<()> {
         if self.train_steps.is_some() && self.train_epochs.is_some() {

@@ -3,14 +3,13 @@
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use engine_core::{Context, Error, Result, ResultExt, Shelf};
+use engine_backend::Backend;
+use engine_core::{Context, Error, Ranks, Result, ResultExt, Shelf};
 use engine_nn::Parameters;
 
-use super::ranks;
-use super::recipe::Recipe;
+use super::plan::RunPlan;
 use super::reuse::Trunk;
 use super::state::TrainState;
-use crate::machine::Machine;
 use crate::span::Period;
 
 enum Due {
@@ -32,6 +31,7 @@ pub struct Place {
 /// A run's recovery checkpoints, and the states that it shares with other runs.
 pub struct Checkpoints<'a> {
     context: &'a Context,
+    ranks: &'a Ranks,
     parameters: &'a Parameters,
     own: Shelf,
     trunk: Option<Trunk>,
@@ -45,20 +45,31 @@ pub struct Checkpoints<'a> {
 impl<'a> Checkpoints<'a> {
     pub fn new(
         context: &'a Context,
-        recipe: &Recipe,
-        parameters: &'a Parameters,
-        per_epoch: Option<u64>,
+        ranks: &'a Ranks,
+        plan: &'a RunPlan,
         trunk: Option<Trunk>,
     ) -> Result<Self> {
-        let due = match recipe.checkpoint_every {
+        let (config, parameters, per_epoch) =
+            (plan.setup.config, plan.groups.parameters, plan.length.per_epoch);
+        let due = match config.checkpoint_every {
             Period::Work(span) => Due::EachUpdates(span.updates(per_epoch).at("checkpoint_every")?),
             Period::Time { seconds } => Due::After {
                 period: Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
                 since: Instant::now(),
             },
         };
-        let keep = recipe.keep_checkpoints.get() as usize;
-        Ok(Self { context, parameters, own: context.checkpoints(), trunk, due, keep, saved: 0, writer: None })
+        let keep = config.keep_checkpoints.get() as usize;
+        Ok(Self {
+            context,
+            ranks,
+            parameters,
+            own: context.checkpoints(),
+            trunk,
+            due,
+            keep,
+            saved: 0,
+            writer: None,
+        })
     }
 
     /// Takes on the longest stored state that is whole, and says whether there was one.
@@ -106,32 +117,32 @@ impl<'a> Checkpoints<'a> {
     }
 
     /// Where the state is to be stored, if it is a branch point or a checkpoint is due.
-    pub fn due(&self, state: &TrainState, machine: &Machine, is_last: bool) -> Result<Option<Place>> {
-        let updates = state.ledger.updates;
+    pub fn due(&self, state: &TrainState, is_last: bool) -> Result<Option<Place>> {
+        let updates = state.progress.updates;
         let is_due = match &self.due {
             Due::EachUpdates(period) => updates.is_multiple_of(*period),
             // On a slow disk the next one waits, and the training does not.
             Due::After { period, since } => {
                 let is_due =
                     since.elapsed() >= *period && self.writer.as_ref().is_none_or(JoinHandle::is_finished);
-                machine.ranks().any("checkpoint", is_due && machine.ranks().is_leader())?
+                self.ranks.any("checkpoint", is_due && self.ranks.is_leader())?
             }
         };
-        let place = self.shared_place(updates, state.ledger.controls.stopped);
+        let place = self.shared_place(updates, state.progress.controls.stopped);
         Ok(place.or_else(|| (is_due && !is_last).then(|| self.own_place(updates))))
     }
 
     /// Stores the state, unless it is stored already, and waits until it is durable. It fails if it is not.
-    pub fn save_now(&mut self, state: &mut TrainState, machine: &mut Machine) -> Result<()> {
-        let updates = state.ledger.updates;
+    pub fn save_now(&mut self, state: &mut TrainState, backend: &mut dyn Backend) -> Result<()> {
+        let updates = state.progress.updates;
         self.wait_or_warn();
-        if machine.ranks().any("save", updates > self.saved && machine.ranks().is_leader())? {
+        if self.ranks.any("save", updates > self.saved && self.ranks.is_leader())? {
             // People interrupt a run to change its length, which makes it another step.
             let place = match self.shared_place(updates, true) {
                 Some(place) => Place { name: place.name + &place.mark, ..place },
                 None => self.own_place(updates),
             };
-            self.store(state, machine, place)?;
+            self.store(state, backend, place)?;
             self.wait()?;
         }
         if updates > 0 && updates == self.saved {
@@ -160,15 +171,15 @@ impl<'a> Checkpoints<'a> {
     pub fn store(
         &mut self,
         state: &mut TrainState,
-        machine: &mut Machine,
+        backend: &mut dyn Backend,
         Place { shelf, name, mark, keep, loan }: Place,
     ) -> Result<()> {
         self.wait_or_warn();
-        ranks::collect_moments(state, machine)?;
-        if !machine.ranks().is_leader() {
+        state.download_moments(self.ranks, backend)?;
+        if !self.ranks.is_leader() {
             return Ok(());
         }
-        let encoded = state.encode(machine, self.parameters)?;
+        let encoded = state.encode(backend, self.parameters)?;
         let write = move || {
             shelf.put(&name, bytemuck::cast_slice(&encoded))?;
             loan.map_or(Ok(()), |(trunk, alias)| shelf.lend(&name, &trunk, &alias))?;
@@ -177,7 +188,7 @@ impl<'a> Checkpoints<'a> {
             earlier.skip(keep).try_for_each(|old| Ok(shelf.remove(&old)?))
         };
         self.writer = Some(thread::Builder::new().spawn(write)?);
-        self.saved = state.ledger.updates;
+        self.saved = state.progress.updates;
         if let Due::After { since, .. } = &mut self.due {
             *since = Instant::now();
         }

@@ -8,10 +8,11 @@ use engine_core::Result;
 use engine_nn::Role;
 use indicatif::HumanCount;
 
-use super::preparation::Preparation;
+use super::budget::Budget;
+use super::plan::RunPlan;
 
 /// The numbers of parameters, updates and shards, and the planned memory.
-pub fn summary(run: &Preparation) -> String {
+pub fn summary(run: &RunPlan, budget: &Budget) -> String {
     let parameters = &run.setup.network.parameters;
     let trained = run
         .updated()
@@ -20,21 +21,20 @@ pub fn summary(run: &Preparation) -> String {
         .filter(|parameter| parameter.role == Role::Learned);
     let [all, trained] = [parameters.iter().collect::<Vec<_>>(), trained.collect()]
         .map(|parameters| HumanCount(parameters.iter().map(|parameter| parameter.count() as u64).sum()));
-    let (updates, shards, memory) =
-        (HumanCount(run.length.updates), run.budget.shards, ByteSize(run.budget.total(1)));
+    let (updates, shards, memory) = (HumanCount(run.length.updates), run.shards(), ByteSize(budget.total(1)));
     let mut text = format!(
         "{all} parameters, {trained} of them trained; {updates} updates on {shards} shard(s); {memory} of memory"
     );
     if shards > 1 {
-        text += &format!(" on one replica and {} on {shards}", ByteSize(run.budget.total(shards)));
+        text += &format!(" on one replica and {} on {shards}", ByteSize(budget.total(shards)));
     }
     text
 }
 
 /// The summary, and each layer's output and parameters.
-pub fn in_full(run: &Preparation) -> Result<String> {
-    let mut text = summary(run);
-    for (source, differentiator) in run.setup.sources.iter().zip(&run.phases[0].differentiators) {
+pub fn in_full(run: &RunPlan, budget: &Budget) -> Result<String> {
+    let mut text = summary(run, budget);
+    for (source, stage) in run.setup.sources.iter().zip(&run.stages) {
         let mut rows = vec![[
             source.entry.name.map_or("layer".into(), |task| format!("layer ({task})")),
             "output".into(),
@@ -42,7 +42,7 @@ pub fn in_full(run: &Preparation) -> Result<String> {
         ]];
         let head = &run.setup.network.heads[source.head];
         let mut listed = BTreeSet::new();
-        for (layer, shape) in differentiator.graph.layers() {
+        for (layer, shape) in stage.programs.forward(stage.largest)?.graph.layers() {
             let own = run.setup.network.parameters.iter().filter(|parameter| {
                 let in_head = head.parameters.iter().find(|(_, name)| **name == parameter.name);
                 in_head

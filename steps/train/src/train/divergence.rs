@@ -5,34 +5,28 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use engine_core::{Context, Error, Result};
-use engine_nn::{Executed, Parameter, Parameters};
+use engine_backend::{Executed, Watcher};
+use engine_core::{Context, Error, Ranks, Result};
+use engine_nn::{Parameter, Parameters};
 
-use super::gradient::{Differentiator, Request};
 use super::state::TrainState;
-use crate::executor::Watcher;
-use crate::machine::Machine;
 
-/// The error of an update whose loss or gradient is not finite. The update is repeated to find the cause.
+/// The error of an update whose loss or gradient is not finite. `culprits` has watched it being repeated.
 pub fn of_update(
     context: &Context,
+    ranks: &Ranks,
     state: &TrainState,
-    differentiator: &mut Differentiator,
-    machine: &mut Machine,
-    request: &Request,
+    loss: f32,
+    culprits: Culprits,
 ) -> Result<Error> {
-    let (update, loss) = (state.ledger.updates, differentiator.loss() as f32);
+    let update = state.progress.updates;
     let mut problem = match loss.is_finite() {
         true => format!("the gradient of update {update} is not finite"),
         false => format!("the loss of update {update} is {}", name(loss)),
     };
-    let culprits = Culprits::default();
-    // Frozen layers must run again too.
-    differentiator.executor.remember_up_to(0);
-    differentiator.run(machine, &state.weights, request, Some(&culprits))?;
     let own = culprits.0.into_inner().expect("nothing panics under this lock").into_values().next();
     // Only the leader's words are kept, and its shards come first.
-    let others = machine.ranks().meet("divergence", own.as_deref().unwrap_or_default().as_bytes())?;
+    let others = ranks.all_gather("divergence", own.as_deref().unwrap_or_default().as_bytes())?;
     problem.extend(
         own.or_else(|| others.into_iter().flat_map(String::from_utf8).find(|words| !words.is_empty())),
     );
@@ -50,12 +44,12 @@ pub fn check_weights(
     let is_finite = |numbers: &[f32]| numbers.iter().fold(true, |finite, number| finite & number.is_finite());
     let ruined = parameters.iter().find(|parameter| !is_finite(&weights[parameter.range.clone()]));
     let Some(Parameter { name, .. }) = ruined else { return Ok(()) };
-    Err(remember(context, state, &format!("`{name}` is not finite after update {}", state.ledger.updates))?)
+    Err(remember(context, state, &format!("`{name}` is not finite after update {}", state.progress.updates))?)
 }
 
 pub fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<Error> {
     state.history.write(context.output())?;
-    let hint = match state.ledger.updates {
+    let hint = match state.progress.updates {
         0 | 1 => "look for extreme values in the data or the first weights",
         _ => "try a lower `learning_rate`, a warm-up or `clip_grad_norm`",
     };
@@ -64,7 +58,7 @@ pub fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<
 
 /// For each shard, words about the first operation whose output was not finite.
 #[derive(Default)]
-struct Culprits(Mutex<BTreeMap<usize, String>>);
+pub struct Culprits(Mutex<BTreeMap<usize, String>>);
 
 impl Watcher for Culprits {
     fn see(&self, shard: usize, Executed { operation, layer, backward, output, .. }: Executed) {

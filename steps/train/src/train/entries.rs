@@ -5,9 +5,10 @@ use engine_data::{Dataloader, DatasetKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::recipe::Recipe;
+use super::config::TrainConfig;
 use crate::loss::Loss;
 use crate::metric::Metric;
+use crate::task::Task;
 
 /// What one of several datasets has of its own. Each setting that is left out is the step's.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -19,6 +20,9 @@ pub struct TaskSettings {
     pub weight: f64,
     /// What its loss is multiplied by.
     pub loss_weight: f64,
+    /// What is learned from it, in place of the step's `task`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<Part<dyn Task>>,
     /// Its loss.
     pub loss: Auto<OneOrMany<Part<dyn Loss>>>,
     /// Its metrics in validation.
@@ -36,6 +40,7 @@ impl TaskSettings {
         head: None,
         weight: 1.0,
         loss_weight: 1.0,
+        task: None,
         loss: Auto::Auto,
         metrics: Auto::Auto,
         train_split: None,
@@ -58,6 +63,7 @@ pub struct Entry<'a> {
     pub head: Option<&'a str>,
     pub weight: f64,
     pub loss_weight: f64,
+    pub task: Option<&'a Part<dyn Task>>,
     pub loss: Option<&'a [Part<dyn Loss>]>,
     pub metrics: Option<&'a [Part<dyn Metric>]>,
     pub train_split: &'a str,
@@ -82,7 +88,7 @@ impl Entry<'_> {
     }
 }
 
-impl Recipe {
+impl TrainConfig {
     /// Each dataset, in the order of their names.
     pub fn entries(&self) -> Vec<Entry<'_>> {
         static UNSET: TaskSettings = TaskSettings::UNSET;
@@ -100,6 +106,7 @@ impl Recipe {
                 head: own.head.as_deref().or(name),
                 weight: own.weight,
                 loss_weight: own.loss_weight,
+                task: own.task.as_ref().or(self.task.as_ref()),
                 loss: own.loss.given().or(self.loss.given()).map(|given| &given[..]),
                 metrics: own.metrics.given().or(self.metrics.given()).map(|given| &given[..]),
                 train_split: own.train_split.as_ref().unwrap_or(&self.train_split),

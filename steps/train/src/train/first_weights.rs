@@ -14,19 +14,19 @@ use crate::weights;
 
 /// Fills in the weights, and the optimizer's state if it is inherited.
 pub fn fill(context: &Context, setup: &Setup, groups: &Groups, state: &mut TrainState) -> Result<()> {
-    let Setup { recipe, network, init, pretrained, .. } = setup;
+    let Setup { config, network, init, pretrained, .. } = setup;
     let has_adapters = network.parameters.iter().any(|parameter| parameter.role == Role::Fixed);
     let matched = |init: &Init| {
         init.tensors(network, pretrained.is_some() || has_adapters).map_err(|error| init.input.blame(error))
     };
     let tensors = init.as_ref().map_or(Ok(BTreeMap::new()), matched)?;
 
-    let (key, new) = (Key::new(recipe.seed).named("init"), Mutex::new(BTreeSet::new()));
-    weights::fill(&network.parameters, &mut state.weights, |parameter, place| {
+    let (key, new) = (Key::new(config.seed).named("init"), Mutex::new(BTreeSet::new()));
+    weights::fill(&network.parameters, &mut state.model.weights.host, |parameter, place| {
         if let Some((Init { file, input, .. }, tensor)) = init.as_ref().zip(tensors.get(&parameter.name)) {
             weights::import(file, tensor, parameter, place).map_err(|error| input.blame(error))?;
         } else if let Some(values) =
-            of_checkpoint(setup, parameter).map_err(|error| recipe.model.blame(error))?
+            of_checkpoint(setup, parameter).map_err(|error| config.model.blame(error))?
         {
             parameter.import(place, &values);
         } else {
@@ -44,7 +44,7 @@ pub fn fill(context: &Context, setup: &Setup, groups: &Groups, state: &mut Train
         tensors.values().chain(network.parameters.iter().map(|own| &own.name)).collect();
     let unused = init.file.names().into_iter().filter(|name| !used.contains(name));
     list(context, "in `init` and not in the model", unused.collect());
-    if recipe.init_optimizer { groups.read_state(init.input.path()?, &tensors, state) } else { Ok(()) }
+    if config.init_optimizer { groups.read_state(init.input.path()?, &tensors, state) } else { Ok(()) }
 }
 
 /// A parameter's values in the checkpoint that the model names, if there is one and it has them.

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::recipe::Recipe;
+use super::config::TrainConfig;
 use super::state::TrainState;
 use crate::optimizer::Optimizer;
 use crate::{Network, weights};
@@ -62,8 +62,8 @@ pub struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    pub fn new(recipe: &'a Recipe, network: &'a Network) -> Result<Self> {
-        let (groups, parameters) = (&recipe.parameter_groups, &network.parameters);
+    pub fn new(config: &'a TrainConfig, network: &'a Network) -> Result<Self> {
+        let (groups, parameters) = (&config.parameter_groups, &network.parameters);
         let mut members = vec![groups.len(); parameters.len()];
         for (index, group) in groups.iter().enumerate() {
             let field = format!("parameter_groups.{index}.parameters");
@@ -76,9 +76,9 @@ impl<'a> Groups<'a> {
                 );
             }
         }
-        let optimizers = groups.iter().map(|group| &*group.optimizer).chain([&*recipe.optimizer]).collect();
+        let optimizers = groups.iter().map(|group| &*group.optimizer).chain([&*config.optimizer]).collect();
         let types =
-            groups.iter().map(|group| &group.optimizer).chain([&recipe.optimizer]).map(Part::type_name);
+            groups.iter().map(|group| &group.optimizer).chain([&config.optimizer]).map(Part::type_name);
         let kinds = types.map(|name| if name == "adamw" { "adam" } else { name }).collect();
         Ok(Self { parameters, optimizers, members, kinds })
     }
@@ -115,14 +115,14 @@ impl<'a> Groups<'a> {
     pub fn write_state(&self, context: &Context, state: &TrainState) -> Result<()> {
         let (mut counts, mut tensors) = (BTreeMap::new(), Vec::new());
         for ((index, parameter), &count) in
-            self.parameters.iter().enumerate().zip(&state.ledger.counts).filter(|(_, count)| **count > 0)
+            self.parameters.iter().enumerate().zip(&state.progress.counts).filter(|(_, count)| **count > 0)
         {
             counts.insert(&parameter.name, (self.kinds[self.members[index]], count));
-            for (moment, array) in self.optimizer(index).moments().iter().zip(&state.moments) {
+            for (moment, array) in self.optimizer(index).moments().iter().zip(&state.model.moments) {
                 tensors.push((
                     format!("{}.{}", parameter.name, moment.name),
                     &parameter.shape[..],
-                    parameter.export(array),
+                    parameter.export(&array.host),
                 ));
             }
         }
@@ -153,8 +153,8 @@ impl<'a> Groups<'a> {
                 let error = Error::new(format!("`init` trained `{name}` with `{kind}`"));
                 return Err(error.hint("use the same kind of optimizer in both steps").at("init_optimizer"));
             }
-            state.ledger.counts[index] = *count;
-            for (moment, array) in self.optimizer(index).moments().iter().zip(&mut state.moments) {
+            state.progress.counts[index] = *count;
+            for (moment, array) in self.optimizer(index).moments().iter().zip(&mut state.model.moments) {
                 let tensor = format!("{name}.{}", moment.name);
                 if file.shape(&tensor).is_none() {
                     let error =
@@ -163,7 +163,7 @@ impl<'a> Groups<'a> {
                         .hint("use the same kind of optimizer in both steps")
                         .at("init_optimizer"));
                 }
-                weights::import(&file, &tensor, parameter, array).at("init")?;
+                weights::import(&file, &tensor, parameter, &mut array.host).at("init")?;
             }
         }
         Ok(())

@@ -7,9 +7,9 @@ use std::path::Path;
 use engine_core::{Result, ResultExt};
 use serde_json::{Value, json};
 
-use super::gradient::Differentiator;
-use super::setup::{Setup, Tasks};
+use super::setup::{Scorers, Setup};
 use crate::callback::Report;
+use crate::scorer::{Scorer, Sums};
 
 /// The columns that every line has, even where they are not numbers.
 const ALWAYS: [&str; 3] = ["loss", "learning_rate", "grad_norm"];
@@ -42,6 +42,7 @@ enum Format {
 /// The numbers of one update that its sums do not hold.
 pub(super) struct Record {
     pub source: usize,
+    pub loss: f64,
     pub learning_rate: f64,
     pub grad_norm: f64,
     /// The loss scale that it used.
@@ -61,14 +62,14 @@ impl History {
     /// The name of its file in a result, and beside the checkpoints of a run that has no result yet.
     pub const FILE: &str = "history.jsonl";
 
-    pub(super) fn new(setup: &Setup, tasks: &[Tasks]) -> Self {
+    pub(super) fn new(setup: &Setup, tasks: &[Scorers]) -> Self {
         let column = |name: &str, format| Column { name: name.to_owned(), format };
         let mut columns: Vec<_> = ALWAYS
             .into_iter()
             .zip([Format::Single, Format::Double, Format::Single])
             .map(|(name, format)| column(name, format))
             .collect();
-        let has_loss_scale = setup.recipe.loss_scale.is_some();
+        let has_loss_scale = setup.config.loss_scale.is_some();
         if has_loss_scale {
             columns.extend([column("loss_scale", Format::Double), column("overflows", Format::Count)]);
         }
@@ -82,7 +83,7 @@ impl History {
                 columns.len() - 1
             })
         };
-        let places = tasks.iter().map(|Tasks { training, .. }| {
+        let places = tasks.iter().map(|Scorers { training, .. }| {
             let names = training
                 .parts()
                 .iter()
@@ -130,9 +131,9 @@ impl History {
         self.columns.len()
     }
 
-    pub(super) fn push(&mut self, computed: &Differentiator, record: Record) {
-        let (start, task, sums) = (self.numbers.len(), computed.task, &computed.sums);
-        self.numbers.extend([computed.loss(), record.learning_rate, record.grad_norm]);
+    pub(super) fn push(&mut self, task: &Scorer, sums: &Sums, record: Record) {
+        let start = self.numbers.len();
+        self.numbers.extend([record.loss, record.learning_rate, record.grad_norm]);
         if self.has_loss_scale {
             self.numbers.extend([record.loss_scale, record.overflows as f64]);
         }

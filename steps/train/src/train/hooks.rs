@@ -2,7 +2,7 @@
 
 use engine_core::{Error, Part, Result};
 
-use super::recipe::Recipe;
+use super::config::TrainConfig;
 use crate::callback::{Callback, Hooks, Memory, Outline};
 
 /// A started callback.
@@ -26,9 +26,9 @@ impl<'a> Attached<'a> {
     }
 }
 
-/// Starts the recipe's callbacks and that of its schedule.
-pub fn attach<'a>(recipe: &'a Recipe, outline: &Outline) -> Result<Vec<Attached<'a>>> {
-    let mut callbacks: Vec<&Part<dyn Callback>> = recipe.callbacks.iter().collect();
+/// Starts the config's callbacks and that of its schedule.
+pub fn attach<'a>(config: &'a TrainConfig, outline: &Outline) -> Result<Vec<Attached<'a>>> {
+    let mut callbacks: Vec<&Part<dyn Callback>> = config.callbacks.iter().collect();
     callbacks.sort_by_key(|callback| !callback.traits().averages_weights);
     let listed = callbacks.into_iter().map(|callback| {
         (
@@ -37,11 +37,11 @@ pub fn attach<'a>(recipe: &'a Recipe, outline: &Outline) -> Result<Vec<Attached<
             callback.type_name(),
         )
     });
-    let of_schedule = recipe.lr_scheduler.callback().map(|callback| {
+    let of_schedule = config.lr_scheduler.callback().map(|callback| {
         (
             callback.start(outline).map_err(|error| error.at("lr_scheduler")),
             false,
-            recipe.lr_scheduler.type_name(),
+            config.lr_scheduler.type_name(),
         )
     });
 

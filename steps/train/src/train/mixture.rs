@@ -39,7 +39,7 @@ struct Stream {
 
 impl Mixture {
     pub fn new(setup: &Setup) -> Result<Self> {
-        let (recipe, grad_accum) = (setup.recipe, u64::from(setup.recipe.grad_accum.get()));
+        let (config, grad_accum) = (setup.config, u64::from(setup.config.grad_accum.get()));
         let streams = setup.sources.iter().map(|source| Stream {
             weight: source.entry.weight,
             pass: source.loader.batches_per_epoch().map(|batches| (batches, batches.div_ceil(grad_accum))),
@@ -47,12 +47,12 @@ impl Mixture {
         let streams: Vec<Stream> = streams.collect();
         let per_epoch: Option<u64> =
             streams.iter().map(|stream| stream.pass.map(|(_, updates)| updates)).sum();
-        if per_epoch.is_none() && streams.len() > 1 && recipe.mix == Mix::Size {
+        if per_epoch.is_none() && streams.len() > 1 && config.mix == Mix::Size {
             return Err(Error::new("an endless stream has no size to mix by")
                 .hint("use `weight` or `turns`")
                 .at("mix"));
         }
-        Ok(Self { mix: recipe.mix, key: Key::new(recipe.seed).named("mix"), streams, grad_accum, per_epoch })
+        Ok(Self { mix: config.mix, key: Key::new(config.seed).named("mix"), streams, grad_accum, per_epoch })
     }
 
     /// The dataset and the batches of the next update, given how many updates each dataset has had.

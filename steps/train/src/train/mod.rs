@@ -3,27 +3,29 @@
 mod budget;
 mod check;
 mod checkpoints;
+mod config;
 mod describe;
+mod devices;
 mod divergence;
 mod entries;
 mod first_weights;
 mod freeze;
-mod gradient;
 mod groups;
 mod history;
 mod hooks;
 mod init;
+mod learner;
 mod loss_scale;
 mod mixture;
-mod on_gpu;
-mod preparation;
+mod plan;
 mod profile;
 mod ranks;
-mod recipe;
 mod result;
 mod reuse;
 mod setup;
+mod stage;
 mod state;
+mod step;
 mod trainer;
 mod update;
 mod validation;
@@ -35,10 +37,11 @@ use engine_core::{Config, Context, Registry, Result, SharedWork, Step};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use self::budget::Budget;
+use self::config::TrainConfig;
 pub use self::history::History;
 pub(crate) use self::history::Written;
-use self::preparation::Preparation;
-use self::recipe::Recipe;
+use self::plan::RunPlan;
 use self::setup::Setup;
 use self::trainer::Trainer;
 use crate::callback::watchdog::Watchdog;
@@ -46,19 +49,19 @@ use crate::{ModelFacts, ModelKind};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Train(Recipe);
+pub struct Train(TrainConfig);
 
 impl<'de> Deserialize<'de> for Train {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         by_shape(deserializer, |written| {
-            Ok(Self(parse::<Recipe>(&groups::inherit(written.clone()))?.with_defaults()))
+            Ok(Self(parse::<TrainConfig>(&groups::inherit(written.clone()))?.with_defaults()))
         })
     }
 }
 
 impl Config for Train {
     const NAME: &str = "train";
-    const VERSION: Option<u32> = Some(4);
+    const VERSION: Option<u32> = crate::numeric_version(4);
 
     fn validate(&self) -> Result<()> {
         self.0.validate()
@@ -72,13 +75,22 @@ impl Step for Train {
     fn run(&self, context: &Context) -> Result<()> {
         let setup = Setup::new(&self.0, context.registry())?;
         setup.notes.iter().for_each(|note| context.notice(note));
-        let tasks = setup.tasks()?;
-        let preparation = Preparation::new(&setup, &tasks)?;
-        context.notice(describe::summary(&preparation));
+        let scorers = setup.scorers()?;
+        let plan = RunPlan::new(&setup, &scorers)?;
+        let callbacks = hooks::attach(&self.0, &plan.outline)?;
+        let budget = Budget::new(&plan, &callbacks)?;
+        context.notice(describe::summary(&plan, &budget));
         let timeout = Duration::try_from_secs_f64(self.0.stall_timeout).unwrap_or(Duration::MAX);
-        context.on_ranks(ranks::usable(context, &preparation), |ranks| {
+        context.on_ranks(ranks::usable(context, &plan), |ranks| {
             std::thread::scope(|scope| {
-                Trainer::new(context, ranks, preparation, Watchdog::start(scope, context, timeout))?.run()
+                Trainer::new(
+                    context,
+                    ranks,
+                    (&plan, budget),
+                    callbacks,
+                    Watchdog::start(scope, context, timeout),
+                )?
+                .run()
             })
         })
     }
@@ -113,6 +125,9 @@ impl Step for Train {
             return Ok(None);
         }
         let setup = Setup::new(&self.0, registry)?;
-        describe::in_full(&Preparation::new(&setup, &setup.tasks()?)?).map(Some)
+        let scorers = setup.scorers()?;
+        let plan = RunPlan::new(&setup, &scorers)?;
+        let budget = Budget::new(&plan, &hooks::attach(&self.0, &plan.outline)?)?;
+        describe::in_full(&plan, &budget).map(Some)
     }
 }

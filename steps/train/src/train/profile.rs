@@ -6,11 +6,9 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use engine_backend::{Executed, Watcher};
 use engine_core::{Context, Result, ResultExt};
-use engine_nn::Executed;
 use serde_json::{Value, json};
-
-use crate::executor::Watcher;
 
 /// Trace viewers get slow beyond this. The table counts all calls.
 const MOST_EVENTS: usize = 100_000;

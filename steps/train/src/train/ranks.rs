@@ -4,17 +4,17 @@
 //! only in its own slice. The leader alone reads and writes stored states.
 
 use bytesize::ByteSize;
-use engine_core::{Context, Result};
+use engine_backend::Backend;
+use engine_core::{Context, Ranks, Result};
 use engine_nn::Parameters;
 
-use super::preparation::Preparation;
+use super::plan::RunPlan;
 use super::state::TrainState;
-use crate::machine::Machine;
 
 /// How many ranks the run has work for. It tells the user if there are more.
-pub fn usable(context: &Context, run: &Preparation) -> usize {
-    let (ranks, shards) = (context.rank_count(), run.budget.shards);
-    if ranks > 1 && !run.setup.recipe.device.is_cpu() {
+pub fn usable(context: &Context, run: &RunPlan) -> usize {
+    let (ranks, shards) = (context.rank_count(), run.shards());
+    if ranks > 1 && !run.setup.config.device.is_cpu() {
         context.notice(format!("{} of {ranks} ranks stay idle, as the GPUs of one process train", ranks - 1));
         return 1;
     } else if ranks > shards {
@@ -28,26 +28,23 @@ pub fn usable(context: &Context, run: &Preparation) -> usize {
 }
 
 /// Gives the other ranks the state that the leader starts from.
-pub fn hand_out(state: &mut TrainState, machine: &mut Machine, parameters: &Parameters) -> Result<()> {
-    let ranks = machine.ranks().clone();
+pub fn hand_out(
+    ranks: &Ranks,
+    state: &mut TrainState,
+    backend: &mut dyn Backend,
+    parameters: &Parameters,
+) -> Result<()> {
     if !ranks.is_leader() {
-        state.restore(&ranks.meet("state", &[])?[0], parameters)?;
+        state.restore(&ranks.all_gather("state", &[])?[0], parameters)?;
     } else if ranks.count() > 1 {
-        ranks.meet("state", bytemuck::cast_slice(&state.encode(machine, parameters)?))?;
+        ranks.all_gather("state", bytemuck::cast_slice(&state.encode(backend, parameters)?))?;
     }
     Ok(())
 }
 
-/// Makes the leader's state whole.
-pub fn collect_moments(state: &mut TrainState, machine: &Machine) -> Result<()> {
-    machine.ranks().meet("moments", &[])?;
-    state.moments.iter_mut().for_each(|moment| machine.replicas.slices.collect(moment));
-    Ok(())
-}
-
 /// Tells what this rank has sent in `updates` updates, before which it had sent `earlier` bytes.
-pub fn report_traffic(context: &Context, machine: &Machine, earlier: u64, updates: u64) {
-    let (ranks, bytes) = (machine.ranks().count(), machine.ranks().bytes_sent() - earlier);
+pub fn report_traffic(context: &Context, ranks: &Ranks, earlier: u64, updates: u64) {
+    let (ranks, bytes) = (ranks.count(), ranks.bytes_sent() - earlier);
     if ranks > 1 && updates > 0 {
         context.count("bytes_sent", bytes);
         context.notice(format!(

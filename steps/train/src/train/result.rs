@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::divergence;
 use super::loss_scale::LossScale;
-use super::preparation::Preparation;
+use super::plan::RunPlan;
 use super::state::TrainState;
 use crate::TrainedModel;
 use crate::callback::{Goal, Report};
@@ -14,20 +14,20 @@ use crate::trained::{Criteria, Provenance};
 /// The updates over which the closing training loss is averaged, if there are no epochs.
 const CLOSING_UPDATES: u64 = 100;
 
-pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result<()> {
+pub fn write(context: &Context, run: &RunPlan, state: &TrainState) -> Result<()> {
     let network = &run.setup.network;
-    let weights = state.best_weights.as_deref().unwrap_or(state.kept_weights());
+    let weights = state.best_weights.as_deref().unwrap_or(state.kept_weights().host);
     divergence::check_weights(context, state, &network.parameters, weights)?;
 
     if let Some(problem) =
-        LossScale::stall(&state.ledger.scaling, state.ledger.updates, true).or_else(|| unscored(state))
+        LossScale::stall(&state.progress.scaling, state.progress.updates, true).or_else(|| unscored(state))
     {
         return Err(divergence::remember(context, state, &problem)?);
     }
 
     let criteria = (0..network.heads.len()).map(|head| {
         let task = run
-            .tasks
+            .scorers
             .iter()
             .map(|tasks| &tasks.validation)
             .find(|task| task.position == head)
@@ -39,11 +39,11 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
             ))?,
         })
     });
-    let provenance = Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.budget.shards };
+    let provenance = Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.shards() };
     TrainedModel::write(context.output(), network, weights, &provenance)?;
     run.setup.seen.write(context.output())?;
-    if run.setup.recipe.save_optimizer {
-        run.updater.groups.write_state(context, state)?;
+    if run.setup.config.save_optimizer {
+        run.groups.write_state(context, state)?;
     }
     state.history.write(context.output())?;
     context.write_json("metrics.json", &metrics(context, run, state))
@@ -51,7 +51,7 @@ pub fn write(context: &Context, run: &Preparation, state: &TrainState) -> Result
 
 /// The validation of the weights that are kept, with the updates before it.
 fn kept_validation(state: &TrainState) -> Option<&(u64, Report)> {
-    let kept = state.ledger.best.map_or(state.ledger.updates, |best| best.update);
+    let kept = state.progress.best.map_or(state.progress.updates, |best| best.update);
     state.history.validations().iter().rfind(|(update, _)| *update == kept)
 }
 
@@ -62,25 +62,25 @@ fn unscored(state: &TrainState) -> Option<String> {
 }
 
 /// The last epoch's mean loss, and the validation of the weights that are kept.
-fn metrics(context: &Context, run: &Preparation, state: &TrainState) -> Map<String, Value> {
-    let ledger = &state.ledger;
-    let mut metrics = Map::from_iter([("updates".to_owned(), ledger.updates.into())]);
-    if ledger.updates > 0 {
+fn metrics(context: &Context, run: &RunPlan, state: &TrainState) -> Map<String, Value> {
+    let progress = &state.progress;
+    let mut metrics = Map::from_iter([("updates".to_owned(), progress.updates.into())]);
+    if progress.updates > 0 {
         metrics.insert(
             "train_loss".into(),
             state.history.mean("loss", run.length.per_epoch.unwrap_or(CLOSING_UPDATES)).into(),
         );
     }
-    if run.setup.recipe.loss_scale.is_some() {
-        metrics.insert("overflows".into(), ledger.scaling.overflows.into());
-        if ledger.scaling.overflows * 4 > ledger.updates {
+    if run.setup.config.loss_scale.is_some() {
+        metrics.insert("overflows".into(), progress.scaling.overflows.into());
+        if progress.scaling.overflows * 4 > progress.updates {
             context.notice(format!(
                 "{} of {} updates overflowed and were skipped: lower `loss_scale`",
-                ledger.scaling.overflows, ledger.updates
+                progress.scaling.overflows, progress.updates
             ));
         }
     }
-    if let Some(best) = ledger.best {
+    if let Some(best) = progress.best {
         metrics.insert("best_step".into(), best.update.into());
     } else if let Some(Goal { metric, .. }) = &run.goal {
         context.notice(format!("`{metric}` was undefined in every validation, so the last weights are kept"));

@@ -9,7 +9,7 @@ use engine_core::{Config, Context, Digest, Result, SharedWork, Shelf};
 use serde::{Serialize, Serializer, ser};
 
 use super::Train;
-use super::recipe::Recipe;
+use super::config::TrainConfig;
 use crate::schedule::{Curve, Length};
 
 /// The states that runs with the same settings have kept.
@@ -26,19 +26,19 @@ impl Trunk {
     /// has states of its own, as it has bytes of its own.
     pub fn open(
         context: &Context,
-        (recipe, gpu): (&Recipe, Option<&str>),
+        (config, gpu): (&TrainConfig, Option<&str>),
         curve: Rc<Curve>,
         length: Length,
     ) -> Result<Option<Self>> {
         let open = || {
             Ok(Self {
-                shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(recipe), gpu))?),
+                shelf: context.states(context.hash(&(Train::NAME, Train::VERSION, Shaping(config), gpu))?),
                 curve,
                 length,
-                pause_mark: format!("+paused-{:.32}", context.hash(recipe)?),
+                pause_mark: format!("+paused-{:.32}", context.hash(config)?),
             })
         };
-        can_share(recipe).then(open).transpose()
+        can_share(config).then(open).transpose()
     }
 
     /// The names of all states that are no longer than this run, whatever their factors, with their updates.
@@ -65,28 +65,28 @@ impl Trunk {
 }
 
 /// Has the steps that may share a trunk run in the order in which they leave it.
-pub fn shared_work(recipe: &Recipe) -> Result<Option<SharedWork>> {
+pub fn shared_work(config: &TrainConfig) -> Result<Option<SharedWork>> {
     // The data is not known yet. Any length of an epoch puts runs that count in epochs in the right order.
-    let Ok(length) = recipe.length(Some(1000)) else { return Ok(None) };
-    let Ok(curve) = recipe.lr_scheduler.curve(length) else { return Ok(None) };
+    let Ok(length) = config.length(Some(1000)) else { return Ok(None) };
+    let Ok(curve) = config.lr_scheduler.curve(length) else { return Ok(None) };
     let points = || curve.branch_points.iter().map(|&point| point.min(length.updates).min(u32::MAX.into()));
-    let Some((first, last)) = points().min().zip(points().max()).filter(|_| can_share(recipe)) else {
+    let Some((first, last)) = points().min().zip(points().max()).filter(|_| can_share(config)) else {
         return Ok(None);
     };
     // Schedules that differ from the start share nothing, and can run side by side.
     let first_factors = [0, 1].map(&curve.factor);
-    SharedWork::new(&(Shaping(recipe), first_factors), (first << 32) | last).map(Some)
+    SharedWork::new(&(Shaping(config), first_factors), (first << 32) | last).map(Some)
 }
 
-fn can_share(recipe: &Recipe) -> bool {
+fn can_share(config: &TrainConfig) -> bool {
     let acting =
-        recipe.callbacks.iter().filter(|callback| !callback.is_watch_only()).map(|callback| &**callback);
-    recipe.model.deterministic()
-        && acting.chain(recipe.lr_scheduler.callback()).all(|callback| callback.traits().ignores_length)
+        config.callbacks.iter().filter(|callback| !callback.is_watch_only()).map(|callback| &**callback);
+    config.model.deterministic()
+        && acting.chain(config.lr_scheduler.callback()).all(|callback| callback.traits().ignores_length)
 }
 
 /// The settings that shape a state. Fields are left out by name, so that a new one counts by default.
-struct Shaping<'a>(&'a Recipe);
+struct Shaping<'a>(&'a TrainConfig);
 
 impl Serialize for Shaping<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

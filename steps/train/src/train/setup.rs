@@ -4,20 +4,20 @@ use engine_core::{Error, Part, Registry, Result, ResultExt};
 use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Seen, Split};
 use engine_nn::Key;
 
+use super::config::TrainConfig;
 use super::entries::Entry;
 use super::init::Init;
-use super::recipe::Recipe;
-use crate::metric::{self, Metric};
+use crate::metric::Metric;
 use crate::model::StartingWeights;
+use crate::scorer::Scorer;
 use crate::scoring::scoring_loader;
-use crate::task::Task;
-use crate::{Head, Network, loss};
+use crate::{Head, HeadConfig, Network};
 
-/// A recipe joined to its data.
+/// A config joined to its data.
 pub struct Setup<'a> {
-    pub recipe: &'a Recipe,
+    pub config: &'a TrainConfig,
     pub network: Network,
-    pub sources: Vec<Source<'a>>,
+    pub sources: Vec<TrainingSet<'a>>,
     pub init: Option<Init<'a>>,
     /// The weights of the checkpoint that the model names, if it names one.
     pub pretrained: Option<StartingWeights>,
@@ -28,7 +28,7 @@ pub struct Setup<'a> {
 }
 
 /// One dataset's batches.
-pub struct Source<'a> {
+pub struct TrainingSet<'a> {
     pub entry: Entry<'a>,
     /// Its head's position in the network.
     pub head: usize,
@@ -38,20 +38,20 @@ pub struct Source<'a> {
 }
 
 /// What is computed from one source's outputs. The two differ in their metrics.
-pub struct Tasks<'a> {
-    pub training: Task<'a>,
-    pub validation: Task<'a>,
+pub struct Scorers<'a> {
+    pub training: Scorer<'a>,
+    pub validation: Scorer<'a>,
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(recipe: &'a Recipe, registry: &Registry) -> Result<Self> {
-        let origin = recipe.model.origin(registry).map_err(|error| recipe.model.blame(error))?;
+    pub fn new(config: &'a TrainConfig, registry: &Registry) -> Result<Self> {
+        let origin = config.model.origin(registry).map_err(|error| config.model.blame(error))?;
         let (architecture, mut dictated, pretrained) = match origin {
             Some(origin) => (origin.architecture, origin.preprocessing, Some(origin.weights)),
-            None => (recipe.model.clone(), Pretrained::default(), None),
+            None => (config.model.clone(), Pretrained::default(), None),
         };
-        let mut init = recipe.init.as_ref().map(|input| Init::open(input, registry)).transpose()?;
-        let entries = recipe.entries();
+        let mut init = config.init.as_ref().map(|input| Init::open(input, registry)).transpose()?;
+        let entries = config.entries();
         let open = |entry: &Entry| {
             let dataset = Dataset::open(entry.dataset.path()?).map_err(|error| entry.dataset.blame(error))?;
             dataset.split(entry.train_split).at(entry.train_split_field())
@@ -65,8 +65,8 @@ impl<'a> Setup<'a> {
         let mut head_names: Vec<Option<&str>> = entries.iter().map(|entry| entry.head).collect();
         head_names.sort_unstable();
         head_names.dedup();
-        let mut heads: Vec<(Option<String>, Preprocessing)> = Vec::new();
-        let (settings, mut notes) = (&recipe.preprocessing, Vec::new());
+        let mut heads: Vec<HeadConfig> = Vec::new();
+        let (settings, mut notes) = (&config.preprocessing, Vec::new());
         for &name in &head_names {
             let (own, others): (Vec<_>, Vec<_>) =
                 entries.iter().zip(&splits).partition(|(entry, _)| entry.head == name);
@@ -86,7 +86,7 @@ impl<'a> Setup<'a> {
                 );
             }
             // All heads share a backbone, so they treat inputs as the first does.
-            let fitted = match (inherited, heads.first().map(|(_, first)| first.clone())) {
+            let fitted = match (inherited, heads.first().map(|first| first.preprocessing.clone())) {
                 (Some(inherited), _) => Ok(inherited),
                 (None, Some(mut shared)) => shared.refit_target(&own, settings).map(|()| shared),
                 (None, None) => Preprocessing::fit_jointly(&own, &others, &dictated, settings),
@@ -94,7 +94,7 @@ impl<'a> Setup<'a> {
             let mut preprocessing = fitted.map_err(|error| entry.dataset.blame(error))?;
             entry.dataloader.adapt(&mut preprocessing);
             notes.extend(preprocessing.describe());
-            heads.push((name, preprocessing));
+            heads.push(HeadConfig { name, preprocessing, task: entry.task.cloned() });
         }
         if settings.transforms_target()
             && !splits.iter().any(|split| split.dataset().task() == Some(engine_data::Task::Regression))
@@ -105,8 +105,8 @@ impl<'a> Setup<'a> {
         let network = Network::new(architecture, heads)?;
 
         let mut seen =
-            recipe.init.as_ref().map_or(Ok(Seen::default()), |init| Seen::read(init.path()?)).at("init")?;
-        if recipe.train_steps != Some(0) {
+            config.init.as_ref().map_or(Ok(Seen::default()), |init| Seen::read(init.path()?)).at("init")?;
+        if config.train_steps != Some(0) {
             splits.iter().try_for_each(|split| seen.add(split))?;
         }
         notes.extend(splits.iter().filter_map(Split::describe_untrained_classes));
@@ -114,7 +114,7 @@ impl<'a> Setup<'a> {
         for (entry, split) in entries.into_iter().zip(splits) {
             let head = head_names.binary_search(&entry.head).expect("each entry's head is listed");
             let hold_out = |name: &String| {
-                let held_out = seen.hold_out(split.dataset().split(name)?, recipe.seen_rows)?;
+                let held_out = seen.hold_out(split.dataset().split(name)?, config.seen_rows)?;
                 notes.extend(held_out.note);
                 notes.extend((name == "test").then(|| {
                     "`test` is used for validation, so a model that is chosen by it scores too well there"
@@ -124,31 +124,32 @@ impl<'a> Setup<'a> {
             };
             let validation = entry.validation_splits.iter().map(hold_out).collect::<Result<Vec<_>>>();
             let validation = validation.at(entry.validation_split_field())?;
-            let source = Source::new(recipe, entry, (&split, validation), (head, &network.heads[head]))?;
+            let source = TrainingSet::new(config, entry, (&split, validation), (head, &network.heads[head]))?;
             let loaders = [&source.loader].into_iter().chain(&source.validation);
             notes.extend(loaders.flat_map(|loader| loader.notes()).cloned());
             sources.push(source);
         }
-        Ok(Self { recipe, network, sources, init, pretrained, seen, notes })
+        Ok(Self { config, network, sources, init, pretrained, seen, notes })
     }
 
-    /// The tasks of each source.
-    pub fn tasks(&self) -> Result<Vec<Tasks<'_>>> {
+    /// What judges each dataset's outputs.
+    pub fn scorers(&self) -> Result<Vec<Scorers<'_>>> {
         let tasks = self.sources.iter().map(|source| {
-            let target = &self.network.heads[source.head].signature.target;
-            let losses = source.entry.loss.map_or_else(|| vec![loss::default_for(target)], <[_]>::to_vec);
-            let scored = source.entry.metrics.map_or_else(|| metric::defaults_for(target), <[_]>::to_vec);
-            let recorded: Vec<Part<dyn Metric>> = match self.recipe.train_metrics.given() {
+            let Head { task, signature, .. } = &self.network.heads[source.head];
+            let target = &signature.target;
+            let losses = source.entry.loss.map_or_else(|| vec![task.loss()], <[_]>::to_vec);
+            let scored = source.entry.metrics.map_or_else(|| task.metrics(), <[_]>::to_vec);
+            let recorded: Vec<Part<dyn Metric>> = match self.config.train_metrics.given() {
                 // Of several tasks, each records those that suit it.
                 Some(given) => given
                     .iter()
                     .filter(|metric| self.sources.len() == 1 || metric.sums(target).is_ok())
                     .cloned()
                     .collect(),
-                None => metric::defaults_in_training(target),
+                None => task.metrics_in_training(),
             };
-            let task = |metrics| Task::new(&self.network, source.head, &losses, metrics);
-            Ok(Tasks { training: task(&recorded)?, validation: task(&scored)? })
+            let scorer = |metrics| Scorer::new(&self.network, source.head, &losses, metrics);
+            Ok(Scorers { training: scorer(&recorded)?, validation: scorer(&scored)? })
         });
         tasks.collect()
     }
@@ -156,36 +157,45 @@ impl<'a> Setup<'a> {
 
 /// A head predicts the `first` dataset's target, so any other target of those that share it would be ignored.
 fn check_shared_target<'a>(
-    mut sharing: impl Iterator<Item = (&'a Entry<'a>, &'a Split)>,
+    sharing: impl Iterator<Item = (&'a Entry<'a>, &'a Split)>,
     first: &Split,
 ) -> Result<()> {
+    let (mut sharing, task) = (sharing.peekable(), |entry: &Entry| serde_json::to_value(entry.task).ok());
+    let first_task = sharing.peek().and_then(|(entry, _)| task(entry));
     let differs =
         |split: &Split| split.dataset().task().is_some() && !split.dataset().has_target_of(first.dataset());
-    let Some((entry, _)) = sharing.find(|(_, split)| differs(split)) else { return Ok(()) };
-    let error = Error::new("this dataset has another target than the one whose head it shares");
+    let Some((entry, _)) = sharing.find(|(entry, split)| differs(split) || task(entry) != first_task) else {
+        return Ok(());
+    };
+    let error = Error::new("this dataset has another target or task than the one whose head it shares");
     Err(entry.dataset.blame(error.hint("give it a `head` of its own")))
 }
 
-impl<'a> Source<'a> {
+impl<'a> TrainingSet<'a> {
     fn new(
-        recipe: &Recipe,
+        config: &TrainConfig,
         entry: Entry<'a>,
         (split, validation): (&Split, Vec<Split>),
         (position, head): (usize, &Head),
     ) -> Result<Self> {
-        let seed = entry.name.map_or(recipe.seed, |name| Key::new(recipe.seed).named(name).bits(0));
+        let seed = entry.name.map_or(config.seed, |name| Key::new(config.seed).named(name).bits(0));
         let built = entry.dataloader.build(split, &head.preprocessing, Purpose::Train { seed });
         let loader = built.map_err(|error| entry.dataloader.blame(error))?;
+        if loader.mixes() && !head.task.is_plain() {
+            return Err(entry
+                .dataloader
+                .blame(Error::new("this task makes its own targets, which cannot be mixed")));
+        }
         if loader.batches_per_epoch() == Some(0) {
             return Err(entry.dataloader.blame(Error::new("the dataloader gives no batches")));
         }
 
-        let batch_size = recipe.validation_dataloader.as_ref().unwrap_or(entry.dataloader).batch_size();
+        let batch_size = config.validation_dataloader.as_ref().unwrap_or(entry.dataloader).batch_size();
         let validation_loader = |mut split: Split| {
-            if let Some(steps) = recipe.validation_steps {
-                split = split.sample(steps.get().saturating_mul(batch_size), recipe.seed);
+            if let Some(steps) = config.validation_steps {
+                split = split.sample(steps.get().saturating_mul(batch_size), config.seed);
             }
-            scoring_loader(recipe.validation_dataloader.as_ref(), &split, head)
+            scoring_loader(config.validation_dataloader.as_ref(), &split, head)
         };
         let validation = validation.into_iter().map(validation_loader).collect::<Result<_>>();
         Ok(Self { validation: validation.at(entry.validation_split_field())?, entry, head: position, loader })

@@ -3,27 +3,27 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use engine_core::{Error, Result};
+use engine_backend::{Array, ArrayRef, Backend, State};
+use engine_core::{Context, Error, Ranks, Result};
 use engine_nn::Parameters;
 use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::gradient::Batch;
 use super::history::History;
-use super::hooks::Role;
+use super::hooks::{Attached, Role};
 use super::loss_scale::Scaling;
-use super::preparation::Preparation;
+use super::plan::RunPlan;
+use super::update::BatchCut;
 use crate::callback::{Controls, Memory, Report};
-use crate::machine::Machine;
 
 /// All that the next update depends on, besides the config and the data. A checkpoint is this and no more.
 pub struct TrainState {
-    pub ledger: Ledger,
-    pub weights: Buffer,
-    pub moments: Vec<Buffer>,
+    pub progress: Progress,
+    /// The weights and the optimizers' moments.
+    pub model: State,
     /// The average of the weights, which is validated and kept in their place.
-    pub averaged: Option<Buffer>,
+    pub averaged: Option<Array>,
     /// The weights of the best validation, if those are to be the result.
     pub best_weights: Option<Buffer>,
     /// The state of each callback that can change the run.
@@ -35,7 +35,7 @@ pub struct TrainState {
 
 /// The part of the state that is not arrays.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Progress {
     pub updates: u64,
     pub examples: u64,
     pub tokens: u64,
@@ -57,9 +57,9 @@ pub struct Ledger {
     pub has_changed_gpu: bool,
 }
 
-impl Ledger {
+impl Progress {
     /// Counts an update of the dataset at position `source`.
-    pub fn count(&mut self, source: usize, batches: &[Batch]) {
+    pub fn count(&mut self, source: usize, batches: &[BatchCut]) {
         self.updates += 1;
         self.taken[source] += 1;
         self.examples += batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
@@ -78,7 +78,7 @@ pub struct Best {
 /// 4 bytes, and then the [arrays](TrainState::arrays).
 #[derive(Serialize, Deserialize)]
 struct Header {
-    ledger: Ledger,
+    progress: Progress,
     has_averaged: bool,
     has_best_weights: bool,
     /// Each callback's value, and the length of each of its arrays.
@@ -93,55 +93,81 @@ const NUMBER: usize = size_of::<f32>();
 
 impl TrainState {
     /// The state before the first update, with zeros for weights.
-    pub fn blank(parts: &Preparation) -> Self {
-        let setup = parts.setup;
-        let (recipe, parameters) = (setup.recipe, &setup.network.parameters);
-        let acting = parts.callbacks.iter().filter(|callback| matches!(callback.role, Role::Acting(_)));
+    pub fn blank(plan: &RunPlan, callbacks: &[Attached]) -> Self {
+        let setup = plan.setup;
+        let (config, parameters) = (setup.config, &setup.network.parameters);
+        let acting = callbacks.iter().filter(|callback| matches!(callback.role, Role::Acting(_)));
         Self {
-            ledger: Ledger {
+            progress: Progress {
                 updates: 0,
                 examples: 0,
                 tokens: 0,
                 taken: vec![0; setup.sources.len()],
                 counts: vec![0; parameters.len()],
-                scaling: Scaling::new(recipe.loss_scale.as_ref()),
+                scaling: Scaling::new(config.loss_scale.as_ref()),
                 controls: Controls { stopped: false, rate_scale: 1.0 },
                 best: None,
                 is_validating: false,
                 gpu: None,
                 has_changed_gpu: false,
             },
-            weights: Buffer::zeros(parameters.flat_len()),
-            moments: parts.updater.groups.initial_moments(),
+            model: State {
+                weights: Array::on_host(Buffer::zeros(parameters.flat_len())),
+                moments: plan.groups.initial_moments().into_iter().map(Array::on_host).collect(),
+            },
             averaged: None,
             best_weights: None,
             memories: acting.map(|_| Memory::default()).collect(),
             gradient_squares: vec![0.0; parameters.len()],
-            history: History::new(setup, parts.tasks),
+            history: History::new(setup, plan.scorers),
         }
+    }
+
+    /// Gives the back end the state that the run starts from.
+    pub fn upload(&mut self, context: &Context, backend: &mut dyn Backend) -> Result<()> {
+        let now = backend.hardware().map(str::to_owned);
+        if let Some(earlier) =
+            std::mem::replace(&mut self.progress.gpu, now).filter(|it| Some(it) != self.progress.gpu.as_ref())
+        {
+            self.progress.has_changed_gpu = true;
+            context.notice(format!(
+                "the updates so far ran on {earlier}, so the result will differ slightly from that of one GPU alone"
+            ));
+        }
+        let mut arrays =
+            [&mut self.model.weights].into_iter().chain(&mut self.model.moments).chain(&mut self.averaged);
+        Ok(arrays.try_for_each(|array| backend.adopt(array))?)
+    }
+
+    /// Makes the leader's copy of the moments whole. All ranks must call it.
+    pub fn download_moments(&mut self, ranks: &Ranks, backend: &mut dyn Backend) -> Result<()> {
+        ranks.all_gather("moments", &[])?;
+        Ok(self.model.moments.iter_mut().try_for_each(|moment| backend.download(moment))?)
     }
 
     /// The weights that are validated and kept.
-    pub fn kept_weights(&self) -> &[f32] {
-        self.averaged.as_ref().unwrap_or(&self.weights)
+    pub fn kept_weights(&self) -> ArrayRef<'_> {
+        self.averaged.as_ref().unwrap_or(&self.model.weights).borrow()
     }
 
     /// Keeps the weights that have just been validated, if `cost` is the lowest so far.
-    pub fn keep_if_best(&mut self, cost: f64, machine: &mut Machine) {
-        if self.ledger.best.is_none_or(|best| cost < best.cost) {
-            let mut copy = self.best_weights.take().unwrap_or_else(|| Buffer::zeros(self.weights.len()));
-            machine.copy(&mut copy, self.kept_weights());
+    pub fn keep_if_best(&mut self, cost: f64, backend: &mut dyn Backend) -> Result<()> {
+        if self.progress.best.is_none_or(|best| cost < best.cost) {
+            let mut copy =
+                self.best_weights.take().unwrap_or_else(|| Buffer::zeros(self.model.weights.host.len()));
+            backend.read(self.kept_weights(), &mut copy)?;
             self.best_weights = Some(copy);
-            self.ledger.best = Some(Best { update: self.ledger.updates, cost });
+            self.progress.best = Some(Best { update: self.progress.updates, cost });
         }
+        Ok(())
     }
 
     /// Copies the state, on all threads, into numbers whose bytes [`restore`](Self::restore) reads.
-    pub fn encode(&mut self, machine: &mut Machine, parameters: &Parameters) -> Result<Buffer> {
+    pub fn encode(&mut self, backend: &mut dyn Backend, parameters: &Parameters) -> Result<Buffer> {
         let lengths =
             |memory: &Memory| memory.arrays.iter().map(|(name, array)| (name.clone(), array.len())).collect();
         let header = serde_json::to_vec(&Header {
-            ledger: self.ledger.clone(),
+            progress: self.progress.clone(),
             has_averaged: self.averaged.is_some(),
             has_best_weights: self.best_weights.is_some(),
             memories: self.memories.iter().map(|memory| (memory.value.clone(), lengths(memory))).collect(),
@@ -154,7 +180,7 @@ impl TrainState {
         let mut encoded = Buffer::zeros(place + arrays.iter().map(|array| array.len()).sum::<usize>());
         bytemuck::cast_slice_mut(&mut encoded)[..header.len()].copy_from_slice(&header);
         for array in arrays {
-            machine.copy(&mut encoded[place..][..array.len()], array);
+            backend.copy(array, &mut encoded[place..][..array.len()]);
             place += array.len();
         }
         Ok(encoded)
@@ -168,31 +194,31 @@ impl TrainState {
             rest.split_at_checked(u64::from_le_bytes(*length) as usize).ok_or_else(misfit)?;
         let mut numbers =
             rest.get(header.len().next_multiple_of(NUMBER) - header.len()..).ok_or_else(misfit)?;
-        let Header { ledger, has_averaged, has_best_weights, memories, validations, gradient_squares } =
+        let Header { progress, has_averaged, has_best_weights, memories, validations, gradient_squares } =
             serde_json::from_slice(header)?;
 
-        let recorded = (ledger.updates as usize).saturating_mul(self.history.width());
-        let moved: usize = moved_ranges(parameters, &ledger.counts).iter().map(Range::len).sum();
+        let recorded = (progress.updates as usize).saturating_mul(self.history.width());
+        let moved: usize = moved_ranges(parameters, &progress.counts).iter().map(Range::len).sum();
         let lengths = [
-            self.weights.len() * (1 + usize::from(has_averaged) + usize::from(has_best_weights)),
-            moved * self.moments.len(),
+            parameters.flat_len() * (1 + usize::from(has_averaged) + usize::from(has_best_weights)),
+            moved * self.model.moments.len(),
             recorded,
             recorded,
         ];
         let lengths = lengths.iter().chain(memories.iter().flat_map(|(_, arrays)| arrays.values()));
         let expected = lengths.fold(0usize, |sum, len| sum.saturating_add(len.saturating_mul(NUMBER)));
-        let lists = [ledger.taken.len(), ledger.counts.len(), memories.len()];
+        let lists = [progress.taken.len(), progress.counts.len(), memories.len()];
         if expected != numbers.len()
-            || lists != [self.ledger.taken.len(), parameters.len(), self.memories.len()]
+            || lists != [self.progress.taken.len(), parameters.len(), self.memories.len()]
         {
             return Err(misfit());
         }
 
-        self.ledger = ledger;
+        self.progress = progress;
         let squares = self.gradient_squares.iter_mut().zip(gradient_squares);
         squares.for_each(|(square, bits)| *square = f64::from_bits(bits));
-        self.averaged = has_averaged.then(|| Buffer::zeros(self.weights.len()));
-        self.best_weights = has_best_weights.then(|| Buffer::zeros(self.weights.len()));
+        self.averaged = has_averaged.then(|| Array::on_host(Buffer::zeros(parameters.flat_len())));
+        self.best_weights = has_best_weights.then(|| Buffer::zeros(parameters.flat_len()));
         let blank = |arrays: BTreeMap<String, usize>| {
             arrays.into_iter().map(|(name, len)| (name, Buffer::zeros(len))).collect()
         };
@@ -209,12 +235,16 @@ impl TrainState {
     /// All arrays, in the order in which they are stored. Moments that have never moved are left out,
     /// as they are most of the state when little of a model is trained.
     fn arrays(&mut self, parameters: &Parameters) -> Vec<&mut [f32]> {
-        let whole = [&mut self.weights].into_iter().chain(&mut self.averaged).chain(&mut self.best_weights);
+        let whole = [&mut self.model.weights]
+            .into_iter()
+            .chain(&mut self.averaged)
+            .map(|array| &mut array.host)
+            .chain(&mut self.best_weights);
         let remembered = self.memories.iter_mut().flat_map(|memory| memory.arrays.values_mut());
         let mut arrays: Vec<&mut [f32]> = whole.chain(remembered).map(|array| &mut array[..]).collect();
-        let moved = moved_ranges(parameters, &self.ledger.counts);
-        for moment in &mut self.moments {
-            let mut rest = &mut moment[..];
+        let moved = moved_ranges(parameters, &self.progress.counts);
+        for moment in &mut self.model.moments {
+            let mut rest = &mut moment.host[..];
             for range in moved.iter().rev() {
                 arrays
                     .push(&mut rest.split_off_mut(range.start..).expect("the ranges ascend")[..range.len()]);

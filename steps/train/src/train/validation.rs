@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use engine_core::Result;
+use engine_backend::{ArrayRef, Backend};
 use engine_core::machine::MemoryUse;
+use engine_core::{Ranks, Result};
 use engine_data::Loader;
 
-use super::setup::{Setup, Tasks};
+use super::setup::{Scorers, Setup};
 use crate::callback::Report;
 use crate::footprint::Footprint;
 use crate::gathering;
-use crate::gpu::Replica;
 use crate::inference::{Event, Runner};
-use crate::machine::Machine;
 use crate::metric::Direction;
-use crate::task::{Sums, Task};
+use crate::scorer::{Scorer, Sums};
 
 pub struct Validator<'a> {
     /// A runner for each dataset that has validation sets, with those sets.
@@ -29,7 +28,7 @@ struct Set<'a> {
 }
 
 impl<'a> Validator<'a> {
-    pub fn new(setup: &'a Setup, tasks: &'a [Tasks]) -> Self {
+    pub fn new(setup: &'a Setup, tasks: &'a [Scorers]) -> Self {
         let validated = setup.sources.iter().zip(tasks).filter(|(source, _)| !source.validation.is_empty());
         let datasets = validated.map(|(source, tasks)| {
             let splits = source.entry.validation_splits;
@@ -58,7 +57,7 @@ impl<'a> Validator<'a> {
     pub fn scores(&self) -> BTreeMap<String, Direction> {
         let mut scores = BTreeMap::new();
         for (runner, sets) in &self.datasets {
-            for (name, direction) in runner.task.scores() {
+            for (name, direction) in runner.scorer.scores() {
                 let apart =
                     sets.iter().filter(|_| self.has_several_sets).map(|set| format!("{}/{name}", set.name));
                 scores.extend(apart.chain([name.to_owned()]).map(|name| (name, direction)));
@@ -68,9 +67,9 @@ impl<'a> Validator<'a> {
     }
 
     /// What a replica needs for the largest batch of any set, and what the metrics gather over all of them.
-    pub fn footprint(&mut self) -> Result<Footprint> {
+    pub fn footprint(&self) -> Result<Footprint> {
         let (mut replica, mut metrics) = (MemoryUse::new("validation", 0, ""), Vec::new());
-        for (runner, sets) in &mut self.datasets {
+        for (runner, sets) in &self.datasets {
             for set in sets {
                 let own = runner.footprint(set.loader, true)?;
                 replica = std::cmp::max_by_key(replica, own.replica, |it| it.bytes);
@@ -84,30 +83,39 @@ impl<'a> Validator<'a> {
         Ok(Footprint { replica, metrics })
     }
 
-    /// Has a GPU compile the largest batches, and make room for them.
-    pub fn load(&mut self, replica: &mut Replica) -> Result<()> {
-        let mut datasets = self.datasets.iter_mut();
-        datasets
-            .try_for_each(|(runner, sets)| sets.iter().try_for_each(|set| runner.load(replica, set.loader)))
+    /// Has the largest batches compiled. With `repeats`, the back end may keep the examples.
+    pub fn prepare(&mut self, backend: &mut dyn Backend, repeats: bool) -> Result<()> {
+        for (runner, sets) in &mut self.datasets {
+            runner.repeats = repeats;
+            sets.iter().try_for_each(|set| runner.prepare(backend, set.loader))?;
+        }
+        Ok(())
     }
 
     /// Scores `weights`. Together, one dataset's sets count as their union, and datasets are averaged.
     pub fn run(
         &mut self,
-        machine: &mut Machine,
-        weights: &[f32],
+        (backend, ranks): (&mut dyn Backend, &Ranks),
+        weights: ArrayRef,
         interrupted: &dyn Fn() -> bool,
-        mut tell: impl FnMut(&str, &Task, Event),
+        mut tell: impl FnMut(&str, &Scorer, Event),
     ) -> Result<Report> {
         let (mut apart, mut unions) = (Report::new(), Vec::new());
         for (runner, sets) in &mut self.datasets {
-            let (task, mut union) = (runner.task, Sums::default());
+            let (task, mut union) = (runner.scorer, Sums::default());
             task.reset(&mut union);
             for Set { name: set, loader } in sets {
-                let sums = gathering::score(runner, machine, weights, *loader, interrupted, |event| {
-                    tell(set, task, event);
-                    Ok(())
-                })?;
+                let sums = gathering::score(
+                    runner,
+                    (&mut *backend, ranks),
+                    weights,
+                    *loader,
+                    interrupted,
+                    |event| {
+                        tell(set, task, event);
+                        Ok(())
+                    },
+                )?;
                 if self.has_several_sets {
                     apart.extend(
                         task.report(&sums).into_iter().map(|(name, value)| (format!("{set}/{name}"), value)),
@@ -125,7 +133,7 @@ impl<'a> Validator<'a> {
 }
 
 /// The total count, and each score's mean over the tasks that have it.
-fn average(reports: &[(&Task, Report)]) -> Report {
+fn average(reports: &[(&Scorer, Report)]) -> Report {
     let count: u64 = reports.iter().filter_map(|(_, report)| report["count"].as_u64()).sum();
     let mut together = Report::from_iter([("count".to_owned(), count.into())]);
     for (name, _) in reports.iter().flat_map(|(task, _)| task.scores()) {

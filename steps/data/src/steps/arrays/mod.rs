@@ -68,8 +68,17 @@ impl Step for Arrays {
     }
 }
 
+impl Dataset {
+    /// Opens the result of a dataset step, or a folder with an array file for each split.
+    ///
+    /// Columns are mapped and not read, so a dataset may be larger than memory.
+    pub fn open(folder: &Path) -> Result<Self> {
+        Self::open_stored(folder).unwrap_or_else(|| open_folder(folder))
+    }
+}
+
 /// Reads a folder in which another program wrote an array file for each split.
-pub(crate) fn open_folder(folder: &Path) -> Result<Dataset> {
+fn open_folder(folder: &Path) -> Result<Dataset> {
     let files = named_by_stem(folder, &EXTENSIONS).map_err(|error| {
         error.context("not a dataset").hint(
             "write `x` and `y` to train.npz and test.npz, or pass the folder as the `path` of a step such as `data::table`",

@@ -15,10 +15,11 @@ pub use pairs::{Pairs, pair_up};
 pub use values::{MaskValues, survey_masks};
 
 use super::files::{by_split, relative_name};
-use super::pixels::{ImageFiles, Size, Stored};
+use super::pixels::{ImageFiles, Stored};
 use super::splitting::{Keep, Splitting, consecutive};
 use super::unreadable::Unreadable;
 use crate::dataset::schema::{FILE, IGNORED_PIXEL, IMAGE};
+use crate::image_size::Size;
 use crate::{DatasetFacts, DatasetKind, DatasetWriter, Task};
 use engine_core::{Config, Context, Error, Input, OneOrMap, Result, Step};
 use engine_formats::image::{Fit, Header};

@@ -3,20 +3,20 @@
 mod cells;
 mod images;
 mod new_rows;
-mod reading;
 mod shards;
 mod spellings;
 mod splits;
 pub mod survey;
 mod target;
 
+use crate::Reading;
 use cells::Written;
 pub(super) use new_rows::{holds_table, read_new_rows};
-pub use reading::Reading;
 
-use super::pixels::{Size, store_images};
+use super::pixels::store_images;
 use super::splitting::{Keep, Parts, Splitting, TRAIN, consecutive};
 use super::unreadable::Unreadable;
+use crate::image_size::Size;
 use crate::wording::list;
 use crate::{DatasetFacts, DatasetKind, DatasetWriter};
 use engine_core::{Config, Context, Error, Input, OneOrMany, OneOrMap, Result, Step, near_miss};

@@ -1,0 +1,84 @@
+//! The back end that a run trains on. Nothing after this knows which it is.
+
+use engine_backend::Backend;
+use engine_core::machine::{Reservation, require_memory};
+use engine_core::{Context, Ranks, Result};
+
+use super::budget::Budget;
+use super::plan::RunPlan;
+use crate::device::{self, Device};
+
+/// Room for what a frozen backbone makes of some 100,000 images.
+const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
+
+/// What a run has of the host.
+pub struct Grant {
+    budget: Budget,
+    cores: usize,
+    replicas: usize,
+    reserved: Option<Reservation>,
+}
+
+pub fn open(
+    context: &Context,
+    ranks: &Ranks,
+    plan: &RunPlan,
+    budget: Budget,
+) -> Result<(Box<dyn Backend>, Grant)> {
+    let mut grant =
+        Grant { budget: budget.among(ranks.count()), cores: context.cores(), replicas: 1, reserved: None };
+    let backend = match plan.setup.config.device {
+        Device::Cpu => cpu(context, ranks, plan, &mut grant)?,
+        Device::Gpu => gpus(context, plan, &grant.budget)?,
+    };
+    Ok((backend, grant))
+}
+
+/// As many replicas as the cores and the memory allow. Some of what is left goes to remembering frozen layers.
+fn cpu(context: &Context, ranks: &Ranks, plan: &RunPlan, grant: &mut Grant) -> Result<Box<dyn Backend>> {
+    let (budget, cores) = (&grant.budget, grant.cores);
+    let to_remember = if plan.repeats() { 2 * MOST_REMEMBERED_BYTES } else { 0 };
+    let most = budget.total(budget.wanted_replicas(cores)).saturating_add(to_remember);
+    let reserved = context.reserve_memory(budget.total(1), most)?;
+    budget.require(plan, reserved.limit())?;
+    let replicas = budget.replicas(cores, reserved.bytes()).unwrap_or(1);
+    if replicas < budget.wanted_replicas(cores) {
+        context.notice(format!("there is memory for only {replicas} shard(s) at once, with the same result"));
+    }
+    let spare = reserved.bytes().saturating_sub(budget.total(replicas)).min(to_remember) / 2;
+    (grant.replicas, grant.reserved) = (replicas, Some(reserved));
+    let cpu = device::cpu(replicas, cores)?.remembering(spare as usize / plan.stages.len());
+    Ok(Box::new(cpu.among(ranks.clone(), plan.groups.parameters, plan.updated())))
+}
+
+/// As many GPUs as the run asks for, has shards for and can get.
+fn gpus(context: &Context, plan: &RunPlan, budget: &Budget) -> Result<Box<dyn Backend>> {
+    plan.groups.check_traceable()?;
+    require_memory("the host of the GPUs", &budget.lasting, context.memory_limit())?;
+    let (wanted, shards) =
+        (plan.setup.config.device_count.given().map_or(1, |count| count.get()), plan.shards());
+    let (backend, count) = device::gpus_for_step(context, wanted.min(shards))?;
+    if wanted > shards {
+        context.notice(format!(
+            "a batch is cut into {shards} shard(s), so no more GPUs can share it; to use {wanted}, raise `shards`, \
+             which makes this another step"
+        ));
+    } else if wanted > count {
+        context.notice(format!("only {count} GPU(s) of one kind are free, which gives the same result"));
+    }
+    Ok(backend)
+}
+
+impl Grant {
+    /// Hands the back end the cores that the step has been given since, if any.
+    pub fn follow(&mut self, context: &Context, backend: &mut dyn Backend) {
+        let (Self { budget, cores: held, replicas, reserved }, cores) = (self, context.cores());
+        if cores != *held {
+            let more = budget.total(budget.wanted_replicas(cores)).saturating_sub(budget.total(*replicas));
+            let granted = reserved.as_mut().map_or(0, |reserved| reserved.grow(context, more));
+            *replicas = budget.replicas(cores, budget.total(*replicas) + granted).unwrap_or(*replicas);
+            backend.grow(*replicas, cores);
+            *held = cores;
+        }
+    }
+}

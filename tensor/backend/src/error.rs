@@ -1,0 +1,47 @@
+//! Why a device cannot do something.
+
+use std::fmt::{self, Display};
+
+use engine_ir::GraphError;
+
+/// What went wrong, and perhaps what to do about it.
+#[derive(Clone, Debug)]
+pub struct Error {
+    message: String,
+    hint: Option<String>,
+}
+
+/// The result of asking a device for something.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error that says `message`.
+    pub fn new(message: impl Display) -> Self {
+        Self { message: message.to_string(), hint: None }
+    }
+
+    /// Adds what to do about it.
+    pub fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// Puts what was being done before the message.
+    pub fn context(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<GraphError> for Error {
+    fn from(error: GraphError) -> Self {
+        Self::new(error)
+    }
+}
