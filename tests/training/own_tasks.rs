@@ -114,6 +114,67 @@ impl Model for Tiny {
     }
 }
 
+/// A regression with one mistake of those that plugins make.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+struct Careless {
+    about: String,
+}
+
+impl Config for Careless {
+    const NAME: &str = "careless";
+    const VERSION: Option<u32> = Some(1);
+}
+
+impl Loss for Careless {
+    fn denominator(&self, _: &TargetKind) -> Result<Denominator> {
+        Ok(Denominator::Examples)
+    }
+
+    fn build(
+        &self,
+        graph: &mut Graph,
+        guess: nn::Value,
+        truth: nn::Value,
+        _: &TargetKind,
+    ) -> Result<nn::Value> {
+        let errors = graph.squared_error(guess, truth)?;
+        Ok(if self.about == "loss" { graph.mean(errors, &[0])? } else { errors })
+    }
+
+    fn mixes_examples(&self) -> bool {
+        self.about == "shards"
+    }
+}
+
+impl Task for Careless {
+    fn target(&self, data: &Signature) -> Result<TargetKind> {
+        Ok(data.target.clone())
+    }
+
+    fn loss(&self) -> Part<dyn Loss> {
+        Part::new(self.clone(), |part| part)
+    }
+
+    fn metrics(&self) -> Vec<Part<dyn Metric>> {
+        Vec::new()
+    }
+
+    fn readout(&self, graph: &mut Graph, outputs: nn::Value) -> Result<nn::Value> {
+        Ok(match self.about.as_str() {
+            "readout" => graph.permute(outputs, &[1, 0])?,
+            _ => graph.full(nn::DType::I32, &graph.shape(outputs), 4.0),
+        })
+    }
+
+    fn columns(&self, _: &Head, _: Option<usize>) -> Result<Vec<String>> {
+        Ok(vec!["a".into(); 1 + usize::from(self.about == "cells")])
+    }
+
+    fn predict(&self, _: &Head, readout: &mut [f32], _: Option<usize>, cells: &mut dyn Cells) {
+        cells.number(readout[0]);
+    }
+}
+
 /// Runs `steps`, and gives the result or the error of each of `names`.
 fn results<const N: usize>(
     sandbox: &Sandbox,
@@ -124,6 +185,7 @@ fn results<const N: usize>(
     registry.part::<dyn Task, ordinal::Ordinal>(|part| part).part::<dyn Model, Tiny>(|part| part);
     registry.part::<dyn Task, Gaussian>(|part| part).part::<dyn Model, Gaussian>(|part| part);
     registry.part::<dyn Loss, Gaussian>(|part| part);
+    registry.part::<dyn Task, Careless>(|part| part).part::<dyn Loss, Careless>(|part| part);
     let (engine, mut source) = plugins::open(registry, sandbox.pipeline(steps));
     let steps =
         engine.plan(&mut source, &[]).unwrap().run(&RunOptions::default(), &mut |_| ()).unwrap().steps;
@@ -178,6 +240,40 @@ fn a_second_output_reaches_the_loss_and_the_predictions() {
     let fields = json!({"task": "gaussian", "model": {"type": "mlp", "hidden": []}});
     let [refused] = results(&sandbox, graded(&sandbox, "y", fields), ["model"]);
     assert!(refused.unwrap_err().contains("there is no output `log_variance`, only `main`"));
+}
+
+#[test]
+fn what_a_task_or_a_loss_returns_is_checked() {
+    let sandbox = Sandbox::new();
+    let run = |about: &str| {
+        let model = json!({"type": "mlp", "hidden": [256, 256]});
+        let fields = json!({"task": {"type": "careless", "about": about}, "model": model, "train_epochs": 1, "train_dataloader": {"batch_size": 512}});
+        results(&sandbox, graded(&sandbox, "y", fields), ["model", "new"])
+    };
+    assert!(run("loss")[0].as_ref().unwrap_err().contains("the loss has the shape [1, 1] for"));
+    assert!(
+        run("readout")[0].as_ref().unwrap_err().contains("the readout has the shape [1, 2] for 2 examples")
+    );
+    assert!(run("cells")[1].as_ref().unwrap_err().contains("wrote 1 cells for 2 columns"));
+    let [[sharded, new], [whole, _]] = ["integers", "shards"].map(|about| run(about).map(Result::unwrap));
+    assert_eq!(std::fs::read_to_string(new.join("predictions.csv")).unwrap(), "a\n4.0\n4.0\n4.0\n");
+    let [sharded, whole] = [sharded, whole].map(|model| read_json(model.join("model.json")));
+    assert_eq!((&sharded["shards"], &whole["shards"]), (&json!(2), &json!(1)));
+    assert_ne!(sharded["task_digest"], whole["task_digest"]);
+}
+
+#[test]
+fn group_norm_would_see_later_tokens_and_refuses_text() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text.txt", "the cat sat on the mat. ".repeat(60));
+    let layers = json!([{"type": "embedding", "width": 8}, {"type": "group_norm", "groups": 2}, "linear"]);
+    let steps = json!({
+        "data": {"type": "data::text", "path": "text.txt", "context": 16},
+        "model": {"type": "train", "dataset": {"ref": "data"}, "model": {"type": "graph", "layers": layers}, "optimizer": "adam"},
+    });
+    assert!(
+        results(&sandbox, steps, ["model"])[0].as_ref().unwrap_err().contains("this layer cannot take text")
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use engine_core::{Error, Part, Result};
 use engine_data::{BatchShape, InputKind, Preprocessing, Signature, TargetKind};
-use engine_nn::{Cache, DType, Graph, Mode, Parameters, Value, passes};
+use engine_nn::{Cache, DType, Graph, Mode, Op, Parameters, Value, passes};
 
 use crate::model::{Model, Port, Ports};
 use crate::pattern;
@@ -70,6 +70,10 @@ impl Network {
                 head.forward(&architecture, head.probe_shape(), Mode::Training, None).map(|pass| pass.graph)
             };
             let mut graph = probe(&head)?;
+            if !head.task.is_plain() {
+                // So that a fault in it shows before training, and not at the first prediction.
+                head.readout(&mut graph.clone(), graph.output("main")?)?;
+            }
             let own = Parameters::of([&graph]).map_err(|error| architecture.blame(error))?;
             let matchers: Vec<_> =
                 architecture.head(&own).iter().map(|layer| pattern::matcher(layer)).collect();
@@ -193,6 +197,14 @@ impl Head {
         Some(&self.task).filter(|task| task.type_name() != task::default_for(&self.data.target).type_name())
     }
 
+    /// What the task makes its predictions from.
+    pub(crate) fn readout(&self, graph: &mut Graph, outputs: Value) -> Result<Value> {
+        let rows = graph.shape(outputs)[0];
+        let readout =
+            self.task.readout(graph, outputs).and_then(|it| by_example(graph, it, rows, "the readout"));
+        readout.map_err(|error| self.task.blame(error))
+    }
+
     fn probe_shape(&self) -> BatchShape {
         BatchShape { rows: 2, length: self.max_length().min(8) }
     }
@@ -240,7 +252,23 @@ impl Head {
             let problem =
                 format!("the model's output has the shape {found:?}, and the target needs {wanted:?}");
             return Err(architecture.blame(Error::new(problem)));
+        } else if graph.dtype(outputs) != DType::F32 {
+            let problem = format!("the model's output is {}, and must be f32", graph.dtype(outputs));
+            return Err(architecture.blame(Error::new(problem)));
+        } else if room.is_some() && !graph.nodes().iter().any(|node| matches!(node.op, Op::State(_))) {
+            let error = Error::new("the model is a `decoder`, and keeps no cache");
+            return Err(architecture.blame(error.hint("hand `ports.cache` to each attention layer")));
         }
         Ok(Pass { graph: passes::rename(graph, &self.parameters)?, inputs, outputs })
     }
+}
+
+/// What a part has built, as `f32`, if its first axis is the examples.
+pub(crate) fn by_example(graph: &mut Graph, value: Value, rows: usize, what: &str) -> Result<Value> {
+    let shape = graph.shape(value);
+    if shape.first() != Some(&rows) {
+        let error = Error::new(format!("{what} has the shape {shape:?} for {rows} examples"));
+        return Err(error.hint("its first axis must be the examples"));
+    }
+    Ok(graph.cast(value, DType::F32)?)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use engine_core::{Error, Kind, Registry, Result, ResultExt};
+use engine_core::{Digest, Error, Kind, Part, Registry, Result, ResultExt};
 use engine_data::Preprocessing;
 use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,9 @@ struct HeadDescription {
     /// Unless it is the usual one for the data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     task: Option<Value>,
+    /// It has the task's version, so that a change to its predictions reaches the keys of later steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    task_digest: Option<Digest>,
     #[serde(flatten)]
     criteria: Criteria,
 }
@@ -148,6 +151,7 @@ impl TrainedModel {
                 labels: head.signature.target.labels().to_vec(),
                 preprocessing: serde_json::to_value(&head.preprocessing)?,
                 task: head.own_task().map(serde_json::to_value).transpose()?,
+                task_digest: head.own_task().map(Part::digest).transpose()?,
                 criteria: criteria.clone(),
             };
             match &head.name {

@@ -20,6 +20,7 @@ const VERSION: u64 = 1;
 const POLYNOMIAL: &str = "polynomial";
 const MOST_NODES: usize = 1 << 20;
 const MOST_AXES: usize = 32;
+const FAR_STEPS: [[usize; 2]; 5] = [[30, 30], [120, 120], [500, 500], [5000, 2], [2, 5000]];
 
 /// Why a graph cannot be stored or opened.
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +75,7 @@ impl StoredGraph {
     /// The most bytes in a file.
     pub const MOST_BYTES: usize = 256 << 20;
 
-    /// Finds how what `build` builds depends on the sizes, by calling it for five sizes from `least` up.
+    /// Finds how what `build` builds depends on the sizes, by calling it for some sizes from `least` up.
     pub fn trace(least: Sizes, build: impl Fn(Sizes) -> crate::Result<Graph>) -> Result<Self, FileError> {
         let at =
             |[batch, length]: [usize; 2]| Sizes { batch: least.batch + batch, length: least.length + length };
@@ -85,8 +86,16 @@ impl StoredGraph {
                 others.each_ref().map(|it| it.nodes.get(position).map_or(&Json::Null, |node| &node.op));
             generalise(&mut node.op, others, least);
         }
-        if traced.instantiate(at([2, 2])).and_then(Self::of).ok() != Some(sample([2, 2])?) {
-            return Err(FileError::Unstorable("its nodes change with the batch size or the length".into()));
+        // Far sizes show a `min` or a branch, unless they are beyond what `build` takes.
+        let far = FAR_STEPS.into_iter().filter_map(|step| Some((step, sample(step).ok()?)));
+        for (step, wanted) in [([2, 2], sample([2, 2])?)].into_iter().chain(far) {
+            if traced.instantiate(at(step)).and_then(Self::of).ok() != Some(wanted) {
+                let Sizes { batch, length } = at(step);
+                return Err(FileError::Unstorable(format!(
+                    "its nodes change with the batch size or the length, by {batch} and {length} at the latest; \
+                     sizes of 1 often have nodes of their own, so start from 2"
+                )));
+            }
         }
         Ok(traced)
     }
@@ -126,8 +135,10 @@ impl StoredGraph {
         }
         let damaged = |error: serde_json::Error| FileError::Damaged(error.to_string());
         let Header { version } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if version > VERSION {
-            return Err(FileError::Newer(version));
+        match version {
+            0 => return Err(FileError::Damaged("there is no format 0".into())),
+            1..=VERSION => {}
+            _ => return Err(FileError::Newer(version)),
         }
         let stored: Self = serde_json::from_slice(bytes).map_err(damaged)?;
         if stored.nodes.len() > MOST_NODES {

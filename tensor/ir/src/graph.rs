@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::primitives::sources::Declaration;
 use crate::{DType, MOST_NUMBERS, Op, Rows, Type, count};
 
 /// Why a graph cannot be built.
@@ -114,11 +115,11 @@ impl Graph {
 
     /// The output of this name.
     pub fn output(&self, name: &str) -> Result<Value> {
-        let names = || Vec::from_iter(self.outputs.keys().map(String::as_str)).join("`, `");
-        self.outputs
-            .get(name)
-            .copied()
-            .ok_or_else(|| self.error(format!("there is no output `{name}`, only `{}`", names())))
+        self.outputs.get(name).copied().ok_or_else(|| {
+            let names = Vec::from_iter(self.outputs.keys().map(|name| format!("`{name}`")));
+            let only = if names.is_empty() { String::new() } else { format!(", only {}", names.join(", ")) };
+            self.error(format!("there is no output `{name}`{only}"))
+        })
     }
 
     /// All named outputs.
@@ -151,6 +152,9 @@ impl Graph {
 
     /// Checks a node and appends it. Outputs that it lacks are new values.
     fn define(&mut self, mut node: Node) -> Result<()> {
+        if node.inputs.iter().any(|input| input.0 >= self.types.len()) {
+            return Err(node.error(format!("an input of `{}` belongs to another graph", node.op.name())));
+        }
         let inputs = self.types_of(&node.inputs);
         let outputs = node.op.infer(&inputs).map_err(|problem| node.error(problem))?;
         let lengths = self.lengths_after(&node, &inputs)?;
@@ -237,6 +241,15 @@ impl Graph {
         }
         (self.layer, self.is_backward) = cursor;
         Ok(())
+    }
+
+    /// Changes how the parameters from the node at `first` on are trained. Their names and shapes must stay.
+    pub fn amend(&mut self, first: usize, mut change: impl FnMut(&mut Declaration)) {
+        for node in &mut self.nodes[first..] {
+            if let Op::Parameter(declaration) = &mut node.op {
+                change(declaration);
+            }
+        }
     }
 
     /// Drops the nodes whose entry is false. Nothing that stays may read their outputs.

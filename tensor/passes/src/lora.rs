@@ -73,13 +73,13 @@ fn layers_to_adapt(graph: &Graph, first: usize, lora: &Lora) -> Vec<[Value; 2]> 
                 && it.name == name.trim_start_matches('.')
                 && it.role == Role::Learned
                 && !it.is_new
+                && !it.is_vocabulary
         })
     };
     let is_target = |node: &&Node| {
         matches!(node.op, Op::Linear(linear) if !matches!(linear.weight, WeightAxes::OutputsChannelsPixels(_)))
             && lora.adapts(&node.layer)
             && owns(node, 1, "weight")
-            && !is_vocabulary(node)
     };
     let ends = |node: &Node| {
         let is_bias = |it: &&Node| {
@@ -90,9 +90,4 @@ fn layers_to_adapt(graph: &Graph, first: usize, lora: &Lora) -> Vec<[Value; 2]> 
         [node.inputs[0], nodes.iter().find(is_bias).unwrap_or(node).outputs[0]]
     };
     nodes.iter().filter(is_target).map(ends).collect()
-}
-
-/// PEFT, too, leaves a language model's last layer alone.
-fn is_vocabulary(node: &Node) -> bool {
-    node.layer.rsplit('.').next() == Some("lm_head")
 }

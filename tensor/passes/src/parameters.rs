@@ -79,6 +79,9 @@ impl Parameters {
         let mut all = Self::default();
         for graph in graphs {
             let mut layouts = vec![Layout::Dense; graph.value_count()];
+            for (_, value) in graph.declarations().filter(|(it, _)| it.is_vocabulary && it.shape.len() == 2) {
+                layouts[value.index()] = Layout::MATRIX;
+            }
             for node in graph.nodes().iter().rev().filter(|node| node.inputs.len() > 1) {
                 let layout = Some(wanted(graph, node, 1)).filter(|layout| *layout != Layout::Dense);
                 layout.into_iter().for_each(|layout| layouts[node.inputs[1].index()] = layout);

@@ -82,6 +82,11 @@ impl<F: Family + ?Sized> Part<F> {
         error.into().under(&self.field)
     }
 
+    /// A hash of all that counts in a key: its type, its version and its fields.
+    pub fn digest(&self) -> Result<crate::Digest> {
+        identity::tree(self, View::Key).map(|tree| identity::digest(&tree))
+    }
+
     pub(crate) fn version(&self) -> Option<u32> {
         self.config.version()
     }

@@ -46,7 +46,7 @@ impl Layer for BatchNorm {
     }
 }
 
-/// Standardises groups of channels within each example, so that it does not depend on the batch.
+/// Standardises groups of channels within each example, so that it does not depend on the batch. Its epsilon is 1e-5.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct GroupNorm {
     /// The number of groups. It divides the channels.
@@ -55,7 +55,7 @@ struct GroupNorm {
 
 impl Layer for GroupNorm {
     fn build(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
-        Ok(graph.group_norm("", site.input()?, self.groups.get(), EPSILON)?)
+        Ok(graph.group_norm("", site.unpadded_input("layer_norm")?, self.groups.get(), EPSILON)?)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use engine_core::Result;
 use engine_core::machine::{MemoryUse, available_memory, require_memory};
+use engine_core::{Error, Result};
 use engine_data::BatchShape;
 use engine_nn::kernels::Team;
 use engine_nn::{Key, Mode, Program, Shard};
@@ -36,6 +36,11 @@ struct Compiled {
 impl<'a> Decoding<'a> {
     /// Prepares for a text that will have at most `longest` tokens.
     pub fn new(model: &'a ReadyModel, longest: usize, mut backend: Box<dyn Backend>) -> Result<Self> {
+        if !model.head().task.is_plain() {
+            return Err(Error::new(
+                "its task makes its own inputs or targets, which `generate` cannot follow",
+            ));
+        }
         let decoder = model.network.architecture.decoder();
         let settings = decoder.unwrap_or_default();
         // Positions beyond the data's are trained only in a checkpoint.

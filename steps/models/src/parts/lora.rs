@@ -110,6 +110,10 @@ impl Model for Adapted {
         self.model.deterministic()
     }
 
+    fn mixes_examples(&self) -> bool {
+        self.model.mixes_examples()
+    }
+
     fn decoder(&self) -> Option<Decoder<'_>> {
         self.model.decoder()
     }

@@ -119,10 +119,17 @@ impl<'a> Prediction<'a> {
                         Error::new(format!("the model's output for example {} is not finite", example + 1));
                     return Err(error.hint("look for a value that is far beyond those it was trained on"));
                 }
+                rows.cells = 0;
                 files.iter().for_each(|files| rows.text(files[example]));
                 let mut answer = Answer { rows: &mut rows, masks: masks.as_ref(), example, outcome: Ok(()) };
                 head.task.predict(head, outputs, top, &mut answer);
                 answer.outcome?;
+                if rows.cells != columns.len() {
+                    let (task, cells, columns) = (head.task.type_name(), rows.cells, columns.len());
+                    return Err(Error::new(format!(
+                        "the task `{task}` wrote {cells} cells for {columns} columns"
+                    )));
+                }
             }
             Ok((count, rows.bytes))
         };

@@ -29,13 +29,14 @@ impl Format {
 pub(super) struct Rows<'a> {
     format: Format,
     columns: &'a [String],
-    next: usize,
+    /// How many it has been given.
+    pub cells: usize,
     pub bytes: Vec<u8>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(format: Format, columns: &'a [String]) -> Self {
-        Self { format, columns, next: 0, bytes: Vec::new() }
+        Self { format, columns, cells: 0, bytes: Vec::new() }
     }
 
     /// What comes before the first row.
@@ -71,15 +72,15 @@ impl<'a> Rows<'a> {
     }
 
     fn cell(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let is_object = self.format == Format::Jsonl;
+        let (is_object, column) = (self.format == Format::Jsonl, self.cells % self.columns.len());
         if is_object {
-            self.bytes.extend((self.next == 0).then_some(b'{'));
-            json(&mut self.bytes, &self.columns[self.next]);
+            self.bytes.extend((column == 0).then_some(b'{'));
+            json(&mut self.bytes, &self.columns[column]);
             self.bytes.push(b':');
         }
         write(&mut self.bytes);
-        self.next = (self.next + 1) % self.columns.len();
-        self.bytes.extend_from_slice(match (self.next, is_object) {
+        self.cells += 1;
+        self.bytes.extend_from_slice(match (self.cells % self.columns.len(), is_object) {
             (0, true) => b"}\n",
             (0, false) => b"\n",
             _ => b",",

@@ -8,6 +8,7 @@ use engine_cpu::Plan;
 use engine_data::BatchShape;
 use engine_nn::{DType, Graph, Mode, Objective, Precision, Program, Value, passes};
 
+use crate::network::by_example;
 use crate::scorer::Scorer;
 use crate::task::Batch;
 use crate::{Network, Pass};
@@ -52,7 +53,7 @@ impl<'a> Programs<'a> {
     pub fn program(&self, shape: BatchShape) -> Result<Program<'a>> {
         let (Pass { mut graph, outputs, .. }, scorer) = (self.forward(shape)?, self.scorer);
         if scorer.terms.is_empty() {
-            let readout = scorer.head.task.readout(&mut graph, outputs)?;
+            let readout = scorer.head.readout(&mut graph, outputs)?;
             return Ok(Program::new(graph, &self.network.parameters, &[readout], &[])?);
         }
         let terms = self.losses(&mut graph, outputs, shape)?;
@@ -76,7 +77,9 @@ impl<'a> Programs<'a> {
         });
         let losses = self.scorer.terms.iter().map(|term| {
             let mut build = |targets| {
-                term.loss.build(graph, outputs, targets, target).map_err(|error| term.loss.blame(error))
+                let built = term.loss.build(graph, outputs, targets, target);
+                let checked = built.and_then(|terms| by_example(graph, terms, shape.rows, "the loss"));
+                checked.map_err(|error| term.loss.blame(error))
             };
             let losses = build(targets)?;
             let Some((second, shares)) = mix else { return Ok(losses) };

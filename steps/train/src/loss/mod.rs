@@ -28,6 +28,12 @@ pub trait Loss: Send + Sync {
         1.0
     }
 
+    /// Whether what it gives for one example depends on the others, beyond what batch norm does. A batch is then not
+    /// cut into shards unless the step says so.
+    fn mixes_examples(&self) -> bool {
+        false
+    }
+
     /// A class whose targets count in no loss and no metric.
     fn ignored(&self, _target: &TargetKind) -> Result<Option<u32>> {
         Ok(None)

@@ -43,6 +43,12 @@ pub trait Model: Send + Sync {
         true
     }
 
+    /// Whether what it gives for one example depends on the others, beyond what batch norm does. A batch is then not
+    /// cut into shards unless the step says so.
+    fn mixes_examples(&self) -> bool {
+        false
+    }
+
     /// What `generate` should know of a language model. Without it, the model is given the whole text for each token.
     fn decoder(&self) -> Option<Decoder<'_>> {
         None

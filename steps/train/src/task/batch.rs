@@ -87,6 +87,12 @@ impl Examples<'_> {
 
     /// Fills the batch with the data's own target.
     pub fn fill_target(&self, batch: &mut Batch) {
+        let dtype = if self.data.target.has_classes() { DType::I32 } else { DType::F32 };
+        let fits = |(name, own, tensor): &(&str, DType, &mut [f32])| {
+            (*name, *own, tensor.len())
+                == (Batch::TARGET, dtype, self.data.target.shape(self.shape()).product())
+        };
+        assert!(batch.0.iter().any(fits), "a task that changes the target must implement `fill_target`");
         if self.data.target.has_classes() {
             self.loader.fill_classes(self.batch, self.rows.clone(), batch.integers(Batch::TARGET));
         } else {

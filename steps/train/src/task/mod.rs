@@ -82,7 +82,7 @@ pub fn refuse_top(top: Option<usize>) -> Result<()> {
     top.map_or(Ok(()), |_| Err(Error::new("only a model that chooses a class has `top` classes")))
 }
 
-/// The task that a kind of target usually is.
+/// The task that a kind of target usually is. It is in no key, so a change to one raises the versions of the steps.
 pub(crate) fn default_for(target: &TargetKind) -> Part<dyn Task> {
     match target {
         TargetKind::Classes { .. } => Part::new(classes::Classification {}, |part| part),

@@ -43,9 +43,13 @@ impl<'a> Stage<'a> {
         // Most batches of text are shorter than the longest.
         let typical = programs.forward(loader.shape(0))?.graph;
         let least_examples = sharding::least_examples(&typical);
+        let mixes_examples = network.architecture.mixes_examples()
+            || scorer.losses().iter().any(|term| term.loss.mixes_examples());
         let shards = match config.shards.given() {
             Some(given) => sharding::usable_shards(least_examples, given.get(), largest.rows),
-            None if config.device.is_cpu() => sharding::default_shards(&typical, largest.rows),
+            None if config.device.is_cpu() && !mixes_examples => {
+                sharding::default_shards(&typical, largest.rows)
+            }
             None => 1,
         };
         let plan = programs.plan(BatchShape { rows: largest.rows.div_ceil(shards), ..largest })?;

@@ -105,7 +105,7 @@ pub(super) fn kernel(graph: &Graph, node: &Node) -> Kernel {
             })
         }
         Op::Repack(direction) => repack(direction, input.shape[1], width),
-        Op::Resample(op) => mixing(op, input, input, Resample::mixture),
+        Op::Resample(ref op) => mixing(op.clone(), input, input, Resample::mixture),
         Op::Rotate(rotate) => {
             let half = graph.width(node.inputs[1]) / 2;
             plain(move |mut call| {
@@ -165,8 +165,8 @@ fn of_gradient(graph: &Graph, node: &Node, kernel: &GradientKernel) -> Kernel {
                 max_pool::backward(call.team, window, call.inputs[0], call.inputs[1], call.outputs[0])
             })
         }
-        GradientKernel::Resample(op) => {
-            mixing(op, output, graph.type_of(node.inputs[0]), Resample::transposed_mixture)
+        GradientKernel::Resample(ref op) => {
+            mixing(op.clone(), output, graph.type_of(node.inputs[0]), Resample::transposed_mixture)
         }
     }
 }
@@ -194,10 +194,10 @@ fn mixing(
     op: Resample,
     source: &Type,
     input: &Type,
-    table: fn(Resample, usize) -> Vec<Vec<(usize, f32)>>,
+    table: fn(&Resample, usize) -> Vec<Vec<(usize, f32)>>,
 ) -> Kernel {
     let (from, [_, positions, inner]) = (source.shape[op.axis], input.along(op.axis));
-    let mixture = LazyLock::new(move || table(op, from));
+    let mixture = LazyLock::new(move || table(&op, from));
     plain(move |call| {
         resample::resample(call.team, &mixture, [positions, inner], call.inputs[0], call.outputs[0])
     })

@@ -139,7 +139,7 @@ pub(crate) fn cache_lens(schedule: &Schedule) -> impl Iterator<Item = (usize, us
 /// The bytes of the tables that a node's kernel builds when it first runs. They wait until then, so that a graph
 /// that is too large can be refused.
 pub(crate) fn table_bytes(graph: &Graph, node: &Node) -> usize {
-    let (resample, source) = match node.op {
+    let (resample, source) = match &node.op {
         Op::Resample(resample) => (resample, node.inputs[0]),
         Op::Gradient(GradientOp { kernel: GradientKernel::Resample(resample), .. }) => {
             (resample, node.outputs[0])

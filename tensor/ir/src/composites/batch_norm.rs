@@ -19,7 +19,8 @@ const MOMENTUM: f32 = 0.1;
 pub struct BatchNorm {
     /// Whether it uses and observes the shard's statistics.
     pub training: bool,
-    epsilon: f32,
+    /// Added to the variance.
+    pub epsilon: f32,
 }
 
 impl Definition for BatchNorm {

@@ -77,12 +77,15 @@ impl Convolution {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConvolutionOp {
-    stride: [usize; 2],
-    padding: [usize; 2],
-    groups: usize,
+    /// How far the window moves.
+    pub stride: [usize; 2],
+    /// The zeros added on each side.
+    pub padding: [usize; 2],
+    /// The number of groups that input and output channels are divided into.
+    pub groups: usize,
     /// A transposed convolution is the input gradient of a plain one.
     #[serde(default)]
-    transposed: bool,
+    pub transposed: bool,
     /// What its operands are rounded to.
     #[serde(default)]
     pub precision: Precision,
@@ -264,8 +267,8 @@ impl Graph {
     /// `[examples, height, width, channels, taps]`: what each position of a window covers.
     pub(super) fn patches(&mut self, mut x: Value, window: Window, border: f64) -> Result<Value> {
         let (Window { kernel, stride, padding, .. }, output) = (window, window.output());
-        for axis in 0..2 {
-            x = self.pad_with(x, axis + 1, [padding[axis]; 2], border)?;
+        for (axis, padding) in (1..).zip(padding) {
+            x = self.pad_with(x, axis, [padding; 2], border)?;
         }
         let tap = |tap: usize| {
             let shifted = [tap / kernel[1], tap % kernel[1]].into_iter().enumerate().try_fold(

@@ -9,8 +9,10 @@ use crate::{DType, Definition, Graph, Init, Pointwise, Result, Type, Value};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GroupNorm {
-    groups: usize,
-    epsilon: f32,
+    /// The number of groups that the channels form.
+    pub groups: usize,
+    /// Added to the variance.
+    pub epsilon: f32,
 }
 
 impl Definition for GroupNorm {

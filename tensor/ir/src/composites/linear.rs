@@ -192,7 +192,9 @@ impl Graph {
 
     /// A learned matrix of shape `[outputs, inputs]`.
     pub fn matrix(&mut self, name: &str, shape: [usize; 2], init: Init) -> Result<Matrix> {
-        self.parameter(name, &shape, init).map(Matrix)
+        let (first, value) = (self.nodes().len(), self.parameter(name, &shape, init)?);
+        self.amend(first, |declaration| declaration.is_vocabulary = true);
+        Ok(Matrix(value))
     }
 
     /// `x` times the transpose of `matrix`, over the last axis.

@@ -24,7 +24,7 @@ const LONGEST_SIDE: usize = 1 << 16;
 pub type Terms = Vec<(usize, f32)>;
 
 /// Mixes the positions along one axis.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Resample {
     /// The axis.
@@ -34,7 +34,7 @@ pub struct Resample {
 }
 
 /// What each new position is made of.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     /// The sum of all.
@@ -45,23 +45,27 @@ pub enum Method {
     Average(Pooling),
     /// Its neighbours, among this many new positions.
     Resize(usize, Interpolation),
+    /// These terms.
+    Given(Vec<Terms>),
 }
 
 impl Resample {
     /// The number of new positions for `from` old ones, and the most terms in one.
-    fn extent(self, from: usize) -> [usize; 2] {
+    fn extent(&self, from: usize) -> [usize; 2] {
         match self.method {
             Method::Sum | Method::Mean => [1, from],
             Method::Average(Pooling { size, stride, padding }) => {
                 [(from + 2 * padding - size) / stride + 1, size]
             }
             Method::Resize(to, _) => [to, 2],
+            Method::Given(ref mixture) => [mixture.len(), mixture.iter().map(Vec::len).max().unwrap_or(0)],
         }
     }
 
     /// The terms of each new position.
-    pub fn mixture(self, from: usize) -> Vec<Terms> {
+    pub fn mixture(&self, from: usize) -> Vec<Terms> {
         let terms = |position: usize| match self.method {
+            Method::Given(ref mixture) => mixture[position].clone(),
             Method::Sum => (0..from).map(|source| (source, 1.0)).collect(),
             Method::Mean => (0..from).map(|source| (source, 1.0 / from as f32)).collect(),
             Method::Average(Pooling { size, stride, padding }) => {
@@ -80,7 +84,7 @@ impl Resample {
     }
 
     /// The terms of the gradient of each old position.
-    pub fn transposed_mixture(self, from: usize) -> Vec<Terms> {
+    pub fn transposed_mixture(&self, from: usize) -> Vec<Terms> {
         let (mixture, mut counts) = (self.mixture(from), vec![0; from]);
         mixture.iter().flatten().for_each(|&(input, _)| counts[input] += 1);
         let mut transposed = Vec::from_iter(counts.into_iter().map(Vec::with_capacity));
@@ -91,7 +95,7 @@ impl Resample {
     }
 
     /// A bound on the bytes of either mixture.
-    pub fn mixture_bytes(self, from: usize) -> usize {
+    pub fn mixture_bytes(&self, from: usize) -> usize {
         let [to, widest] = self.extent(from);
         // The allocator keeps up to three words beside each list.
         let lists = to.max(from).saturating_mul(size_of::<Terms>() + 3 * size_of::<usize>());
@@ -115,13 +119,21 @@ impl Definition for Resample {
                     "cannot resize to {to}: a side is from 1 to {LONGEST_SIDE}"
                 );
             }
+            Method::Given(ref mixture) => {
+                require!(
+                    mixture.iter().flatten().all(|&(source, _)| source < from),
+                    "a term lies beyond {from} positions"
+                );
+            }
             Method::Sum | Method::Mean => {}
         }
         Ok(vec![x.resized(self.axis, self.extent(from)[0])])
     }
 
     fn gradient(&self, graph: &mut Graph, node: &Backward) -> Result<Gradients> {
-        node.each(|_| graph.gradient(GradientKernel::Resample(*self), &[node.upstream], node.inputs[0]))
+        node.each(|_| {
+            graph.gradient(GradientKernel::Resample(self.clone()), &[node.upstream], node.inputs[0])
+        })
     }
 
     fn decompose(&self, graph: &mut Graph, inputs: &[Value]) -> Result<Option<Vec<Value>>> {

@@ -50,7 +50,13 @@ impl Definition for Matmul {
 
     fn infer(&self, inputs: &[&Type]) -> Inferred {
         let [a, b] = operands(inputs)?;
-        let (a, b) = (&a.require(DType::F32)?.shape, &b.require(DType::F32)?.shape);
+        require!(
+            [a.dtype, b.dtype] == [DType::F32; 2],
+            "`matmul` takes f32, not {} and {}",
+            a.dtype,
+            b.dtype
+        );
+        let (a, b) = (&a.shape, &b.shape);
         let batch = a.len().saturating_sub(2);
         let fits = a.len() > 1
             && a.len() == b.len()

@@ -83,13 +83,13 @@ impl Stream {
 
     /// Calls `visit` with the seed of each row in turn, padding included.
     pub fn seeds(self, shard: Shard, shape: &[usize], lengths: &[f32], mut visit: impl FnMut(u64)) {
-        let (mask, mut first) = (self.mask(0.0, shard), 0);
+        let (mask, mut first, mut lengths) = (self.mask(0.0, shard), 0, lengths.iter());
         for example in 0..shape.first().copied().unwrap_or(1) {
             match self.per {
                 Seeding::Example => visit(mask.key_of(example).bits(0)),
                 Seeding::Token => {
                     (first..first + shape[1]).for_each(|row| visit(mask.key_of(row).bits(0)));
-                    first += real_rows(lengths[example], shape[1]);
+                    first += real_rows(*lengths.next().expect("each example has a length"), shape[1]);
                 }
                 Seeding::Query => {
                     for key in (0..shape[1] as u64).map(|head| mask.key_of(example).at(head)) {

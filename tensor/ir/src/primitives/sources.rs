@@ -75,6 +75,9 @@ pub struct Declaration {
     /// Whether it learns in full also when the rest of the model has adapters.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_new: bool,
+    /// Whether it is a [`Matrix`](crate::Matrix) with a row for each token. That gets no adapter, as in PEFT.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_vocabulary: bool,
     /// The layout pass sets it.
     #[serde(skip)]
     pub layout: Layout,
@@ -200,7 +203,10 @@ impl Graph {
         let name = self.full_name(name);
         let Some(&position) = self.parameters.get(&name) else {
             let (shape, layout) = (shape.to_vec(), Layout::Dense);
-            return self.push(Declaration { name, shape, init, role, is_new: false, layout }, &[]);
+            return self.push(
+                Declaration { name, shape, init, role, is_new: false, is_vocabulary: false, layout },
+                &[],
+            );
         };
         let value = self.nodes()[position].outputs[0];
         let earlier = self.shape(value);
@@ -222,12 +228,7 @@ impl Graph {
     pub fn new_layers<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let first = self.nodes().len();
         let built = build(self)?;
-        self.rewrite(first, |_, node| {
-            if let Op::Parameter(declaration) = &mut node.op {
-                declaration.is_new = true;
-            }
-            Ok(None)
-        })?;
+        self.amend(first, |declaration| declaration.is_new = true);
         Ok(built)
     }
 
@@ -260,6 +261,17 @@ impl Graph {
     pub fn vector(&mut self, values: &[f32]) -> Value {
         let output = Type::floats(&[values.len()]);
         self.source(Constant { values: values.iter().map(|&value| Scalar(value.into())).collect(), output })
+    }
+
+    /// A tensor of fixed values, in row-major order.
+    pub fn tensor(&mut self, dtype: DType, shape: &[usize], values: &[f64]) -> Result<Value> {
+        self.push(
+            Constant {
+                values: values.iter().copied().map(Scalar).collect(),
+                output: Type::new(dtype, shape),
+            },
+            &[],
+        )
     }
 
     /// The integers below `len`.

@@ -160,3 +160,21 @@ fn a_run_of_pointwise_nodes_is_one_kernel() {
     check(build);
     assert_eq!(prepare(Mode::Training, build).kernels()[..2], ["subtract", "broadcast"]);
 }
+
+#[test]
+fn only_a_vocabulary_gets_no_adapter_and_it_lies_as_panels() {
+    let mut graph = engine_nn::Graph::new(Mode::Training);
+    let x = graph.input("x", engine_nn::DType::F32, &[2, 4]);
+    let [_, table] = ["unread", "words.weight"]
+        .map(|name| graph.matrix(name, [4, 4], engine_nn::Init::Normal(1.0)).unwrap());
+    let x = graph.scope("words", |graph| graph.project(x, table)).unwrap();
+    graph.linear("lm_head", x, Linear::new(3)).unwrap();
+    passes::adapt(&mut graph, 0, &engine_nn::Lora { rank: 2, alpha: 2.0, dropout: 0.0, targets: Vec::new() })
+        .unwrap();
+    let parameters = engine_nn::Parameters::of([&graph]).unwrap();
+    assert_eq!(
+        ["words", "lm_head"].map(|layer| parameters.find(&format!("{layer}.lora_A.weight")).is_some()),
+        [false, true]
+    );
+    assert_eq!(parameters.find("unread").unwrap().layout, engine_nn::Layout::MATRIX);
+}

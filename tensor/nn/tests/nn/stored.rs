@@ -88,6 +88,7 @@ fn what_has_no_form_in_a_file_is_named() {
         trace(|graph, sizes| graph.iota(sizes.length.pow(3)))
             .contains("change with the batch size or the length")
     );
+    assert!(trace(|graph, sizes| graph.iota(sizes.length.min(64))).contains("by 122 and 122"));
     assert!(
         trace(|graph, sizes| graph.vector(&vec![1.0; sizes.batch])).contains("change with the batch size")
     );

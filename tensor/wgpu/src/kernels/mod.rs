@@ -117,7 +117,7 @@ impl Site<'_> {
             GradientKernel::MaxPool(pooling) => {
                 self.unpool(pooling.over(self.output).expect("its node was checked"))
             }
-            GradientKernel::Resample(op) => {
+            GradientKernel::Resample(ref op) => {
                 self.resample(&op.transposed_mixture(self.output.shape[op.axis]), op.axis)
             }
             GradientKernel::BatchNormInput => unreachable!("it is a formula"),
