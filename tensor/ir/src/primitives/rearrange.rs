@@ -108,7 +108,7 @@ impl Definition for Broadcast {
 
 /// Axis `i` of the output is the input's axis at position `i` of this list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Permute(Vec<usize>);
+pub struct Permute(pub Vec<usize>);
 
 impl Definition for Permute {
     fn name(&self) -> &'static str {
@@ -142,10 +142,14 @@ impl Definition for Permute {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Slice {
-    axis: usize,
-    start: usize,
-    end: usize,
-    step: usize,
+    /// The axis.
+    pub axis: usize,
+    /// The first position.
+    pub start: usize,
+    /// The position before which it stops.
+    pub end: usize,
+    /// The distance between two positions.
+    pub step: usize,
 }
 
 impl Slice {
@@ -188,7 +192,7 @@ impl Definition for Slice {
 
 /// Reverses this axis.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Flip(usize);
+pub struct Flip(pub usize);
 
 impl Definition for Flip {
     fn name(&self) -> &'static str {
