@@ -6,6 +6,7 @@ mod fuzzing;
 mod identity;
 mod limits;
 mod mistakes;
+mod onnx;
 mod planner;
 mod sandbox;
 mod starting;

@@ -2,8 +2,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use engine_core::{Engine, read_metrics};
-use engine_models::export::{History, Library, StepFacts, export};
+use engine_core::{Engine, Error, read_metrics};
+use engine_models::ReadyModel;
+use engine_models::export::{History, Library, OnnxFile, StepFacts, export, export_onnx};
 use engine_report::Redactor;
 use engine_workspace::{Depth, Health, StepRecord, Workspace};
 use serde_json::json;
@@ -13,25 +14,61 @@ use crate::failure::Outcome;
 use crate::output::Output;
 use crate::winner::Winner;
 
-/// Write a trained model to a folder, with a model card, for the engine, transformers or timm to load
+/// Write a trained model to a folder for the engine, transformers or timm to load, or to an ONNX file
 #[derive(clap::Args)]
 pub(crate) struct Export {
-    /// RUN/STEP, a STEP of the latest run, or a model's folder
+    /// RUN/STEP, a STEP of the latest run, a model's folder, or for ONNX also hf://ORG/NAME
     model: String,
-    /// A new or empty folder
-    folder: PathBuf,
+    /// A new or empty folder, or a new file that ends in .onnx
+    destination: PathBuf,
+    /// The head to write to an ONNX file, if the model has several
+    #[arg(long)]
+    head: Option<String>,
 }
 
 impl Export {
-    pub fn execute(self, Engine { workspace, registry, .. }: &Engine, output: Output) -> Outcome {
+    pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
+        if engine_core::extension(&self.destination) == "onnx" {
+            return self.write_onnx(engine, output);
+        }
+        if self.head.is_some() {
+            let error = Error::new("a folder gets all of a model's heads");
+            return Err(error.hint("leave --head out, or name a file that ends in .onnx").into());
+        }
+        self.write_folder(engine, output)
+    }
+
+    fn write_onnx(self, engine: &Engine, output: Output) -> Outcome {
+        let source = if self.model.starts_with("hf://") {
+            engine.fetch_as(engine_models::CHECKPOINT_ROLE, &self.model)?
+        } else {
+            address::model(&engine.workspace, &self.model)?.0
+        };
+        let model = ReadyModel::open(&source, self.head.as_deref(), &engine.registry)?;
+        let OnnxFile { inputs, outputs, weights, notes } = export_onnx(&model, &self.destination)?;
+        notes.iter().for_each(|note| engine.console.line(note));
+
+        let (path, weights) =
+            (self.destination.display().to_string(), weights.map(|it| it.display().to_string()));
+        let files = weights.as_ref().map_or(path.clone(), |weights| format!("{path} and {weights}"));
+        let lines = [("input ", &inputs), ("output", &outputs)]
+            .map(|(kind, ports)| String::from_iter(ports.iter().map(|port| format!("\n  {kind}  {port}"))));
+        output.print(
+            || json!({"path": path, "weights": weights, "inputs": inputs, "outputs": outputs}),
+            || format!("exported to {files}{}", lines.concat()),
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn write_folder(self, Engine { workspace, registry, .. }: &Engine, output: Output) -> Outcome {
         let (source, found) = address::model(workspace, &self.model)?;
         let history = match &found {
             Some(found) => history(found, &source, workspace),
             None => History { metrics: Vec::from_iter(own_metrics(&source, None)), ..History::default() },
         };
-        let library = export(&source, &self.folder, &history, registry)?;
+        let library = export(&source, &self.destination, &history, registry)?;
 
-        let path = self.folder.display().to_string();
+        let path = self.destination.display().to_string();
         let readers = match library {
             Some(Library::Transformers) => "the engine and transformers",
             Some(Library::Timm) => "the engine and timm",

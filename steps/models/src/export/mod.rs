@@ -1,6 +1,7 @@
 //! A trained model as a folder to hand on, which the engine, and transformers or timm, can open.
 
 mod card;
+mod onnx;
 mod tensors;
 
 use std::fs;
@@ -14,6 +15,7 @@ use engine_train::{Head, TrainedModel};
 use serde_json::{Value, json};
 
 pub use self::card::{History, StepFacts};
+pub use self::onnx::{OnnxFile, export_onnx};
 use self::tensors::Tensors;
 use crate::checkpoint::TOKENIZER;
 
