@@ -4,9 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use engine_core::{Config, Part, Result};
 use engine_data::{BatchShape, InputKind, TargetKind};
 use engine_models::ReadyModel;
-use engine_nn::Mode;
+use engine_models::export::export_onnx;
+use engine_nn::{Graph, Key, Linear, Mode};
+use engine_train::model::{Model, Ports};
+use engine_train::{HeadConfig, Network};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::runtime::{Run, TOLERANCE, Tensor, assert_agree, evaluate};
@@ -138,7 +144,12 @@ fn models_of_text() {
 fn a_graph_of_two_texts_and_numbers() {
     let sandbox = Sandbox::new();
     let row = |at: usize| {
-        format!("{at}.5,a {}film,{}good,{}\n", "very ".repeat(at % 9), "so ".repeat(at % 9), at % 2 == 0)
+        format!(
+            "{at}.5,a {}film,{}good,{}\n",
+            "very ".repeat(at % 9),
+            "so ".repeat(at % 9),
+            at.is_multiple_of(2)
+        )
     };
     sandbox.write("pairs.csv", "size,title,body,liked\n".to_owned() + &String::from_iter((0..64).map(row)));
     let data =
@@ -180,4 +191,37 @@ fn the_file_is_new_whole_and_the_same_each_time() {
     sandbox.engine(&["export", "data", "out/data.onnx"]).fails(2, &["not a trained model"]);
     sandbox.engine(&["export", "model", "out/folder", "--head", "mood"]).fails(2, &["ends in .onnx"]);
     assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 3);
+}
+
+#[test]
+fn further_outputs_follow_the_logits_under_names_of_their_own() {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    struct Talkative {}
+    impl Config for Talkative {
+        const NAME: &str = "talkative";
+        const VERSION: Option<u32> = Some(1);
+    }
+    impl Model for Talkative {
+        fn build(&self, graph: &mut Graph, ports: &Ports) -> Result<engine_nn::Value> {
+            let hidden = graph.linear("hidden", ports.inputs[0].values, Linear::new(5))?;
+            let [_, strongest] = graph.top_k(hidden, 1, 3)?;
+            graph.set_output("features", hidden);
+            graph.set_output("strongest", strongest);
+            Ok(graph.linear("head", hidden, Linear::new(2))?)
+        }
+    }
+    let sandbox = Sandbox::new();
+    let data = houses(&sandbox, json!("kind"), json!([]));
+    let folder =
+        train(&sandbox, &data, json!({"type": "mlp", "hidden": [2]}), json!({})).succeeds().result("model");
+    let preprocessing =
+        ReadyModel::open(&folder, None, &engine_cli::registry()).unwrap().head().preprocessing.clone();
+    let head = HeadConfig { name: None, preprocessing, task: None };
+    let network = Network::new(Part::new(Talkative {}, |part| part), vec![head]).unwrap();
+    let model = ReadyModel { weights: network.parameters.initial(Key::new(0)), network, head: 0 };
+    let file = export_onnx(&model, &sandbox.path("model.onnx")).unwrap();
+    assert_eq!(
+        Vec::from_iter(file.outputs.iter().map(ToString::to_string)),
+        ["logits: float32 [batch, 2]", "features_: float32 [batch, 5]", "strongest: int64 [batch, 3]"]
+    );
 }

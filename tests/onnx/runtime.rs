@@ -84,7 +84,7 @@ pub fn assert_agree(sandbox: &Sandbox, runs: &[Run], tolerance: f32) {
     }
     assert!(
         failures.is_empty(),
-        "{} of {} runs differ:\n{}",
+        "{} outputs of {} runs differ:\n{}",
         failures.len(),
         runs.len(),
         failures.join("\n")
