@@ -19,6 +19,7 @@ use crate::{Engine, Error, Input, Progress, Registry, Result, machine};
 pub struct Context {
     pub(crate) name: String,
     pub(crate) extra_dependencies: Vec<Input>,
+    pub(crate) project: PathBuf,
     pub(crate) output: PathBuf,
     pub(crate) scratch: PathBuf,
     pub(crate) profile: Option<PathBuf>,
@@ -53,6 +54,7 @@ impl Context {
         Context {
             name,
             extra_dependencies: step.options.step_extra_dependencies.clone(),
+            project: PathBuf::from("."),
             output: folder.join("output"),
             scratch: folder.join("scratch"),
             profile: None,
@@ -75,6 +77,11 @@ impl Context {
     /// The empty folder that becomes the result.
     pub fn output(&self) -> &Path {
         &self.output
+    }
+
+    /// The folder of the pipeline's file. A step may read there only through a [`Recorder`](crate::dependencies::Recorder).
+    pub fn project(&self) -> &Path {
+        &self.project
     }
 
     /// An empty folder on the same file system, which is removed when the step ends.

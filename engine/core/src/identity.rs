@@ -39,6 +39,12 @@ pub fn outside_id<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Resu
     if view() == View::Plain { value.serialize(serializer) } else { serializer.serialize_none() }
 }
 
+/// Keeps a field in the ID and out of the key. Use it for what reaches the step only through an
+/// [implied](crate::Input::implied) one, so that the step stays cached if that gives the same bytes.
+pub fn outside_key<T: Serialize, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
+    if view() == View::Key { serializer.serialize_none() } else { value.serialize(serializer) }
+}
+
 /// Everything about `value` that counts in `view`, in a form that is equal for equal meanings.
 pub(crate) fn tree(value: &impl Serialize, view: View) -> Result<Value> {
     tree_with(view, || Ok(serde_json::to_value(value)?))

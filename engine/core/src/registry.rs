@@ -68,7 +68,12 @@ impl Registry {
 
     /// The names registered in a family, sorted.
     pub fn names<F: Family + ?Sized>(&self) -> impl Iterator<Item = &'static str> {
-        self.families.get(&TypeId::of::<F>()).into_iter().flat_map(|members| members.types.keys().copied())
+        let all = self
+            .families
+            .get(&TypeId::of::<F>())
+            .into_iter()
+            .flat_map(|members| members.types.keys().copied());
+        all.filter(|name| self.part_type::<F>(name).is_some_and(|part_type| !part_type.is_hidden))
     }
 
     /// The schemas of all that is registered, sorted by family.

@@ -64,6 +64,12 @@ pub trait Step: Config {
         None
     }
 
+    /// For an [implied](crate::Input::implied) step: whether its files show that it has nothing to do. It is then left
+    /// out of the run, and the input that stands for it has no path.
+    fn is_idle(&self) -> bool {
+        false
+    }
+
     /// Work that this step may have in common with others, so that they take turns.
     fn shared_work(&self) -> Result<Option<SharedWork>> {
         Ok(None)
@@ -137,6 +143,7 @@ pub(crate) trait AnyStep: Send + Sync {
     fn resumes(&self) -> bool;
     fn max_cores(&self) -> usize;
     fn surroundings(&self) -> Option<Surroundings>;
+    fn is_idle(&self) -> bool;
     fn shared_work(&self) -> Result<Option<SharedWork>>;
     fn describe(&self, registry: &crate::Registry) -> Result<Option<String>>;
 }
@@ -179,6 +186,9 @@ impl<S: Step> AnyStep for S {
     }
     fn surroundings(&self) -> Option<Surroundings> {
         Step::surroundings(self)
+    }
+    fn is_idle(&self) -> bool {
+        Step::is_idle(self)
     }
     fn shared_work(&self) -> Result<Option<SharedWork>> {
         Step::shared_work(self)

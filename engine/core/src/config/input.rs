@@ -44,6 +44,10 @@ impl<K: Kind> Input<K> {
 }
 
 impl Input {
+    pub(super) fn of(link: Arc<Link>) -> Self {
+        Input(link, PhantomData)
+    }
+
     /// An input only if `word` names a file, such as a script in a command. Call it while parsing.
     ///
     /// Otherwise it has no [`path`](Self::path), and counts as the word itself.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Point, parse, scope};
+use super::{Implied, Point, parse, scope};
 use crate::identity::{self, View};
 use crate::step::Facts;
 use crate::{Error, Result};
@@ -73,6 +73,9 @@ pub(crate) struct Reference {
     pub run: Option<String>,
     #[serde(rename = "type")]
     _tag: Option<Tag>,
+    /// Is there if `step` is only a label, for a step that the pipeline does not name.
+    #[serde(skip)]
+    pub implied: Option<Box<Implied>>,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +91,10 @@ impl Remote {
 }
 
 impl Reference {
+    pub fn to(label: &str, implied: Implied) -> Self {
+        Self { step: label.into(), key: None, run: None, _tag: None, implied: Some(implied.into()) }
+    }
+
     /// Tango writes a position in a list as a number.
     pub fn key_text(&self) -> Option<String> {
         self.key.as_ref().map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned))
@@ -138,6 +145,12 @@ impl Link {
         });
         scope::with(|scope| scope.links.push(Arc::downgrade(&link)));
         link
+    }
+
+    /// The label and the config of the step that it implies, if it does.
+    pub fn implied(&self) -> Option<(&str, &Implied)> {
+        let Target::Step(reference) = &self.target else { return None };
+        Some((&reference.step, reference.implied.as_ref()?))
     }
 
     /// Its field as a JSON pointer.

@@ -6,6 +6,7 @@
 
 mod deferred;
 mod either;
+mod implied;
 mod input;
 mod link;
 mod parser;
@@ -18,6 +19,8 @@ mod wording;
 
 pub use deferred::{Json, Point, Sweep};
 pub use either::{Auto, OneOrMany, OneOrMap};
+pub(crate) use implied::Implied;
+pub use implied::enclosing_step;
 pub use input::{Input, Ref};
 pub(crate) use link::{Link, Reference, Remote, Target, Use};
 pub(crate) use parser::refuse_unknown_fields;

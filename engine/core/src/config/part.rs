@@ -26,6 +26,9 @@ pub trait Config: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'sta
     /// Whether the part cannot change the result, like a callback that logs. It then stays out of the ID.
     const WATCH_ONLY: bool = false;
 
+    /// Whether only the engine writes it. It is then left out of help, schemas and suggestions.
+    const HIDDEN: bool = false;
+
     /// Checks what types cannot, right after parsing. Errors point at this struct's own fields.
     fn validate(&self) -> Result<()> {
         Ok(())

@@ -15,6 +15,7 @@ type Reader<F> = dyn Fn(&Value) -> Result<Part<F>> + Send + Sync;
 pub(crate) struct PartType<F: ?Sized> {
     reader: Box<Reader<F>>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
+    pub is_hidden: bool,
     field_names: OnceLock<Option<Vec<String>>>,
     stand_ins: OnceLock<Arc<Map<String, Value>>>,
 }
@@ -31,6 +32,7 @@ impl<F: Family + ?Sized> PartType<F> {
         PartType {
             reader: Box::new(reader),
             schema: P::json_schema,
+            is_hidden: P::HIDDEN,
             field_names: OnceLock::new(),
             stand_ins: OnceLock::new(),
         }

@@ -51,11 +51,7 @@ impl<'a> Binder<'a> {
                     self.find_earlier(link, reference, run).map(|found| *binding = found)
                 }
                 (Target::Path(written), _) => {
-                    let field = [
-                        &["steps".to_owned(), node.step_name.clone()],
-                        &*node.variant.origin(&link.field, false),
-                    ]
-                    .concat();
+                    let field = node.variant.place(&node.step_name, &link.field, false);
                     let path = std::path::absolute(self.source.base(&field).join(written))?;
                     if link.usage == Use::FileIfAny && !path.is_file() {
                         return Ok(());

@@ -10,7 +10,7 @@ use super::grid::{self, Setting, Variant};
 use super::options::Instance;
 use super::template::{Templates, needed};
 use super::{Binding, Node};
-use crate::config::Use;
+use crate::config::{Link, Use};
 use crate::{Error, Registry, Result};
 
 /// For each swept step above a node, which of its points the node belongs to.
@@ -41,8 +41,9 @@ struct Expansion {
 pub(super) fn expand(mut templates: Templates, registry: &Registry) -> Result<Vec<Node>> {
     let (mut expansion, mut budget) = (Expansion::default(), Budget::default());
     for index in templates.order()? {
-        let template = &mut templates.all[index];
-        let (first, variants) = (expansion.nodes.len(), std::mem::take(&mut template.variants));
+        let (first, variants) = (expansion.nodes.len(), std::mem::take(&mut templates.all[index].variants));
+        let template = &templates.all[index];
+        let need_of = |link: &Link| Some(templates.index[&*needed(template, link)?]);
         if variants.iter().any(|(variant, _)| !variant.settings.is_empty()) {
             let points = variants.iter().map(|(variant, _)| variant.settings.clone()).collect();
             expansion.sweeps.insert(index, (template.name.clone(), points));
@@ -50,14 +51,13 @@ pub(super) fn expand(mut templates: Templates, registry: &Registry) -> Result<Ve
         for (point, (variant, instance)) in variants.into_iter().enumerate() {
             let own = (!variant.settings.is_empty()).then_some((index, point));
             let single = instance.links.iter().filter(|link| link.usage != Use::AllPoints);
-            let needs = single.filter_map(|link| Some(templates.index[needed(link)?])).collect();
+            let needs = single.filter_map(|link| need_of(link)).collect();
             let combinations = expansion.join(own.into_iter().collect(), &needs);
             let here = |error: Error| error.under(["steps", &template.name]);
             let combinations = combinations.ok_or_else(too_many_steps).map_err(here)?;
             // A reference to all points of a sweep counts each of them in the ID.
             let whole = instance.links.iter().filter(|link| link.usage == Use::AllPoints);
-            let points =
-                whole.filter_map(|link| Some(expansion.ranges[&templates.index[needed(link)?]].len()));
+            let points = whole.filter_map(|link| Some(expansion.ranges[&need_of(link)?].len()));
             budget
                 .spend(combinations.len(), values_in(&variant.written) + points.sum::<usize>())
                 .map_err(here)?;
@@ -66,7 +66,7 @@ pub(super) fn expand(mut templates: Templates, registry: &Registry) -> Result<Ve
                 // Each node needs links of its own to fill in.
                 let instance =
                     parsed.take().map_or_else(|| Instance::parse(registry, &variant.written), Ok)?;
-                expansion.add((index, &template.name), &variant, instance, combination, &templates.index);
+                expansion.add((index, &template.name), &variant, instance, combination, need_of);
             }
         }
         expansion.ranges.insert(index, first..expansion.nodes.len());
@@ -118,9 +118,9 @@ impl Expansion {
         variant: &Variant,
         instance: Instance,
         combination: Combination,
-        index: &HashMap<String, usize>,
+        need_of: impl Fn(&Link) -> Option<usize>,
     ) {
-        let bindings = instance.links.iter().map(|link| match needed(link).map(|name| index[name]) {
+        let bindings = instance.links.iter().map(|link| match need_of(link) {
             None => Binding::Unresolved,
             Some(need) if link.usage == Use::AllPoints => Binding::Points(self.ranges[&need].clone()),
             Some(need) => {

@@ -31,6 +31,15 @@ pub(crate) struct Setting {
 pub(crate) struct Variant {
     pub written: Arc<Value>,
     pub settings: Vec<Setting>,
+    /// Is there if the step is implied.
+    pub owner: Option<Arc<Owner>>,
+}
+
+/// The step that the user wrote, and the field in it at which the fields of an implied one stand.
+pub(crate) struct Owner {
+    pub step: String,
+    pub variant: Variant,
+    pub field: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +55,7 @@ impl Variant {
     pub(super) fn all(mut written: Value, budget: &mut Budget) -> Result<Vec<Self>> {
         let Some(sweep) = written.as_object_mut().and_then(|fields| fields.shift_remove("sweep")) else {
             budget.spend(1, values_in(&written))?;
-            return Ok(vec![Variant { written: written.into(), settings: Vec::new() }]);
+            return Ok(vec![Variant { written: written.into(), settings: Vec::new(), owner: None }]);
         };
         let is_long_form = sweep.get("grid").is_some_and(Value::is_object);
         let grid = if is_long_form {
@@ -81,7 +90,7 @@ impl Variant {
                 settings.push(Setting { axis: axis.clone(), value, field, origin: (place(axis), index) });
             }
             normalize(&mut written);
-            Ok(Variant { written: written.into(), settings })
+            Ok(Variant { written: written.into(), settings, owner: None })
         };
         let largest = |values: &Vec<Value>| values.iter().map(values_in).max().unwrap_or(0);
         let points = grid.points().at("sweep")?;
@@ -89,8 +98,18 @@ impl Variant {
         points.map(variant).collect()
     }
 
+    /// Where `field` of this config of the step `step` is written in the pipeline.
+    pub fn place(&self, step: &str, field: &[String], in_name: bool) -> Vec<String> {
+        match self.owner.as_deref() {
+            Some(Owner { step, variant, field: outer }) => {
+                variant.place(step, &[outer, field].concat(), in_name)
+            }
+            None => [vec!["steps".to_owned(), step.to_owned()], self.origin(field, in_name)].concat(),
+        }
+    }
+
     /// Where `field` of this config is written in the step: inside the sweep, if that sets it.
-    pub fn origin(&self, field: &[String], in_name: bool) -> Vec<String> {
+    fn origin(&self, field: &[String], in_name: bool) -> Vec<String> {
         for Setting { field: own, origin: (axis, index), .. } in self.settings.iter().rev() {
             if in_name && own.starts_with(field) {
                 return axis.clone();

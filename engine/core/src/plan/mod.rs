@@ -49,22 +49,24 @@ impl Engine {
         let templates = template::Templates::parse(source.steps()?, &self.registry)?;
         let mut nodes = expand::expand(templates, &self.registry)?;
         let named = select(&nodes, targets)?;
-        let mut is_wanted = if targets.is_empty() { vec![true; nodes.len()] } else { named.clone() };
-        for (index, node) in nodes.iter().enumerate().rev() {
-            if is_wanted[index] {
-                node.needs.iter().for_each(|need| is_wanted[*need] = true);
-            }
-        }
+        let is_asked = if targets.is_empty() {
+            nodes.iter().map(|node| !node.is_implied()).collect()
+        } else {
+            named.clone()
+        };
+        let is_wanted = with_needs(&nodes, is_asked.clone());
         let mut binder = bind::Binder::new(self, source);
         for (index, is_wanted) in is_wanted.iter().enumerate() {
             let (earlier, rest) = nodes.split_at_mut(index);
             binder.check(&mut rest[0], earlier, *is_wanted).map_err(|error| rest[0].blame(error))?;
         }
-        let wanted: Vec<usize> = (0..nodes.len()).filter(|index| is_wanted[*index]).collect();
-        for &index in &wanted {
+        for index in (0..nodes.len()).filter(|&index| is_wanted[index]) {
             let (earlier, rest) = nodes.split_at_mut(index);
+            rest[0].drop_idle_needs(earlier);
             binder.identify(&mut rest[0], earlier).map_err(|error| rest[0].blame(error))?;
         }
+        let is_wanted = with_needs(&nodes, is_asked);
+        let wanted = (0..nodes.len()).filter(|&index| is_wanted[index]).collect();
         Ok(Plan {
             engine: self.clone(),
             invocation: source.invocation().clone(),
@@ -89,6 +91,15 @@ impl Plan {
             .find(|node| node.name == name)
             .map(|node| node.id.as_str())
     }
+}
+
+fn with_needs(nodes: &[Node], mut is_wanted: Vec<bool>) -> Vec<bool> {
+    for (index, node) in nodes.iter().enumerate().rev() {
+        if is_wanted[index] {
+            node.needs.iter().for_each(|need| is_wanted[*need] = true);
+        }
+    }
+    is_wanted
 }
 
 /// For each node, whether one of the user's `names` means it.

@@ -52,6 +52,18 @@ pub(crate) enum Binding {
     },
 }
 
+fn needs_of(bindings: &[Binding]) -> Vec<usize> {
+    let needed = |binding: &Binding| match binding {
+        Binding::Node(node) => *node..*node + 1,
+        Binding::Points(nodes) => nodes.clone(),
+        _ => 0..0,
+    };
+    let mut needs: Vec<usize> = bindings.iter().flat_map(needed).collect();
+    needs.sort_unstable();
+    needs.dedup();
+    needs
+}
+
 impl Node {
     pub(super) fn new(
         step: &str,
@@ -60,14 +72,6 @@ impl Node {
         bindings: Vec<Binding>,
         instance: Instance,
     ) -> Self {
-        let needed = |binding: &Binding| match binding {
-            Binding::Node(node) => *node..*node + 1,
-            Binding::Points(nodes) => nodes.clone(),
-            _ => 0..0,
-        };
-        let mut needs: Vec<usize> = bindings.iter().flat_map(needed).collect();
-        needs.sort_unstable();
-        needs.dedup();
         let (name, step_name) = (expand::node_name(step, &point), step.to_owned());
         Node {
             name,
@@ -75,8 +79,8 @@ impl Node {
             point,
             variant,
             instance,
+            needs: needs_of(&bindings),
             bindings,
-            needs,
             id: String::new(),
             counted: Box::default(),
             with_values: Mutex::default(),
@@ -85,6 +89,22 @@ impl Node {
 
     pub fn links(&self) -> impl Iterator<Item = (&Link, &Binding)> {
         self.instance.links.iter().map(|link| &**link).zip(&self.bindings)
+    }
+
+    pub fn is_implied(&self) -> bool {
+        self.variant.owner.is_some()
+    }
+
+    /// Unbinds its links to those of the `earlier` nodes that are implied and have nothing to do.
+    pub(super) fn drop_idle_needs(&mut self, earlier: &[Node]) {
+        let is_idle = |node: &Node| node.is_implied() && node.instance.step.is_idle();
+        for (link, binding) in self.instance.links.iter().zip(&mut self.bindings) {
+            if matches!(binding, Binding::Node(need) if is_idle(&earlier[*need])) {
+                *binding = Binding::Unresolved;
+                let _ = (link.id.set(Value::Null), link.key.set(Value::Null));
+            }
+        }
+        self.needs = needs_of(&self.bindings);
     }
 
     /// Whether the config takes values from other results, and is whole only once they are there.

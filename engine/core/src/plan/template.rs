@@ -1,17 +1,20 @@
 //! The steps as they are written, before sweeps fan them out, and the order in which they depend.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::budget::Budget;
-use super::grid::Variant;
+use super::budget::{Budget, values_in};
+use super::grid::{Owner, Variant};
 use super::options::Instance;
 use crate::config::{Link, Target};
 use crate::{Error, Registry, Result};
 
 pub(super) struct Template {
     pub name: String,
+    /// The step that the user wrote: itself, unless it is implied.
+    owner: String,
     pub variants: Vec<(Variant, Instance)>,
 }
 
@@ -23,14 +26,16 @@ pub(super) struct Templates {
 
 /// Turns an error about a variant's config into one about the pipeline.
 pub(crate) fn blame(step: &str, variant: &Variant, mut error: Error) -> Error {
-    error.0.field = variant.origin(&error.0.field, error.0.in_name);
-    error.under(["steps", step])
+    error.0.field = variant.place(step, &error.0.field, error.0.in_name);
+    error
 }
 
-/// The name of the step in this pipeline that a link needs.
-pub(super) fn needed(link: &Link) -> Option<&str> {
-    match &link.target {
-        Target::Step(reference) if reference.run.is_none() => Some(&reference.step),
+/// What the step that a link of `template` needs is known by in [`Templates::index`], if it is in this pipeline.
+pub(super) fn needed<'a>(template: &Template, link: &'a Link) -> Option<Cow<'a, str>> {
+    match (&link.target, link.implied()) {
+        // The points of a sweep share what they imply alike. No name has a square bracket.
+        (_, Some((_, implied))) => Some(format!("{}[{}", template.owner, implied.written).into()),
+        (Target::Step(reference), _) if reference.run.is_none() => Some(reference.step.as_str().into()),
         _ => None,
     }
 }
@@ -49,10 +54,55 @@ impl Templates {
                 Ok(instance) => Ok((variant, instance)),
                 Err(error) => Err(blame(&name, &variant, error)),
             };
-            all.push(Template { variants: variants.into_iter().map(parse).collect::<Result<_>>()?, name });
+            all.push(Template {
+                variants: variants.into_iter().map(parse).collect::<Result<_>>()?,
+                owner: name.clone(),
+                name,
+            });
         }
         let index = all.iter().enumerate().map(|(index, template)| (template.name.clone(), index)).collect();
-        Ok(Templates { all, index })
+        let (mut templates, mut next) = (Templates { all, index }, 0);
+        while next < templates.all.len() {
+            templates.add_implied(next, registry, &mut budget)?;
+            next += 1;
+        }
+        Ok(templates)
+    }
+
+    /// Adds the steps that the links of one imply.
+    fn add_implied(&mut self, position: usize, registry: &Registry, budget: &mut Budget) -> Result<()> {
+        let (template, mut new) = (&self.all[position], Vec::new());
+        let owner = &template.owner;
+        for (variant, link) in
+            template.variants.iter().flat_map(|(it, parsed)| parsed.links.iter().map(move |link| (it, link)))
+        {
+            let (Some((label, implied)), Some(key)) = (link.implied(), needed(template, link)) else {
+                continue;
+            };
+            if self.index.contains_key(&*key) {
+                continue;
+            }
+            let written_in = variant.owner.as_ref().map_or(variant, |owner| &owner.variant).clone();
+            let variant = Variant {
+                written: implied.written.clone().into(),
+                settings: Vec::new(),
+                owner: Some(
+                    Owner { step: owner.clone(), variant: written_in, field: implied.field.clone() }.into(),
+                ),
+            };
+            let parsed = budget
+                .spend(1, values_in(&variant.written))
+                .and_then(|()| Instance::parse(registry, &variant.written));
+            let instance = parsed.map_err(|error| blame(owner, &variant, error))?;
+            let mut names = [format!("{owner}.{label}")]
+                .into_iter()
+                .chain((2..).map(|count| format!("{owner}.{label}-{count}")));
+            let name = names.find(|name| !self.index.contains_key(name)).expect("there is no end to them");
+            self.index.extend([name.clone(), key.into_owned()].map(|key| (key, self.all.len() + new.len())));
+            new.push(Template { name, owner: owner.clone(), variants: vec![(variant, instance)] });
+        }
+        self.all.extend(new);
+        Ok(())
     }
 
     /// The order of the file, except that each step comes after those that it needs.
@@ -82,13 +132,13 @@ impl Templates {
                 };
                 let wrong =
                     |error: Error| blame(&self.all[step].name, variant, error.at("ref").under(&link.field));
-                let Some(&next) = self.index.get(name) else {
+                let Some(&next) = self.index.get(&*name) else {
                     let others = self
                         .all
                         .iter()
                         .map(|other| &other.name)
                         .filter(|other| **other != self.all[step].name);
-                    return Err(wrong(Error::unknown("step", name, others)));
+                    return Err(wrong(Error::unknown("step", &name, others)));
                 };
                 match marks[next] {
                     Mark::New => path.push((next, self.references(next))),
@@ -100,9 +150,10 @@ impl Templates {
         Ok(order)
     }
 
-    fn references(&self, step: usize) -> impl Iterator<Item = (&Variant, &Link, &str)> {
-        self.all[step].variants.iter().flat_map(|(variant, instance)| {
-            instance.links.iter().filter_map(move |link| Some((variant, &**link, needed(link)?)))
+    fn references(&self, step: usize) -> impl Iterator<Item = (&Variant, &Link, Cow<'_, str>)> {
+        let template = &self.all[step];
+        template.variants.iter().flat_map(move |(variant, instance)| {
+            instance.links.iter().filter_map(move |link| Some((variant, &**link, needed(template, link)?)))
         })
     }
 

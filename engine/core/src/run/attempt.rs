@@ -76,6 +76,7 @@ impl Attempt<'_> {
             (&self.plan.engine, self.resolved.key, self.resolved.instance(self.node));
         let (name, interrupt) = (&self.node.name, self.options.interrupt.clone());
         let mut context = Context {
+            project: self.plan.folder(),
             output: staging.output(),
             profile: self.options.profile.then(|| self.run.file_for(name, "trace.json")),
             cores: self.cores.clone(),

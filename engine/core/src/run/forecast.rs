@@ -40,10 +40,12 @@ impl Plan {
                 .iter()
                 .filter_map(|need| endings[*need].as_ref())
                 .any(|need| need.remote.is_some());
+            let lacks_implied =
+                resolved.is_none() && node.needs.iter().any(|need| self.nodes[*need].is_implied());
             let whole = resolved.as_ref().map(|resolved| resolved.instance(node));
             let described = whole
                 .or((!node.awaits_values()).then_some(&node.instance))
-                .filter(|_| describe && ending.status == Status::Pending && !reads_remote)
+                .filter(|_| describe && ending.status == Status::Pending && !reads_remote && !lacks_implied)
                 .map_or(Ok(None), |instance| instance.step.describe(&self.engine.registry));
             let description = described.unwrap_or_else(|error| {
                 (ending, reasons) = (Ending::failed(ending.key, error), Vec::new());

@@ -50,7 +50,9 @@ pub(super) fn resolve(plan: &Plan, node: &Node, endings: &[Option<Ending>]) -> R
                     let needs = needs.clone().map(|need| (&plan.nodes[need], endings[need].as_ref()));
                     return gather(link, needs, &mut reads);
                 }
-                Binding::Unresolved | Binding::Path { .. } => unreachable!("a reference is bound to results"),
+                // It implied a step that has nothing to do.
+                Binding::Unresolved => return Ok(()),
+                Binding::Path { .. } => unreachable!("a reference is bound to results"),
             };
             if link.usage == Use::Value {
                 let value = values::pick(&plan.engine.workspace, stored, reference)?;

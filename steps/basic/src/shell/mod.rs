@@ -1,16 +1,14 @@
 //! Any program as a cached step.
 
 mod command;
-mod process;
 mod scratch;
-#[cfg(unix)]
-mod watchdog;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use engine_core::dependencies::{Launch, Recorder, Surroundings};
+use engine_core::process::{self, FIXED, INHERITED};
 use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
@@ -20,17 +18,8 @@ use serde_json::Value;
 use command::CommandLine;
 use scratch::Scratch;
 
-/// Without these, few programs start. Everything else must be declared.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROFILE", "COMSPEC"];
 /// Which GPUs are this user's or this job's to take.
 const GPU_LISTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
-/// Without a fixed seed for its hashes, Python gives the items of a set in another order each time.
-const FIXED: [(&str, &str); 4] = [
-    ("LANG", "C.UTF-8"),
-    ("PYTHONHASHSEED", "0"),
-    ("PYTHONUNBUFFERED", "1"),
-    ("PYTHONDONTWRITEBYTECODE", "1"),
-];
 
 /// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
 ///

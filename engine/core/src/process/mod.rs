@@ -1,5 +1,8 @@
 //! A child process whose output is logged, and which ends with everything that it started.
 
+#[cfg(unix)]
+mod watchdog;
+
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, ErrorKind, PipeReader, Read};
 use std::path::Path;
@@ -8,9 +11,19 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use engine_core::config::Secrets;
-use engine_core::dependencies::Recorder;
-use engine_core::{Context, Error, Result};
+use crate::config::Secrets;
+use crate::dependencies::Recorder;
+use crate::{Context, Error, Result};
+
+/// Without these variables, few programs start.
+pub const INHERITED: [&str; 6] = ["PATH", "HOME", "PATHEXT", "SYSTEMROOT", "USERPROFILE", "COMSPEC"];
+/// What every program is given. Without a fixed seed for its hashes, Python orders a set otherwise each time.
+pub const FIXED: [(&str, &str); 4] = [
+    ("LANG", "C.UTF-8"),
+    ("PYTHONHASHSEED", "0"),
+    ("PYTHONUNBUFFERED", "1"),
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+];
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long a program has to end after it is asked to, and its output to arrive after it has ended.
@@ -26,7 +39,7 @@ enum Event {
 ///
 /// Left to look for it under a cleared environment, the standard library forks, and that takes longer the
 /// larger the pipeline is.
-pub(super) fn command(program: &OsStr, path: Option<OsString>) -> Command {
+pub fn command(program: &OsStr, path: Option<OsString>) -> Command {
     let is_bare = Path::new(program).file_name() == Some(program);
     let folders = path.filter(|_| is_bare);
     let found = folders.and_then(|folders| which::which_in_global(program, Some(folders)).ok()?.next());
@@ -39,7 +52,7 @@ pub(super) fn command(program: &OsStr, path: Option<OsString>) -> Command {
 }
 
 /// Runs `command` to its end. It is an error unless the program succeeds. That error holds none of the `secrets`.
-pub(super) fn run(
+pub fn run(
     mut command: Command,
     program: &str,
     secrets: &[String],
@@ -51,7 +64,7 @@ pub(super) fn run(
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     #[cfg(unix)]
-    super::watchdog::start();
+    watchdog::start();
     let is_located = Path::new(command.get_program()).is_absolute();
     let mut child = spawn(command).map_err(|error| {
         // A search that passes a folder it may not read ends in "permission denied".
@@ -62,7 +75,7 @@ pub(super) fn run(
     })?;
     let (id, (sender, events)) = (child.id(), mpsc::channel());
     #[cfg(unix)]
-    let _watched = super::watchdog::watch(id);
+    let _watched = watchdog::watch(id);
     let lines = sender.clone();
     thread::spawn(move || forward(output, &lines));
     thread::spawn(move || sender.send(Event::Exited(child.wait())));
