@@ -146,6 +146,10 @@ impl<'a> Call<'a> {
         self.expected().map(|it| it.dtype)
     }
 
+    pub fn require_floats(&self) -> Result<()> {
+        if self.dtype()? == DType::F32 { Ok(()) } else { self.unsupported("of integers") }
+    }
+
     /// The same, but that truths are computed with as integers.
     pub fn arithmetic(&self) -> Result<DType> {
         self.dtype().map(|dtype| if dtype == DType::Bool { DType::I32 } else { dtype })

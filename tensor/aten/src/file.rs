@@ -108,7 +108,8 @@ impl Entry {
         }
     }
 
-    pub(crate) fn element(&self) -> DType {
+    /// The type of its elements in a graph.
+    pub fn element(&self) -> DType {
         match self.dtype.as_bytes() {
             b"BOOL" => DType::Bool,
             [b'I' | b'U', ..] => DType::I32,
@@ -142,8 +143,7 @@ impl Trace {
 
     /// Whether it has an input of this name.
     pub fn reads(&self, mode: Mode, input: &str) -> bool {
-        let is_it =
-            |node: &Node| node.op == "input" && node.args.get("name").and_then(Argument::text) == Some(input);
+        let is_it = |node: &Node| node.op == "input" && node.args.get("name").and_then(Argument::text) == Some(input);
         self.variants(mode).1.iter().any(|variant| variant.nodes.iter().any(is_it))
     }
 

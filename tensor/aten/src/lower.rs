@@ -84,7 +84,6 @@ impl Trace {
         sizes: Sizes,
     ) -> std::result::Result<Tensors, LoweringError> {
         let (mut tensors, mut origins) = (Vec::new(), Origins::default());
-        let changed = BTreeMap::from_iter(variant.changes.iter().map(|(name, &number)| ((number, name), ())));
         for (position, node) in variant.nodes.iter().enumerate() {
             let lowered = graph.scope(&node.layer, |graph| {
                 self.results(
@@ -97,7 +96,8 @@ impl Trace {
                 lowered.map_err(|error| LoweringError(error, Some(Site { node: position, ..site })))?,
             );
             // At once, so that a frozen layer's buffers stay as they are.
-            for (number, name) in changed.keys().filter(|(number, _)| (first..tensors.len()).contains(number))
+            for (name, number) in
+                variant.changes.iter().filter(|(_, number)| (first..tensors.len()).contains(number))
             {
                 tensors[*number].as_ref().map(|new| self.change(graph, name, new)).transpose()?;
             }

@@ -90,8 +90,13 @@ impl Tensor {
         self.order.iter().filter(matters).eq(order.iter().filter(matters))
     }
 
+    /// The value that has its elements, in whatever order.
+    pub fn elements(&self) -> Value {
+        self.value
+    }
+
     /// The same with other elements.
-    pub(crate) fn with(&self, value: Value) -> Self {
+    pub fn with(&self, value: Value) -> Self {
         Self { value, ..self.clone() }
     }
 

@@ -24,6 +24,7 @@ struct Window {
 const STILL: Window = Window { stride: 1, padding: 0, dilation: 1 };
 
 fn convolution(call: &mut Call) -> Result<Tensor> {
+    call.require_floats()?;
     let (x, weight, shape) = (call.input_of_rank(3)?, call.tensor("weight")?, call.shape()?);
     let (axes, groups) = (x.rank() - 2, call.number("groups")? as usize);
     let [stride, padding, dilation] =

@@ -126,7 +126,8 @@ fn index(call: &mut Call) -> Result<Tensor> {
 }
 
 fn index_put(call: &mut Call) -> Result<Tensor> {
-    let (x, values) = (call.input()?, call.operand("values", call.dtype()?)?);
+    let (x, values) =
+        (call.operand("self", call.arithmetic()?)?, call.operand("values", call.arithmetic()?)?);
     let (indices, adds) = (call.tensors("indices")?, call.flag("accumulate"));
     let given =
         Vec::from_iter(indices.iter().enumerate().filter_map(|(axis, it)| Some((axis, it.as_ref()?))));

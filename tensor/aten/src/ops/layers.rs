@@ -20,6 +20,7 @@ pub(super) const OPS: Table = &[
     ("mm bmm", One(|call| matmul(call, &call.input()?, &call.tensor("mat2")?))),
     ("matmul", One(|call| matmul(call, &call.input()?, &call.tensor("other")?))),
     ("addmm", One(addmm)),
+    ("_grouped_mm transformers.grouped_mm_fallback", One(grouped_matmul)),
     ("_softmax", One(|call| call.input_and_axis().and_then(|(x, axis)| softmax(call.graph, &x, axis)))),
     (
         "_log_softmax",
@@ -60,6 +61,24 @@ fn addmm(call: &mut Call) -> Result<Tensor> {
     })
 }
 
+/// For a mixture of experts: the rows up to each offset get a matrix of their own. Sizes cannot depend on the data, so
+/// each matrix is multiplied by all rows.
+fn grouped_matmul(call: &mut Call) -> Result<Tensor> {
+    let (x, ends) = (call.input()?, call.tensor("offs")?.with_rank(1));
+    let matrices = call.tensor(if call.has("weight") { "weight" } else { "mat2" })?;
+    if (x.rank(), matrices.rank()) != (2, 3) || call.has("bias") {
+        return call.unsupported("in this form");
+    }
+    let rows = call.graph.iota(x.shape[0]);
+    let (rows, ends) = (call.wrap(rows).with_rank(3).moved(2, 1), ends.with_rank(3).moved(2, 0));
+    let starts = ends.pad(call.graph, 0, [1, 0], 0.0)?.slice(call.graph, 0, 0..ends.shape[0], 1)?;
+    let products = matmul(call, &x, &matrices)?;
+    let own = map(call.graph, [&products, &rows, &starts, &ends], |[y, row, start, end]| {
+        y.unless(row.below(start) | row.at_least(end), 0.0)
+    })?;
+    reduce(call.graph, &own, Reduction::Sum, &[0])
+}
+
 /// PyTorch's `matmul`. A transposed operand is read as it lies.
 pub(super) fn matmul(call: &mut Call, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let graph = &mut *call.graph;
@@ -75,6 +94,16 @@ pub(super) fn matmul(call: &mut Call, a: &Tensor, b: &Tensor) -> Result<Tensor> 
         return product.reshape(call.graph, &shape);
     }
     let rank = a.rank().max(b.rank());
+    if a.len() == 0 || b.len() == 0 {
+        let [a, b] = [a, b].map(|it| it.with_rank(rank).shape);
+        let batch = (0..rank - 2).map(|axis| a[axis].max(b[axis]));
+        return Ok(Tensor::full(
+            graph,
+            DType::F32,
+            &Vec::from_iter(batch.chain([a[rank - 2], b[rank - 1]])),
+            0.0,
+        ));
+    }
     if graph.dtype(a.value) != DType::F32 {
         let [a, b] = [(a, rank), (b, rank - 2)].map(|(it, to)| it.with_rank(rank + 1).moved(0, to));
         let products = map(graph, [&a, &b], |[a, b]| a * b)?;

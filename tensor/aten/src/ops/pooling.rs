@@ -127,8 +127,9 @@ fn resample(graph: &mut Graph, x: &Tensor, axis: usize, mixture: Vec<Terms>) -> 
 }
 
 fn average_pool(call: &mut Call) -> Result<Tensor> {
+    call.require_floats()?;
     let ((mut x, shape, first), divisor) = (operands(call)?, call.scalar("divisor_override"));
-    for axis in first..x.rank() {
+    for (axis, &to) in shape.iter().enumerate().skip(first) {
         let (window, from) = (window(call, axis - first, x.rank() - first)?, x.shape[axis]);
         let terms = |(new, covered): (usize, Vec<usize>)| {
             let count = match window {
@@ -140,7 +141,7 @@ fn average_pool(call: &mut Call) -> Result<Tensor> {
             };
             covered.into_iter().map(|old| (old, 1.0 / count as f32)).collect()
         };
-        let mixture = covered(window, from, shape[axis]).into_iter().enumerate().map(terms).collect();
+        let mixture = covered(window, from, to).into_iter().enumerate().map(terms).collect();
         x = resample(call.graph, &x, axis, mixture)?;
     }
     map(call.graph, [&x], |[x]| divisor.map_or(x, |divisor| x / divisor))

@@ -25,6 +25,10 @@ pub(super) const OPS: Table = &[
     ("prod", One(product)),
     ("cumsum", One(cumulative_sum)),
     ("cumprod", One(cumulative_product)),
+    ("cummax", Many(|call| cumulative_extreme(call, true))),
+    ("cummin", Many(|call| cumulative_extreme(call, false))),
+    ("histc", One(histogram)),
+    ("searchsorted bucketize", One(search_sorted)),
     ("max", Many(|call| extreme(call, Reduction::Max))),
     ("min", Many(|call| extreme(call, Reduction::Min))),
     ("argmax", One(|call| Ok(top(call, 1, true)?[1].clone()))),
@@ -124,6 +128,9 @@ fn distances(call: &mut Call) -> Result<Tensor> {
 /// By halves, which has the right gradient also at zeros.
 fn product(call: &mut Call) -> Result<Tensor> {
     let (mut x, axes) = input_and_axes(call, call.arithmetic()?)?;
+    if x.len() == 0 {
+        return call.shape().map(|shape| Tensor::full(call.graph, DType::F32, &shape, 1.0));
+    }
     for axis in axes {
         while x.shape[axis] > 1 {
             let half = x.shape[axis].div_ceil(2);
@@ -150,6 +157,63 @@ fn cumulative_product(call: &mut Call) -> Result<Tensor> {
         (x, reach) = (map(call.graph, [&x, &earlier], |[a, b]| a * b)?, reach * 2);
     }
     Ok(x)
+}
+
+/// The same, with the position of the last of equals.
+fn cumulative_extreme(call: &mut Call, is_largest: bool) -> Result<Vec<Option<Tensor>>> {
+    let (mut x, axis) = call.input_and_axis()?;
+    let (len, mut reach, places) = (x.shape[axis], 1, call.graph.iota(x.shape[axis]));
+    let mut places =
+        call.wrap(places).with_rank(x.rank()).moved(x.rank() - 1, axis).expand(call.graph, &x.shape)?;
+    while reach < len {
+        let [earlier, earlier_places] = [&x, &places].map(|it| {
+            let parts =
+                [it.slice(call.graph, axis, 0..reach, 1)?, it.slice(call.graph, axis, 0..len - reach, 1)?];
+            Tensor::concatenate(call.graph, &parts, axis)
+        });
+        let (earlier, earlier_places) = (earlier?, earlier_places?);
+        let wins =
+            map(call.graph, [&earlier, &x], |[a, b]| if is_largest { a.above(b) } else { a.below(b) })?;
+        x = map(call.graph, [&x, &wins, &earlier], |[own, wins, earlier]| own.unless(wins, earlier))?;
+        places = map(call.graph, [&places, &wins, &earlier_places], |[own, wins, earlier]| {
+            own.unless(wins, earlier)
+        })?;
+        reach *= 2;
+    }
+    Ok(vec![Some(x), Some(places)])
+}
+
+fn histogram(call: &mut Call) -> Result<Tensor> {
+    let (x, [bins, least, most]) =
+        (call.input()?, [call.number("bins")?, call.number("min")?, call.number("max")?]);
+    if least == most {
+        return call.unsupported("without bounds");
+    }
+    let x = x.reshape(call.graph, &[x.len()])?.cast(call.graph, DType::F32)?;
+    let places = map(call.graph, [&x], |[x]| {
+        let bin = ((x - least) * bins / (most - least)).floor().min(bins - 1.0);
+        bin.unless(!(x.at_least(least) & x.at_most(most)), -1.0).cast(DType::I32)
+    })?;
+    let (ones, places) = (call.graph.constant(&[x.len()], 1.0), places.to_value(call.graph)?);
+    call.graph.scatter_add(ones, 0, places, bins as usize).map(|counts| call.wrap(counts))
+}
+
+/// Counts the bounds before each number.
+fn search_sorted(call: &mut Call) -> Result<Tensor> {
+    let bounds =
+        call.operand(if call.has("boundaries") { "boundaries" } else { "sorted_sequence" }, DType::F32)?;
+    let (x, is_right) =
+        (call.operand("self", DType::F32)?, call.flag("right") || call.text("side") == Some("right"));
+    let (rank, shape) = (x.rank().max(bounds.rank()).max(1), call.shape()?);
+    if bounds.len() == 0 {
+        return Ok(Tensor::full(call.graph, DType::I32, &shape, 0.0));
+    }
+    let [x, bounds] =
+        [(x, rank), (bounds, rank - 1)].map(|(it, added)| it.with_rank(rank + 1).moved(0, added));
+    let before = map(call.graph, [&bounds, &x], |[bound, x]| {
+        (if is_right { !bound.above(x) } else { !bound.at_least(x) }).cast(DType::I32)
+    })?;
+    reduce(call.graph, &before, Reduction::Sum, &[rank])
 }
 
 fn extreme(call: &mut Call, reduction: Reduction) -> Result<Vec<Option<Tensor>>> {

@@ -6,7 +6,7 @@ use engine_ir::composites::attention::AttentionOp;
 use engine_ir::composites::embedding::Embedding;
 use engine_ir::composites::layer_norm::LayerNorm;
 use engine_ir::composites::packing::{Repack, real_rows};
-use engine_ir::composites::resample::Resample;
+use engine_ir::composites::resample::{Resample, Terms};
 use engine_ir::composites::weighted::{Pass, WeightedPass};
 use engine_ir::primitives::random::Seeding;
 use engine_ir::{Call, GradientKernel, Graph, Node, Op, Precision, Type};
@@ -190,12 +190,7 @@ fn batch_statistics(mut call: Call) {
 }
 
 /// `source` is what the forward pass mixes, and `input` what this kernel does.
-fn mixing(
-    op: Resample,
-    source: &Type,
-    input: &Type,
-    table: fn(&Resample, usize) -> Vec<Vec<(usize, f32)>>,
-) -> Kernel {
+fn mixing(op: Resample, source: &Type, input: &Type, table: fn(&Resample, usize) -> Vec<Terms>) -> Kernel {
     let (from, [_, positions, inner]) = (source.shape[op.axis], input.along(op.axis));
     let mixture = LazyLock::new(move || table(&op, from));
     plain(move |call| {

@@ -68,7 +68,7 @@ impl Builder {
             }
             Op::Softmax(_) => self.node("Softmax", &ids),
             Op::Embedding(_) => self.embedding(x, ids[1]),
-            Op::Resample(resample) => self.resample(resample, x),
+            Op::Resample(ref resample) => self.resample(resample, x),
             _ => return None,
         })
     }
@@ -101,7 +101,8 @@ impl Builder {
     }
 
     /// Its decomposition has a matrix over the whole axis, which would fix the length and is mostly zeros.
-    fn resample(&mut self, resample @ Resample { axis, method }: Resample, x: Operand) -> Id {
+    fn resample(&mut self, resample: &Resample, x: Operand) -> Id {
+        let Resample { axis, ref method } = *resample;
         if let Method::Sum | Method::Mean = method {
             let axes = self.sizes(&[axis]);
             return self
@@ -113,7 +114,11 @@ impl Builder {
         let mut sum = None;
         for tap in 0..mixture.iter().map(Vec::len).max().unwrap_or(0) {
             // A window at the border has fewer terms.
-            let terms = || mixture.iter().map(|terms| terms.get(tap).copied().unwrap_or((terms[0].0, 0.0)));
+            let terms = || {
+                mixture
+                    .iter()
+                    .map(|terms| terms.get(tap).copied().unwrap_or((terms.first().map_or(0, |it| it.0), 0.0)))
+            };
             let sources = self.sizes(&Vec::from_iter(terms().map(|(source, _)| source)));
             let mut part = self.along("Gather", &[x.id, sources], axis);
             if terms().any(|(_, weight)| weight != 1.0) {
