@@ -1,4 +1,4 @@
-//! Safetensors files: read in any element type, written as `f32` with the same bytes every time.
+//! Safetensors files: read in any element type, written with the same bytes every time.
 
 use crate::array::{Bytes, Header};
 use crate::{Array, Element, Error, Result};
@@ -96,6 +96,16 @@ impl Reader {
         Ok(ArrayD::from_shape_vec(shape, values).expect("the pieces add up to the shape"))
     }
 
+    /// A tensor's elements as `f64`, which keeps integers exact.
+    pub fn doubles(&self, name: &str) -> Result<Vec<f64>> {
+        let ((Header { element, shape, .. }, mut stream), mut bytes) = (self.tensor(name)?, Vec::new());
+        stream.read_to_end(&mut bytes).map_err(Error::in_file(&self.path))?;
+        if Some(bytes.len()) != element.bytes_in(&shape) {
+            return Err(self.fault(name, "is cut short".into()));
+        }
+        Ok(Array { element, shape, bytes: Bytes::Borrowed(&bytes) }.doubles().into_raw_vec_and_offset().0)
+    }
+
     /// [`floats`](Self::floats) in small pieces, whose lengths do not depend on the element type.
     pub fn pieces(&self, name: &str) -> Result<impl Iterator<Item = Result<Vec<f32>>>> {
         let (Header { element, shape, .. }, mut stream) = self.tensor(name)?;
@@ -152,9 +162,31 @@ pub fn write<'a>(
     path: &Path,
     tensors: impl IntoIterator<Item = (impl Into<String>, impl Into<Vec<usize>>, &'a [f32])>,
 ) -> Result<()> {
+    write_mixed(path, tensors.into_iter().map(|(name, shape, values)| (name, shape, Values::Floats(values))))
+}
+
+/// The elements of a tensor that is to be written.
+pub enum Values<'a> {
+    /// As `F32`.
+    Floats(&'a [f32]),
+    /// As `I64`.
+    Integers(&'a [i64]),
+}
+
+/// [`write`], for tensors of which some are integers.
+pub fn write_mixed<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (impl Into<String>, impl Into<Vec<usize>>, Values<'a>)>,
+) -> Result<()> {
     let views = tensors.into_iter().map(|(name, shape, values)| {
-        let name = name.into();
-        match TensorView::new(Dtype::F32, shape.into(), bytemuck::cast_slice(values)) {
+        let (name, (dtype, bytes)) = (
+            name.into(),
+            match values {
+                Values::Floats(values) => (Dtype::F32, bytemuck::cast_slice(values)),
+                Values::Integers(values) => (Dtype::I64, bytemuck::cast_slice(values)),
+            },
+        );
+        match TensorView::new(dtype, shape.into(), bytes) {
             Ok(view) => Ok((name, view)),
             Err(error) => Err(Error::new(path, format!("tensor `{name}`: {error}"))),
         }

@@ -160,7 +160,7 @@ impl<'a> Runner<'a> {
         mut tell: impl FnMut(Event<T>) -> Result<()>,
     ) -> Result<()> {
         let len = backend.width() * self.scorer.turn(loader.shape(0)).0;
-        let (mut pending, mut spare): (Option<(Ticket, Vec<Mutex<Slot<T>>>)>, _) = (None, Vec::new());
+        let (mut pending, mut spare) = (None::<(Ticket, _)>, Vec::<Mutex<Slot<T>>>::new());
         for first in batches.clone().step_by(len) {
             let mut slots = std::mem::take(&mut spare);
             slots.resize_with(len.min((batches.end - first) as usize), Slot::new);

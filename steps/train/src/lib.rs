@@ -4,6 +4,7 @@
 //! [`optimizer`], [`schedule`] and [`callback`]. A [`TrainedModel`] opens what `train` stored, and
 //! [`Inference`] runs it on all cores.
 
+mod attachment;
 pub mod callback;
 pub mod device;
 mod diagnosis;
@@ -23,6 +24,7 @@ pub mod range;
 pub mod schedule;
 mod scorer;
 mod scoring;
+mod shapes;
 mod snapshots;
 mod span;
 pub mod task;
@@ -30,12 +32,17 @@ mod train;
 mod trained;
 pub mod weights;
 
+pub use attachment::Attachment;
 pub use engine_backend as backend;
 pub use engine_nn as nn;
 pub use inference::Inference;
 pub use network::{Head, HeadConfig, Network, Pass};
+pub use shapes::Shapes;
 pub use span::Span;
 pub use trained::{ModelFacts, ModelKind, TrainedModel};
+
+/// The `seed` of a training step that has none.
+pub const DEFAULT_SEED: u64 = 42;
 
 /// The version of a step that computes with a model: its `own`, and as the last two digits the
 /// [numerics version](nn::NUMERICS_VERSION). So other bits from a kernel make it run again.
@@ -50,6 +57,7 @@ pub fn register(registry: &mut engine_core::Registry) {
     registry.step::<eval::Eval>();
     registry.step::<snapshots::AverageSnapshots>();
     registry.step::<snapshots::EvalSnapshots>();
+    registry.step::<shapes::DataShapes>().step::<shapes::ModelShapes>().step::<shapes::StoredShapes>();
     callback::register(registry);
     loss::register(registry);
     metric::register(registry);

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use engine_core::{Error, Part, Result};
 use engine_data::{BatchShape, InputKind, Preprocessing, Signature, TargetKind};
-use engine_nn::{Cache, DType, Graph, Mode, Op, Parameters, Value, passes};
+use engine_nn::{Cache, DType, Graph, Mode, Op, Parameter, Parameters, Value, passes};
 
 use crate::model::{Model, Port, Ports};
 use crate::pattern;
-use crate::task::{self, Task};
+use crate::task::{self, Batch, Task};
 
 /// A backbone with a head for each kind of target. It holds no weights.
 pub struct Network {
@@ -18,6 +18,8 @@ pub struct Network {
     pub heads: Vec<Head>,
     /// The parameters of the backbone and of all heads.
     pub parameters: Parameters,
+    /// In training, a model whose outputs the losses can read.
+    teacher: Option<Box<Network>>,
 }
 
 /// The end of a network that predicts one target.
@@ -54,20 +56,33 @@ pub struct Pass<'a> {
     pub inputs: Vec<Port<'a>>,
     /// The logits or predicted values.
     pub outputs: Value,
+    /// The batch's targets, if the pass is to be scored.
+    pub targets: Option<Value>,
+}
+
+/// What a pass is for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Predicting,
+    Scoring,
+    /// Going on with one text, in a cache of this many tokens.
+    Continuing(usize),
 }
 
 impl Network {
+    /// The name of a teacher's logits among the outputs of a graph.
+    pub const TEACHER: &str = "teacher";
+    /// What the names of its parameters start with, as none of a model's own do.
+    pub(crate) const TEACHER_PREFIX: &str = "(teacher).";
+
     /// Lays out the parameters. If there are several heads, theirs are named `heads.NAME.` and so on.
     pub fn new(architecture: Part<dyn Model>, heads: Vec<HeadConfig>) -> Result<Self> {
         let (mut built, mut graphs) = (Vec::new(), Vec::new());
-        for HeadConfig { name, preprocessing, task } in heads {
-            let data = preprocessing.signature();
-            let task = task.unwrap_or_else(|| task::default_for(&data.target));
-            let signature =
-                Signature { target: task.target(&data).map_err(|error| task.blame(error))?, ..data.clone() };
-            let mut head = Head { name, preprocessing, task, signature, data, parameters: BTreeMap::new() };
+        for head in heads {
+            let mut head = Head::new(head)?;
             let probe = |head: &Head| {
-                head.forward(&architecture, head.probe_shape(), Mode::Training, None).map(|pass| pass.graph)
+                head.forward(&architecture, head.probe_shape(), Mode::Training, Purpose::Scoring)
+                    .map(|pass| pass.graph)
             };
             let mut graph = probe(&head)?;
             if !head.task.is_plain() {
@@ -90,12 +105,44 @@ impl Network {
             graphs.push(graph);
         }
         let parameters = Parameters::of(&graphs).map_err(|error| architecture.blame(error))?;
-        Ok(Self { architecture, heads: built, parameters })
+        Ok(Self { architecture, heads: built, parameters, teacher: None })
+    }
+
+    /// The same with a teacher, whose parameters follow its own.
+    pub(crate) fn taught_by(mut self, teacher: Network) -> Result<Self> {
+        let preprocessing = &teacher.heads[0].preprocessing;
+        if self.heads.len() > 1 || !self.heads[0].preprocessing.agrees_with(preprocessing) {
+            let error =
+                Error::new("the teacher takes other inputs or predicts another target than the model");
+            return Err(
+                error.hint("both need one head, and the same data, tokenizer, image size and statistics")
+            );
+        }
+        self.teacher = Some(teacher.into());
+        self.parameters =
+            Parameters::of([&self.scored(0, self.heads[0].probe_shape(), Mode::Training)?.graph])?;
+        Ok(self)
+    }
+
+    /// Its parameters without those of a teacher.
+    pub(crate) fn own_parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|parameter| !parameter.name.starts_with(Self::TEACHER_PREFIX))
     }
 
     /// Builds the forward pass through one head for batches of `shape`.
     pub fn forward(&self, head: usize, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
-        self.heads[head].forward(&self.architecture, shape, mode, None)
+        self.heads[head].forward(&self.architecture, shape, mode, Purpose::Predicting)
+    }
+
+    /// The same with the targets, and with the outputs of any teacher.
+    pub(crate) fn scored(&self, head: usize, shape: BatchShape, mode: Mode) -> Result<Pass<'_>> {
+        let mut pass = self.heads[head].forward(&self.architecture, shape, mode, Purpose::Scoring)?;
+        if let Some(teacher) = &self.teacher {
+            let Pass { graph, outputs, .. } = teacher.forward(0, shape, Mode::Evaluation)?;
+            let logits = passes::graft(&mut pass.graph, &graph, Self::TEACHER_PREFIX, outputs)?;
+            pass.graph.set_output(Self::TEACHER, logits);
+        }
+        Ok(pass)
     }
 
     /// Builds the pass over `tokens` more tokens of one text, for a model that [keeps a cache](crate::model::Decoder) of
@@ -105,7 +152,7 @@ impl Network {
             &self.architecture,
             BatchShape { rows: 1, length: tokens },
             Mode::Evaluation,
-            Some(room),
+            Purpose::Continuing(room),
         )
     }
 
@@ -132,7 +179,7 @@ impl Network {
 
     /// The positions of the parameters that any of `patterns` names. Each must name some.
     pub(crate) fn select(&self, patterns: &[String]) -> Result<BTreeSet<usize>> {
-        let names = || self.parameters.iter().map(|parameter| parameter.name.as_str());
+        let names = || self.own_parameters().map(|parameter| parameter.name.as_str());
         let mut selected = BTreeSet::new();
         for pattern in patterns {
             let by_name = pattern::matcher(pattern);
@@ -158,6 +205,15 @@ impl Network {
 }
 
 impl Head {
+    /// With no parameters yet.
+    pub(crate) fn new(HeadConfig { name, preprocessing, task }: HeadConfig) -> Result<Self> {
+        let data = preprocessing.signature();
+        let task = task.unwrap_or_else(|| task::default_for(&data.target));
+        let signature =
+            Signature { target: task.target(&data).map_err(|error| task.blame(error))?, ..data.clone() };
+        Ok(Self { name, preprocessing, task, signature, data, parameters: BTreeMap::new() })
+    }
+
     /// The most tokens in an input, or 0 if there is no text.
     pub fn max_length(&self) -> usize {
         let lengths = self.signature.inputs.iter().map(|input| match input.kind {
@@ -214,8 +270,9 @@ impl Head {
         architecture: &Part<dyn Model>,
         shape: BatchShape,
         mode: Mode,
-        room: Option<usize>,
+        purpose: Purpose,
     ) -> Result<Pass<'_>> {
+        let room = if let Purpose::Continuing(room) = purpose { Some(room) } else { None };
         let (BatchShape { rows, length }, target, mut graph) =
             (shape, &self.signature.target, Graph::new(mode));
         let inputs = self.signature.inputs.iter().map(|input| {
@@ -235,7 +292,12 @@ impl Head {
             Port { name: &input.name, kind: input.kind, values, lengths }
         });
         let inputs: Vec<Port> = inputs.collect();
+        let targets = matches!(purpose, Purpose::Scoring).then(|| {
+            let dtype = if target.has_classes() { DType::I32 } else { DType::F32 };
+            graph.input(Batch::TARGET, dtype, &Vec::from_iter(target.shape(shape)))
+        });
         let ports = Ports {
+            targets: targets.filter(|_| architecture.reads_targets()),
             inputs: inputs.clone(),
             target,
             predicts_next_token: self.preprocessing.predicts_next_token(),
@@ -259,7 +321,7 @@ impl Head {
             let error = Error::new("the model is a `decoder`, and keeps no cache");
             return Err(architecture.blame(error.hint("hand `ports.cache` to each attention layer")));
         }
-        Ok(Pass { graph: passes::rename(graph, &self.parameters)?, inputs, outputs })
+        Ok(Pass { graph: passes::rename(graph, &self.parameters)?, inputs, outputs, targets })
     }
 }
 

@@ -110,6 +110,11 @@ impl Scoring {
             Some(given) => given.to_vec(),
             None => context.registry().parse(&trained_with.loss).map_err(unknown("loss"))?,
         };
+        losses
+            .iter()
+            .filter_map(|loss| loss.attachment())
+            .try_for_each(|it| it.locate(folder))
+            .map_err(unknown("loss"))?;
         let mut metrics = match self.metrics.given() {
             Some(given) => given.to_vec(),
             None => {

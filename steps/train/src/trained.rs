@@ -10,7 +10,8 @@ use engine_nn::kernels::Buffer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{HeadConfig, Network, weights};
+use crate::model::Model;
+use crate::{Attachment, HeadConfig, Network, weights};
 
 /// It rises when an earlier engine would misread a model. This one reads all earlier formats.
 const FORMAT: u32 = 2;
@@ -46,6 +47,8 @@ pub(crate) struct Provenance {
     pub criteria: Vec<Criteria>,
     /// What `shards` came to.
     pub shards: usize,
+    /// The files that the architecture and the losses need.
+    pub attachments: Vec<Attachment>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -108,7 +111,8 @@ impl TrainedModel {
         }
         // The place of an error is in the file, and not in the pipeline.
         let in_file = |error: Error| Error::new(error).context(damaged());
-        let architecture = registry.parse(&description.architecture).map_err(in_file)?;
+        let architecture: Part<dyn Model> = registry.parse(&description.architecture).map_err(in_file)?;
+        architecture.attachment().map_or(Ok(()), |attachment| attachment.locate(folder)).map_err(in_file)?;
 
         let named = description.heads.into_iter().map(|(name, head)| (Some(name), head));
         let (mut heads, mut criteria) = (Vec::new(), Vec::new());
@@ -126,7 +130,7 @@ impl TrainedModel {
         }
         Ok((
             Network::new(architecture, heads).map_err(in_file)?,
-            Provenance { criteria, shards: description.shards },
+            Provenance { criteria, shards: description.shards, attachments: Attachment::all_in(folder)? },
         ))
     }
 
@@ -140,7 +144,7 @@ impl TrainedModel {
         let mut description = Description {
             format: FORMAT,
             architecture: serde_json::to_value(&network.architecture)?,
-            parameters: network.parameters.iter().map(|parameter| parameter.count()).sum(),
+            parameters: network.own_parameters().map(|parameter| parameter.count()).sum(),
             shards: provenance.shards,
             only_head: None,
             heads: BTreeMap::new(),
@@ -162,7 +166,12 @@ impl TrainedModel {
         let path = folder.join(Self::DESCRIPTION);
         fs::write(&path, serde_json::to_string_pretty(&description)? + "\n")
             .context(format!("cannot write `{}`", path.display()))?;
-        weights::write(&folder.join(Self::WEIGHTS), &network.parameters, weights)
+        provenance.attachments.iter().try_for_each(|attachment| attachment.store_in(folder))?;
+        weights::write(
+            &folder.join(Self::WEIGHTS),
+            &*network.architecture,
+            &weights::tensors(network, weights),
+        )
     }
 
     /// Where the weights after `update` are kept, if they are a snapshot.

@@ -1,22 +1,72 @@
 //! Flat arrays to and from safetensors files, in PyTorch's layouts.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use engine_core::machine::{MemoryUse, available_memory, require_memory};
 use engine_core::{Error, Result};
-use engine_formats::safetensors::{self, Reader};
+use engine_formats::safetensors::{self, Reader, Values};
 use engine_nn::kernels::Buffer;
 use engine_nn::{Parameter, Parameters};
 use rayon::prelude::*;
 
-/// Writes each parameter's part of `flat` under its name.
-pub fn write(path: &Path, parameters: &Parameters, flat: &[f32]) -> Result<()> {
-    let values: Vec<Vec<f32>> = parameters.par_iter().map(|parameter| parameter.export(flat)).collect();
-    let tensors = parameters.iter().zip(&values);
-    Ok(safetensors::write(
+use crate::Network;
+use crate::model::Model;
+
+/// A tensor of a model's `state_dict` that is not simply a parameter.
+pub struct FurtherTensor {
+    /// Its name in the file.
+    pub name: String,
+    /// Whether it is written as integers.
+    pub is_integer: bool,
+    /// What it holds.
+    pub source: Source,
+}
+
+/// Where the elements of a [`FurtherTensor`] come from.
+pub enum Source {
+    /// The parameter of this name.
+    Parameter(String),
+    /// This shape and these elements.
+    Constant(Vec<usize>, Vec<f64>),
+}
+
+/// Each tensor's shape and values in PyTorch's layout, by name.
+pub type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
+
+/// The parameters of a network, without those of a teacher.
+pub fn tensors(network: &Network, flat: &[f32]) -> Tensors {
+    let own = network.parameters.par_iter().filter(|it| !it.name.starts_with(Network::TEACHER_PREFIX));
+    own.map(|it| (it.name.clone(), (it.shape.clone(), it.export(flat)))).collect()
+}
+
+/// Writes the `state_dict` of a model with these parameters.
+pub fn write(path: &Path, model: &dyn Model, parameters: &Tensors) -> Result<()> {
+    let further = model.further_tensors()?;
+    let converted = further.iter().filter_map(|FurtherTensor { name, is_integer, source }| {
+        let (shape, floats, exact) = match source {
+            Source::Parameter(name) => {
+                parameters.get(name).map(|(shape, values)| (shape, Cow::from(values), None))?
+            }
+            Source::Constant(shape, values) => {
+                (shape, values.iter().map(|&it| it as f32).collect(), Some(values))
+            }
+        };
+        let whole = |at: usize| exact.map_or(floats[at].into(), |exact| exact[at]).round() as i64;
+        let integers = is_integer.then(|| Vec::from_iter((0..floats.len()).map(whole)));
+        Some((name, shape, floats, integers))
+    });
+    let converted = Vec::from_iter(converted);
+    let mut all = BTreeMap::from_iter(
+        parameters.iter().map(|(name, (shape, values))| (name, (shape, Values::Floats(values)))),
+    );
+    for (name, shape, floats, integers) in &converted {
+        all.insert(name, (shape, integers.as_deref().map_or(Values::Floats(floats), Values::Integers)));
+    }
+    Ok(safetensors::write_mixed(
         path,
-        tensors.map(|(parameter, values)| (&*parameter.name, &*parameter.shape, &values[..])),
+        all.into_iter().map(|(name, (shape, values))| (name, &shape[..], values)),
     )?)
 }
 

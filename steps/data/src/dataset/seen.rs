@@ -83,6 +83,12 @@ pub struct HeldOut {
 }
 
 impl Seen {
+    /// Adds what another model has seen, from which this one learns.
+    pub fn absorb(&mut self, other: Self) {
+        let new = Vec::from_iter(other.0.into_iter().filter(|split| !self.0.contains(split)));
+        self.0.extend(new);
+    }
+
     /// Adds a split that is trained on.
     pub fn add(&mut self, split: &Split) -> Result<()> {
         let (dataset, columns) = (split.dataset(), identifying_columns(split));

@@ -33,6 +33,8 @@ use serde::{Deserialize, Serialize};
 use std::path::Path;
 use target::Target;
 
+use crate::HuggingFaceTokenizer;
+
 /// What a pretrained model dictates, in place of what would be fitted.
 #[derive(Clone, Debug, Default)]
 pub struct Pretrained {
@@ -206,6 +208,13 @@ impl Preprocessing {
             is_used,
             "the model's training data",
         )
+    }
+
+    /// Whether a row gives the same inputs and the same target under both.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let files = [self, other].map(|it| it.tokenizer()?.hugging_face().map(HuggingFaceTokenizer::rules));
+        let same_tokens = self.tokenizer == other.tokenizer || files[0].is_some() && files[0] == files[1];
+        same_tokens && self.inputs == other.inputs && self.target == other.target
     }
 
     /// Whether the model started from a checkpoint that had a tokenizer.

@@ -40,6 +40,11 @@ struct File {
 }
 
 impl HuggingFaceTokenizer {
+    /// All that decides a text's tokens.
+    pub(crate) fn rules(&self) -> (&str, [bool; 2], Option<u32>) {
+        (&self.blake3, [self.truncates_left, self.splits_special_tokens], self.padding)
+    }
+
     /// The file in which transformers keeps a tokenizer's settings.
     pub const CONFIG: &str = "tokenizer_config.json";
     /// The folder in which it keeps the chat templates that have a name.
@@ -47,7 +52,12 @@ impl HuggingFaceTokenizer {
 
     /// The tokenizer that `AutoTokenizer` makes of a checkpoint's folder. `model` is its `config.json`.
     pub fn of_checkpoint(folder: &Path, model: &Value) -> Result<Self> {
-        saved::read(folder, Some(model))
+        saved::read(folder, Some(model), true)
+    }
+
+    /// The same for any class of tokenizer, which the caller has to compare with transformers' own.
+    pub fn unchecked(folder: &Path, model: &Value) -> Result<Self> {
+        saved::read(folder, Some(model), false)
     }
 
     /// Which of the files of a repository [`of_checkpoint`](Self::of_checkpoint) would read.

@@ -38,7 +38,7 @@ impl Tokenizer {
     /// Reads a Hugging Face `tokenizer.json`, or the folder in which transformers saved a tokenizer.
     pub fn from_file(path: &Path) -> Result<Self> {
         let read = match path.is_dir() {
-            true => saved::read(path, None),
+            true => saved::read(path, None, false),
             false => HuggingFaceTokenizer::from_json(engine_formats::read_text(path, None)?),
         };
         read.map(Self::from).context(path.display())

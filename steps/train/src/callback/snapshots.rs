@@ -84,7 +84,7 @@ impl Hooks for Taker {
                 .map(std::fs::create_dir_all)
                 .transpose()
                 .context("cannot make the folder of snapshots")?;
-            weights::write(&path, &run.network.parameters, snapshot)?;
+            weights::write(&path, &*run.network.architecture, &weights::tensors(run.network, snapshot))?;
         }
         Ok(())
     }

@@ -10,7 +10,6 @@ use engine_nn::{DType, Graph, Mode, Objective, Precision, Program, Value, passes
 
 use crate::network::by_example;
 use crate::scorer::Scorer;
-use crate::task::Batch;
 use crate::{Network, Pass};
 
 /// Each shape has tables of its own: a full shard's, a shorter one's, and that of an epoch's last batch.
@@ -43,20 +42,21 @@ impl<'a> Programs<'a> {
     pub fn forward(&self, shape: BatchShape) -> Result<Pass<'a>> {
         let (network, head) = (self.network, self.scorer.position);
         let Some(Training { frozen, precision, .. }) = &self.training else {
-            return network.forward(head, shape, Mode::Evaluation);
+            let build = if self.scorer.terms.is_empty() { Network::forward } else { Network::scored };
+            return build(network, head, shape, Mode::Evaluation);
         };
-        let pass = network.forward(head, shape, Mode::Training)?;
+        let pass = network.scored(head, shape, Mode::Training)?;
         Ok(Pass { graph: passes::set_precision(passes::freeze(pass.graph, frozen)?, *precision)?, ..pass })
     }
 
     /// Its outputs are each term's losses, and then the model's outputs if they are needed.
     pub fn program(&self, shape: BatchShape) -> Result<Program<'a>> {
-        let (Pass { mut graph, outputs, .. }, scorer) = (self.forward(shape)?, self.scorer);
-        if scorer.terms.is_empty() {
+        let (Pass { mut graph, outputs, targets, .. }, scorer) = (self.forward(shape)?, self.scorer);
+        let Some(targets) = targets else {
             let readout = scorer.head.readout(&mut graph, outputs)?;
             return Ok(Program::new(graph, &self.network.parameters, &[readout], &[])?);
-        }
-        let terms = self.losses(&mut graph, outputs, shape)?;
+        };
+        let terms = self.losses(&mut graph, [outputs, targets], shape)?;
         let trained = terms.iter().take(if self.training.is_some() { scorer.losses().len() } else { 0 });
         let objectives = Vec::from_iter(
             trained.map(|&terms| Objective { terms, factor: graph.input(FACTOR, DType::F32, &[]) }),
@@ -65,10 +65,13 @@ impl<'a> Programs<'a> {
         Ok(Program::new(graph, &self.network.parameters, &kept, &objectives)?)
     }
 
-    fn losses(&self, graph: &mut Graph, outputs: Value, shape: BatchShape) -> Result<Vec<Value>> {
+    fn losses(
+        &self,
+        graph: &mut Graph,
+        [outputs, targets]: [Value; 2],
+        shape: BatchShape,
+    ) -> Result<Vec<Value>> {
         let target = &self.scorer.head.signature.target;
-        let dtype = if target.has_classes() { DType::I32 } else { DType::F32 };
-        let targets = graph.input(Batch::TARGET, dtype, &Vec::from_iter(target.shape(shape)));
         let mix = self.training.as_ref().is_some_and(|training| training.mixes).then(|| {
             (
                 graph.input(SECOND, DType::I32, &[shape.rows]),

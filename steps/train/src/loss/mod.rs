@@ -2,12 +2,15 @@
 
 mod cross_entropy;
 mod dice;
+mod distillation;
+mod output;
 mod pointwise;
 
-use engine_core::{Error, Family, Registry, Result};
+use engine_core::{Error, Family, Part, Registry, Result};
 use engine_data::TargetKind;
 use engine_nn::{Graph, Value};
 
+use crate::Attachment;
 pub use cross_entropy::CrossEntropy;
 pub use pointwise::{BinaryCrossEntropy, Mse};
 
@@ -34,6 +37,21 @@ pub trait Loss: Send + Sync {
         false
     }
 
+    /// Whether it reads the output of the step's `teacher`. A later `eval` then leaves it out.
+    fn needs_teacher(&self) -> bool {
+        false
+    }
+
+    /// What a trained model keeps in its place, if it needs something of the pipeline.
+    fn stored(&self) -> Result<Option<Part<dyn Loss>>> {
+        Ok(None)
+    }
+
+    /// The files that it needs.
+    fn attachment(&self) -> Option<&Attachment> {
+        None
+    }
+
     /// A class whose targets count in no loss and no metric.
     fn ignored(&self, _target: &TargetKind) -> Result<Option<u32>> {
         Ok(None)
@@ -55,6 +73,15 @@ pub enum Denominator {
     ClassWeights(Vec<f32>),
 }
 
+/// One term for each of `rows` examples: the mean of those that `losses` has for it, or of all if it has no such axis.
+pub fn mean_by_example(graph: &mut Graph, losses: Value, rows: usize) -> Result<Value> {
+    let groups = if graph.shape(losses).first() == Some(&rows) { rows } else { 1 };
+    let losses = graph.cast(losses, engine_nn::DType::F32)?;
+    let means =
+        graph.reshape(losses, &[groups, graph.len(losses) / groups]).and_then(|it| graph.mean(it, &[1]))?;
+    Ok(graph.reshape(means, &[groups]).and_then(|means| graph.broadcast(means, &[rows]))?)
+}
+
 /// The error of a loss or metric that was given a target that it cannot compare with.
 pub fn unsuited(needs: &str, target: &TargetKind) -> Error {
     let found = match target {
@@ -71,6 +98,8 @@ pub(crate) fn register(registry: &mut Registry) {
     registry.part::<dyn Loss, CrossEntropy>(|part| part);
     registry.part::<dyn Loss, pointwise::BinaryCrossEntropy>(|part| part);
     registry.part::<dyn Loss, dice::Dice>(|part| part);
+    registry.part::<dyn Loss, distillation::Distillation>(|part| part);
+    registry.part::<dyn Loss, output::Output>(|part| part);
     registry.part::<dyn Loss, pointwise::Mse>(|part| part);
     registry.part::<dyn Loss, pointwise::L1>(|part| part);
     registry.part::<dyn Loss, pointwise::Huber>(|part| part);

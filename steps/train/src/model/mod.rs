@@ -5,9 +5,10 @@ mod mlp;
 use engine_core::{Family, Part, Registry, Result};
 use engine_data::{InputKind, Pretrained, Signature, TargetKind};
 use engine_nn::{Cache, Graph, Lora, Parameter, Parameters, Value};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::Head;
+use crate::weights::FurtherTensor;
+use crate::{Attachment, Head};
 
 /// An architecture. It sizes itself from the data, so its config holds only what the data cannot tell.
 pub trait Model: Send + Sync {
@@ -22,6 +23,27 @@ pub trait Model: Send + Sync {
     /// [`head`](Self::head) are then called on the origin's architecture instead.
     fn origin(&self, _registry: &Registry) -> Result<Option<Origin>> {
         Ok(None)
+    }
+
+    /// The preprocessing of its [`origin`](Self::origin), for a model that cannot have one before it knows the
+    /// [shapes](crate::Shapes) of its data.
+    fn dictates(&self) -> Result<Pretrained> {
+        Ok(Pretrained::default())
+    }
+
+    /// The files that it needs.
+    fn attachment(&self) -> Option<&Attachment> {
+        None
+    }
+
+    /// What its file of weights has beyond each parameter as `f32`, or in the place of one.
+    fn further_tensors(&self) -> Result<Vec<FurtherTensor>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether it wants [`Ports::targets`], as for a loss of its own.
+    fn reads_targets(&self) -> bool {
+        false
     }
 
     /// The layers or parameters that form the group `head`; all others are the `backbone`.
@@ -72,6 +94,8 @@ pub struct Decoder<'a> {
     pub context: Option<usize>,
     /// The tokens that end a text.
     pub end_tokens: &'a [u32],
+    /// Whether it keeps none after all, and is given the whole text for each token.
+    pub recomputes: bool,
 }
 
 /// A model as another library knows it.
@@ -82,10 +106,12 @@ pub struct Foreign {
     pub configs: Vec<(&'static str, serde_json::Value)>,
     /// The names and lengths of vectors that the library expects and the model lacks. They are written as zeros.
     pub zeros: Vec<(String, usize)>,
+    /// A folder whose files go with them, unless the engine writes one of that name.
+    pub companions: Option<Attachment>,
 }
 
 /// Another library that can load an exported model.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Library {
     /// Hugging Face's transformers.
@@ -111,6 +137,8 @@ pub struct Ports<'a> {
     /// Is there when a [decoder](Model::decoder) continues one text. Hand it to each attention layer, and count
     /// [positions](Graph::positions) from its `start`. The logits may be the last token's alone, as `[1, vocabulary]`.
     pub cache: Option<Cache>,
+    /// The batch's targets, for a model that [reads them](Model::reads_targets). A prediction has none.
+    pub targets: Option<Value>,
 }
 
 /// One input in a graph.

@@ -75,11 +75,14 @@ pub struct TrainConfig {
     #[serde(default = "one_batch")]
     pub grad_accum: NonZeroU16,
     /// Decides the first weights, the order of the data, dropout and augmentation.
-    #[serde(default = "number::<42>")]
+    #[serde(default = "number::<{ crate::DEFAULT_SEED }>")]
     pub seed: u64,
     /// Weights to start from: a trained model, which brings its preprocessing, or a safetensors file.
     #[serde(default)]
     pub init: Option<Input<ModelKind>>,
+    /// A trained model that stays as it is, and whose logits the loss can read. It brings its preprocessing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teacher: Option<Input<ModelKind>>,
     /// Whether the optimizer goes on from its state in `init`, which must have `save_optimizer`.
     #[serde(default)]
     pub init_optimizer: bool,

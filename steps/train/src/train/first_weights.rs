@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use engine_core::{Context, Error, Result};
+use engine_core::{Context, Error, Result, ResultExt};
 use engine_nn::{Key, Parameter, Role};
 
 use super::groups::Groups;
 use super::init::Init;
 use super::setup::Setup;
 use super::state::TrainState;
-use crate::weights;
+use crate::{Network, weights};
 
 /// Fills in the weights, and the optimizer's state if it is inherited.
 pub fn fill(context: &Context, setup: &Setup, groups: &Groups, state: &mut TrainState) -> Result<()> {
-    let Setup { config, network, init, pretrained, .. } = setup;
-    let has_adapters = network.parameters.iter().any(|parameter| parameter.role == Role::Fixed);
+    let Setup { config, network, init, pretrained, teacher_weights, .. } = setup;
+    let has_adapters = network.own_parameters().any(|parameter| parameter.role == Role::Fixed);
     let matched = |init: &Init| {
         init.tensors(network, pretrained.is_some() || has_adapters).map_err(|error| init.input.blame(error))
     };
@@ -23,7 +23,13 @@ pub fn fill(context: &Context, setup: &Setup, groups: &Groups, state: &mut Train
 
     let (key, new) = (Key::new(config.seed).named("init"), Mutex::new(BTreeSet::new()));
     weights::fill(&network.parameters, &mut state.model.weights.host, |parameter, place| {
-        if let Some((Init { file, input, .. }, tensor)) = init.as_ref().zip(tensors.get(&parameter.name)) {
+        if let Some((file, name)) =
+            teacher_weights.as_ref().zip(parameter.name.strip_prefix(Network::TEACHER_PREFIX))
+        {
+            weights::import(file, name, parameter, place).at("teacher")?;
+        } else if let Some((Init { file, input, .. }, tensor)) =
+            init.as_ref().zip(tensors.get(&parameter.name))
+        {
             weights::import(file, tensor, parameter, place).map_err(|error| input.blame(error))?;
         } else if let Some(values) =
             of_checkpoint(setup, parameter).map_err(|error| config.model.blame(error))?

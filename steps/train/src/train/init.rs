@@ -67,7 +67,7 @@ impl<'a> Init<'a> {
     /// The tensor that each parameter starts from. A new head has none, nor has what `has_other_start`.
     pub fn tensors(&self, network: &Network, has_other_start: bool) -> Result<BTreeMap<String, String>> {
         let mut tensors = BTreeMap::new();
-        for parameter in network.parameters.iter() {
+        for parameter in network.own_parameters() {
             let tensor = match (network.head_of(&parameter.name), &self.network) {
                 (None, _) => &parameter.name,
                 (Some((head, own_name)), Some(old)) => match self.continued.get(&head.name) {

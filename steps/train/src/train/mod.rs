@@ -9,6 +9,7 @@ mod devices;
 mod divergence;
 mod entries;
 mod first_weights;
+mod fitted;
 mod freeze;
 mod groups;
 mod history;
@@ -26,6 +27,7 @@ mod setup;
 mod stage;
 mod state;
 mod step;
+mod teacher;
 mod trainer;
 mod update;
 mod validation;
@@ -38,11 +40,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use self::budget::Budget;
-use self::config::TrainConfig;
+pub(crate) use self::config::TrainConfig;
+pub(crate) use self::fitted::Fitted;
 pub use self::history::History;
 pub(crate) use self::history::Written;
 use self::plan::RunPlan;
-use self::setup::Setup;
+pub(crate) use self::setup::Setup;
 use self::trainer::Trainer;
 use crate::callback::watchdog::Watchdog;
 use crate::{ModelFacts, ModelKind};
@@ -121,7 +124,7 @@ impl Step for Train {
 
     fn describe(&self, registry: &Registry) -> Result<Option<String>> {
         let datasets_ready = self.0.entries().iter().all(|entry| entry.dataset.path().is_ok());
-        if !datasets_ready || self.0.init.as_ref().is_some_and(|init| init.path().is_err()) {
+        if !datasets_ready || self.0.init.iter().chain(&self.0.teacher).any(|it| it.path().is_err()) {
             return Ok(None);
         }
         let setup = Setup::new(&self.0, registry)?;

@@ -25,6 +25,7 @@ pub fn write(context: &Context, run: &RunPlan, state: &TrainState) -> Result<()>
         return Err(divergence::remember(context, state, &problem)?);
     }
 
+    let mut attachments = Vec::from_iter(network.architecture.attachment().cloned());
     let criteria = (0..network.heads.len()).map(|head| {
         let task = run
             .scorers
@@ -32,14 +33,20 @@ pub fn write(context: &Context, run: &RunPlan, state: &TrainState) -> Result<()>
             .map(|tasks| &tasks.validation)
             .find(|task| task.position == head)
             .expect("each head has a task");
+        let kept = task.losses().iter().map(|term| &term.loss).filter(|loss| !loss.needs_teacher());
+        let mut losses =
+            kept.map(|loss| Ok(loss.stored()?.unwrap_or(loss.clone()))).collect::<Result<Vec<_>>>()?;
+        losses.extend(losses.is_empty().then(|| task.head.task.loss()));
+        attachments.extend(losses.iter().filter_map(|loss| loss.attachment().cloned()));
         Ok(Criteria {
-            loss: serde_json::to_value(Vec::from_iter(task.losses().iter().map(|term| &term.loss)))?,
+            loss: serde_json::to_value(losses)?,
             metrics: serde_json::to_value(Vec::from_iter(
                 task.metrics.iter().map(|measure| &measure.metric),
             ))?,
         })
     });
-    let provenance = Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.shards() };
+    let provenance =
+        Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.shards(), attachments };
     TrainedModel::write(context.output(), network, weights, &provenance)?;
     run.setup.seen.write(context.output())?;
     if run.setup.config.save_optimizer {

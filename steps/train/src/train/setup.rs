@@ -1,17 +1,19 @@
-//! Opening the data, fitting the preprocessing and laying out the network.
+//! Laying out the network, and building the loaders of its data.
 
 use engine_core::{Error, Part, Registry, Result, ResultExt};
-use engine_data::{Dataset, Loader, Preprocessing, Pretrained, Purpose, Seen, Split};
+use engine_data::{Loader, Pretrained, Purpose, Seen, Split};
+use engine_formats::safetensors::Reader;
 use engine_nn::Key;
 
 use super::config::TrainConfig;
 use super::entries::Entry;
+use super::fitted::Fitted;
 use super::init::Init;
 use crate::metric::Metric;
 use crate::model::StartingWeights;
 use crate::scorer::Scorer;
 use crate::scoring::scoring_loader;
-use crate::{Head, HeadConfig, Network};
+use crate::{Head, Network};
 
 /// A config joined to its data.
 pub struct Setup<'a> {
@@ -21,7 +23,8 @@ pub struct Setup<'a> {
     pub init: Option<Init<'a>>,
     /// The weights of the checkpoint that the model names, if it names one.
     pub pretrained: Option<StartingWeights>,
-    /// The examples that the model is trained on, here and in `init`.
+    pub teacher_weights: Option<Reader>,
+    /// The examples that the model is trained on, here and through `init` and `teacher`.
     pub seen: Seen,
     /// What the user should know about the data.
     pub notes: Vec<String>,
@@ -46,66 +49,23 @@ pub struct Scorers<'a> {
 impl<'a> Setup<'a> {
     pub fn new(config: &'a TrainConfig, registry: &Registry) -> Result<Self> {
         let origin = config.model.origin(registry).map_err(|error| config.model.blame(error))?;
-        let (architecture, mut dictated, pretrained) = match origin {
+        let (architecture, dictated, pretrained) = match origin {
             Some(origin) => (origin.architecture, origin.preprocessing, Some(origin.weights)),
             None => (config.model.clone(), Pretrained::default(), None),
         };
-        let mut init = config.init.as_ref().map(|input| Init::open(input, registry)).transpose()?;
-        let entries = config.entries();
-        let open = |entry: &Entry| {
-            let dataset = Dataset::open(entry.dataset.path()?).map_err(|error| entry.dataset.blame(error))?;
-            dataset.split(entry.train_split).at(entry.train_split_field())
-        };
-        let splits = entries.iter().map(open).collect::<Result<Vec<_>>>()?;
-
-        // Running text has a context of its own, which must not be shortened unasked.
-        if splits[0].dataset().task() != Some(engine_data::Task::NextToken) {
-            dictated.max_length = dictated.max_length.or(architecture.max_length());
+        let Fitted { entries, splits, head_names, heads, init, teacher, mut notes } =
+            Fitted::new(config, registry, dictated, architecture.max_length())?;
+        let (mut network, mut teacher_weights) = (Network::new(architecture, heads)?, None);
+        if let Some(teacher) = teacher {
+            (network, teacher_weights) =
+                (network.taught_by(teacher.network).at("teacher")?, Some(teacher.weights));
         }
-        let mut head_names: Vec<Option<&str>> = entries.iter().map(|entry| entry.head).collect();
-        head_names.sort_unstable();
-        head_names.dedup();
-        let mut heads: Vec<HeadConfig> = Vec::new();
-        let (settings, mut notes) = (&config.preprocessing, Vec::new());
-        for &name in &head_names {
-            let (own, others): (Vec<_>, Vec<_>) =
-                entries.iter().zip(&splits).partition(|(entry, _)| entry.head == name);
-            let (entry, first) = own[0];
-            check_shared_target(own.iter().copied(), first)?;
-            let [own, others] =
-                [own, others].map(|all| Vec::from_iter(all.into_iter().map(|(_, split)| split.clone())));
-            let name = name.filter(|_| head_names.len() > 1).map(str::to_owned);
-            let inherited = init
-                .as_mut()
-                .map(|init| init.preprocessing(name.as_deref(), &own, settings))
-                .transpose()?
-                .flatten();
-            if inherited.is_some() && heads.is_empty() && settings.concern_inputs() {
-                notes.push(
-                    "`init` brings the preprocessing of inputs, which `preprocessing` does not change".into(),
-                );
-            }
-            // All heads share a backbone, so they treat inputs as the first does.
-            let fitted = match (inherited, heads.first().map(|first| first.preprocessing.clone())) {
-                (Some(inherited), _) => Ok(inherited),
-                (None, Some(mut shared)) => shared.refit_target(&own, settings).map(|()| shared),
-                (None, None) => Preprocessing::fit_jointly(&own, &others, &dictated, settings),
-            };
-            let mut preprocessing = fitted.map_err(|error| entry.dataset.blame(error))?;
-            entry.dataloader.adapt(&mut preprocessing);
-            notes.extend(preprocessing.describe());
-            heads.push(HeadConfig { name, preprocessing, task: entry.task.cloned() });
-        }
-        if settings.transforms_target()
-            && !splits.iter().any(|split| split.dataset().task() == Some(engine_data::Task::Regression))
-        {
-            return Err(Error::new("only a regression has a target to transform")
-                .at("preprocessing.target_transform"));
-        }
-        let network = Network::new(architecture, heads)?;
 
         let mut seen =
             config.init.as_ref().map_or(Ok(Seen::default()), |init| Seen::read(init.path()?)).at("init")?;
+        if let Some(teacher) = &config.teacher {
+            seen.absorb(Seen::read(teacher.path()?).at("teacher")?);
+        }
         if config.train_steps != Some(0) {
             splits.iter().try_for_each(|split| seen.add(split))?;
         }
@@ -125,11 +85,17 @@ impl<'a> Setup<'a> {
             let validation = entry.validation_splits.iter().map(hold_out).collect::<Result<Vec<_>>>();
             let validation = validation.at(entry.validation_split_field())?;
             let source = TrainingSet::new(config, entry, (&split, validation), (head, &network.heads[head]))?;
+            if source.loader.mixes() && network.architecture.reads_targets() {
+                return Err(source
+                    .entry
+                    .dataloader
+                    .blame(Error::new("the model reads the targets, which cannot be mixed")));
+            }
             let loaders = [&source.loader].into_iter().chain(&source.validation);
             notes.extend(loaders.flat_map(|loader| loader.notes()).cloned());
             sources.push(source);
         }
-        Ok(Self { config, network, sources, init, pretrained, seen, notes })
+        Ok(Self { config, network, sources, init, pretrained, teacher_weights, seen, notes })
     }
 
     /// What judges each dataset's outputs.
@@ -153,22 +119,6 @@ impl<'a> Setup<'a> {
         });
         tasks.collect()
     }
-}
-
-/// A head predicts the `first` dataset's target, so any other target of those that share it would be ignored.
-fn check_shared_target<'a>(
-    sharing: impl Iterator<Item = (&'a Entry<'a>, &'a Split)>,
-    first: &Split,
-) -> Result<()> {
-    let (mut sharing, task) = (sharing.peekable(), |entry: &Entry| serde_json::to_value(entry.task).ok());
-    let first_task = sharing.peek().and_then(|(entry, _)| task(entry));
-    let differs =
-        |split: &Split| split.dataset().task().is_some() && !split.dataset().has_target_of(first.dataset());
-    let Some((entry, _)) = sharing.find(|(entry, split)| differs(split) || task(entry) != first_task) else {
-        return Ok(());
-    };
-    let error = Error::new("this dataset has another target or task than the one whose head it shares");
-    Err(entry.dataset.blame(error.hint("give it a `head` of its own")))
 }
 
 impl<'a> TrainingSet<'a> {

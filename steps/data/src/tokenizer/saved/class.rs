@@ -41,7 +41,12 @@ type Piece = (&'static str, u8);
 
 impl Class {
     /// The class that `AutoTokenizer` takes. `model` is the checkpoint's `config.json`, and `saved` its tokenizer.json.
-    pub fn choose(config: &Config, model: Option<&Value>, saved: Option<&Value>) -> Result<Self> {
+    pub fn choose(
+        config: &Config,
+        model: Option<&Value>,
+        saved: Option<&Value>,
+        is_strict: bool,
+    ) -> Result<Self> {
         let of_model = |name: &str| model.and_then(|model| model[name].as_str());
         let named = config.get::<String>("tokenizer_class")?.or(of_model("tokenizer_class").map(Into::into));
         let class = match (&named, of_model("model_type")) {
@@ -53,13 +58,13 @@ impl Class {
         match (class.filter(|class| saved.is_none_or(|saved| class.can_rebuild(saved))), named) {
             (Some(Self::Llama), _) if saved.is_some_and(is_byte_level) => Ok(Self::Generic),
             (Some(class), _) => Ok(class),
-            (None, Some(name)) if model.is_some() || saved.is_none() => {
+            (None, Some(name)) if is_strict || saved.is_none() => {
                 let why = if class.is_some() { "does not fit tokenizer.json" } else { "is not supported" };
                 Err(Error::new(format!("the `tokenizer_class` {name:?} {why}")).hint(
                     "to take tokenizer.json as it is, set it to \"TokenizersBackend\" in tokenizer_config.json",
                 ))
             }
-            // No checkpoint asked for another class, so the file speaks for itself.
+            // No checkpoint asked for another class, or the caller will compare the two.
             (None, _) => Ok(Self::Generic),
         }
     }

@@ -32,12 +32,13 @@ pub(super) fn files_among<'a>(names: &[&'a str]) -> Vec<&'a str> {
     names.iter().copied().filter(is_read).collect()
 }
 
-/// `model` is the `config.json` of the checkpoint whose tokenizer this is, unless a new model will learn it.
-pub(super) fn read(folder: &Path, model: Option<&Value>) -> Result<HuggingFaceTokenizer> {
+/// `model` is the `config.json` of the checkpoint whose tokenizer this is, unless a new model will learn it. Unless it
+/// `is_strict`, a class that the engine does not know takes tokenizer.json as it is.
+pub(super) fn read(folder: &Path, model: Option<&Value>, is_strict: bool) -> Result<HuggingFaceTokenizer> {
     let mut config = Config::read(folder)?;
     let text = read_text(folder, Tokenizer::FILE)?;
     let saved = text.as_deref().map(|text| parse(text, Tokenizer::FILE)).transpose()?;
-    let class = Class::choose(&config, model, saved.as_ref())?;
+    let class = Class::choose(&config, model, saved.as_ref(), is_strict)?;
     config.add_defaults(class, saved.as_ref());
 
     let mut file = saved.clone().map_or_else(|| vocabulary::read(folder, class), Ok)?;
