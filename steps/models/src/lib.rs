@@ -15,6 +15,7 @@ mod parts;
 pub mod predict;
 mod pretrained;
 mod ready;
+mod torch;
 
 pub use checkpoint::ROLE as CHECKPOINT_ROLE;
 pub use declared::{Layer, Site};
@@ -25,6 +26,7 @@ pub fn register(registry: &mut engine_core::Registry) {
     parts::register(registry);
     declared::register(registry);
     registry.part::<dyn engine_train::model::Model, pretrained::Pretrained>(|part| part);
+    torch::register(registry);
     registry.resolver("hf", hub::Hub);
     registry.step::<predict::Predict>();
     registry.step::<generate::Generate>();

@@ -2,13 +2,14 @@
 
 mod tensors;
 pub mod timm;
+pub mod traced;
 pub mod transformers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 use std::path::Path;
 
-use engine_core::{Error, Kind, Part, Registry, Result, ResultExt};
+use engine_core::{Any, Error, Kind, Part, Registry, Result, ResultExt};
 use engine_data::{HuggingFaceTokenizer, ImageStatistics, Pretrained, Signature, TargetKind, Tokenizer};
 use engine_formats::image::Framing;
 use engine_nn::Parameter;
@@ -27,8 +28,11 @@ pub const GENERATION: &str = "generation_config.json";
 /// The [role](Kind::ROLE) of an address whose checkpoint the engine itself will open.
 pub const ROLE: &str = "checkpoint";
 
+const TRACED: &str =
+    "any other can be the whole `pretrained` model of a `train` step, whose `train_steps` may be 0";
+
 /// The layers that give a number for each label.
-pub const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
+const HEADS: [&str; 3] = ["fc.", "classifier.", "score."];
 /// A part of BERT that some of its checkpoints leave out.
 const POOLER: &str = "bert.pooler.";
 
@@ -65,6 +69,15 @@ impl<K: Kind> Kind for OrCheckpoint<K> {
     type Facts = K::Facts;
 }
 
+/// The same for a checkpoint that is to be trained, and so may be one that has to be traced.
+pub enum Trainable {}
+
+impl Kind for Trainable {
+    const NAME: &str = Any::NAME;
+    const ROLE: &str = "checkpoint to train";
+    type Facts = ();
+}
+
 /// Which of the files of a repository describe a checkpoint.
 pub fn settings_among<'a>(names: &[&'a str]) -> Vec<&'a str> {
     let own = names.iter().copied().filter(|name| [CONFIG, IMAGE_PROCESSOR, GENERATION].contains(name));
@@ -74,15 +87,12 @@ pub fn settings_among<'a>(names: &[&'a str]) -> Vec<&'a str> {
 impl Description {
     /// It needs no weights.
     pub fn read(folder: &Path) -> Result<Self> {
-        if !folder.join(CONFIG).is_file() {
-            let error = Error::new(format!("it is not a folder with a {CONFIG}"));
-            return Err(
-                error.hint("to start from a model that `train` made, or from bare weights, use `init`")
-            );
+        let config = config_in(folder)?;
+        if timm::wrote(&config) {
+            timm::read(&config).context(CONFIG)
+        } else {
+            transformers::read(&config, folder)
         }
-        let config = read_json(&folder.join(CONFIG))?;
-        let is_timm = config.get("architecture").is_some();
-        if is_timm { timm::read(&config).context(CONFIG) } else { transformers::read(&config, folder) }
     }
 }
 
@@ -171,6 +181,14 @@ impl Checkpoint {
         let width = values.len() / rows.len();
         Ok(Some(rows.into_iter().flat_map(|row| &values[row * width..][..width]).copied().collect()))
     }
+}
+
+fn config_in(folder: &Path) -> Result<Value> {
+    if !folder.join(CONFIG).is_file() {
+        let error = Error::new(format!("it is not a folder with a {CONFIG}"));
+        return Err(error.hint("to start from a model that `train` made, or from bare weights, use `init`"));
+    }
+    read_json(&folder.join(CONFIG))
 }
 
 /// A file that holds an object.

@@ -86,6 +86,7 @@ impl Layer for Encoder {
             predicts_next_token: false,
             head: None,
             cache: None,
+            targets: None,
         };
         self.model.build(graph, &ports).at("model")
     }

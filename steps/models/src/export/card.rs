@@ -164,6 +164,9 @@ fn digests(folder: &Path) -> Result<Vec<[String; 2]>> {
     let mut rows = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
+        if entry.path().is_dir() {
+            continue;
+        }
         let digest = Sha256::digest(&engine_formats::map_file(&entry.path())?[..]);
         rows.push([
             entry.file_name().display().to_string(),

@@ -11,7 +11,7 @@ use engine_core::{Error, Registry, Result, ResultExt};
 use engine_data::{HuggingFaceTokenizer, TargetKind, Tokenizer};
 use engine_train::model::Foreign;
 pub use engine_train::model::Library;
-use engine_train::{Head, TrainedModel};
+use engine_train::{Attachment, Head, TrainedModel, weights};
 use serde_json::{Value, json};
 
 pub use self::card::{History, StepFacts};
@@ -33,7 +33,7 @@ pub fn export(
         return Err(error.hint("name a new or empty folder"));
     }
     let model = TrainedModel::open(source, registry)?;
-    engine_train::weights::require_room("exporting", &model.network.parameters)?;
+    weights::require_room("exporting", &model.network.parameters)?;
     let cannot = || format!("cannot write `{}`", destination.display());
     let destination = std::path::absolute(destination).context(cannot())?;
     let parent = destination.parent().unwrap_or(&destination);
@@ -67,8 +67,8 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
     foreign.iter().for_each(|foreign| tensors.add_zeros(&foreign.zeros));
     // Other libraries know nothing of a regression's scaling, so they get a head that undoes it.
     let scaling = description.pointer_mut("/preprocessing/target/scaling");
-    let has_units =
-        foreign.is_some() && scaling.map_or(Ok(true), |scaling| tensors.absorb_scaling(scaling))?;
+    let has_units = foreign.is_some()
+        && scaling.map_or(Ok(true), |scaling| tensors.absorb_scaling(&model.network, scaling))?;
     if let Some(Foreign { configs, .. }) = foreign.as_mut().filter(|_| has_units) {
         if let Some(tokenizer) = unframed(&model.network.heads[0])? {
             fs::write(folder.join(TOKENIZER), tokenizer.json()?)?;
@@ -86,12 +86,16 @@ fn write_model(model: &TrainedModel, source: &Path, folder: &Path) -> Result<Opt
         }
     }
     description["parameters"] = parameters.into();
-    let (library, configs) = foreign.filter(|_| has_units).map(|it| (it.library, it.configs)).unzip();
-    tensors.write(&folder.join(TrainedModel::WEIGHTS))?;
+    weights::write(&folder.join(TrainedModel::WEIGHTS), &**architecture, &tensors.0)?;
+    Attachment::all_in(source)?.iter().try_for_each(|attachment| attachment.store_in(folder))?;
 
-    for (name, json) in configs.into_iter().flatten().chain([(TrainedModel::DESCRIPTION, description)]) {
+    let foreign = foreign.filter(|_| has_units);
+    let (library, configs) =
+        (foreign.as_ref().map(|it| it.library), foreign.iter().flat_map(|it| &it.configs));
+    for (name, json) in configs.chain([&(TrainedModel::DESCRIPTION, description)]) {
         fs::write(folder.join(name), serde_json::to_string_pretty(&json)? + "\n")?;
     }
+    foreign.and_then(|it| it.companions).map_or(Ok(()), |companions| companions.copy_to(folder))?;
     Ok(library)
 }
 

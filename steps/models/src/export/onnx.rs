@@ -62,7 +62,7 @@ pub fn export_onnx(model: &ReadyModel, path: &Path) -> Result<OnnxFile> {
 }
 
 fn forward(model: &ReadyModel, scaling: &[Column], Sizes { batch, length }: Sizes) -> Result<Forward> {
-    let Pass { mut graph, inputs, outputs: main } =
+    let Pass { mut graph, inputs, outputs: main, .. } =
         model.network.forward(model.head, BatchShape { rows: batch, length }, Mode::Evaluation)?;
     take_pytorch_inputs(&mut graph, &inputs)?;
     let logits = match model.head().signature.target {

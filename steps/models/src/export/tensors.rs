@@ -1,16 +1,14 @@
 //! The weights as other libraries want them.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use engine_core::Result;
-use engine_nn::{Layout, Lora, Parameters};
-use engine_train::TrainedModel;
+use engine_data::BatchShape;
+use engine_nn::composites::linear::WeightAxes;
+use engine_nn::{Layout, Lora, Mode, Op, Parameters, Pointwise};
+use engine_train::{Network, Pass, TrainedModel, weights};
 use ndarray::{ArrayView2, ArrayViewMut2};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::checkpoint::HEADS;
 use crate::parts::Adapters;
 
 /// A classifier's tensor with a row for each token, in each family.
@@ -18,12 +16,11 @@ const TOKEN_TABLES: [&str; 3] =
     ["transformer.wte.weight", "model.embed_tokens.weight", "bert.embeddings.word_embeddings.weight"];
 
 /// Each tensor's shape and values, by name.
-pub struct Tensors(BTreeMap<String, (Vec<usize>, Vec<f32>)>);
+pub struct Tensors(pub weights::Tensors);
 
 impl Tensors {
     pub fn of(model: &TrainedModel) -> Self {
-        let parameters = model.network.parameters.iter();
-        Self(parameters.map(|it| (it.name.clone(), (it.shape.clone(), it.export(&model.weights)))).collect())
+        Self(weights::tensors(&model.network, &model.weights))
     }
 
     pub fn count(&self) -> usize {
@@ -53,19 +50,16 @@ impl Tensors {
     }
 
     /// Makes the head give a regression's own units, and `scaling` do nothing. False if it has no bias for that.
-    pub fn absorb_scaling(&mut self, scaling: &mut Value) -> Result<bool> {
+    pub fn absorb_scaling(&mut self, network: &Network, scaling: &mut Value) -> Result<bool> {
         #[derive(Deserialize)]
         struct Column {
             mean: f64,
             std: f64,
         }
-        let Some(head) = HEADS.iter().find(|head| self.0.contains_key(&format!("{head}bias"))) else {
-            return Ok(false);
-        };
+        let Some([weight, bias]) = last_layer(network)? else { return Ok(false) };
         let columns = Vec::<Column>::deserialize(&*scaling)?;
-        for (end, shift) in [("weight", 0.0), ("bias", 1.0)] {
-            let (_, values) =
-                self.0.get_mut(&format!("{head}{end}")).expect("a layer with a bias has a weight");
+        for (name, shift) in [(weight, 0.0), (bias, 1.0)] {
+            let (_, values) = self.0.get_mut(&name).expect("each parameter is a tensor");
             let width = values.len() / columns.len();
             for (row, Column { mean, std }) in values.chunks_mut(width).zip(&columns) {
                 row.iter_mut().for_each(|value| *value = (f64::from(*value) * std + shift * mean) as f32);
@@ -90,12 +84,26 @@ impl Tensors {
         };
         tables.map(grow).sum()
     }
+}
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let tensors =
-            self.0.iter().map(|(name, (shape, values))| (name.as_str(), shape.as_slice(), values.as_slice()));
-        Ok(engine_formats::safetensors::write(path, tensors)?)
-    }
+/// The names of the weight and the bias, if the model ends in a dense layer that has both.
+fn last_layer(network: &Network) -> Result<Option<[String; 2]>> {
+    let shape = BatchShape { rows: 2, length: network.heads[0].max_length() };
+    let Pass { graph, outputs, .. } = network.forward(0, shape, Mode::Evaluation)?;
+    let maker = |mut value| loop {
+        match graph.nodes().iter().find(|node| node.outputs.contains(&value))? {
+            node if node.op.is_alias() => value = node.inputs[0],
+            node => break Some(node),
+        }
+    };
+    let name = |value| if let Op::Parameter(it) = &maker(value)?.op { Some(it.name.clone()) } else { None };
+    let find = || {
+        let sum = maker(outputs).filter(|node| matches!(node.op, Op::Pointwise(Pointwise::Add)))?;
+        let is_dense =
+            |op: &Op| matches!(op, Op::Linear(linear) if linear.weight == WeightAxes::OutputsInputs);
+        Some([name(maker(sum.inputs[0]).filter(|node| is_dense(&node.op))?.inputs[1])?, name(sum.inputs[1])?])
+    };
+    Ok(find())
 }
 
 fn add_product(mut sum: ArrayViewMut2<f32>, scale: f32, left: ArrayView2<f32>, right: ArrayView2<f32>) {

@@ -56,7 +56,8 @@ impl<'a> Decoding<'a> {
             window: 0..0,
             single: None,
         };
-        decoding.single = decoder.map(|_| decoding.compile(1, true)).transpose()?;
+        decoding.single =
+            decoder.filter(|it| !it.recomputes).map(|_| decoding.compile(1, true)).transpose()?;
         Ok(decoding)
     }
 

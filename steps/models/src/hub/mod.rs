@@ -8,13 +8,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use engine_core::remote::{Downloaded, Downloader, Request, Resolved, Resolver};
-use engine_core::{Error, Result, ResultExt};
+use engine_core::{Error, Kind, Result, ResultExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::address::{Address, is_plain};
-use crate::checkpoint::{self, CONFIG, Description};
+use crate::checkpoint::{self, CONFIG, Description, Trainable};
 
 const CHAT_TEMPLATES: &str = engine_data::HuggingFaceTokenizer::CHAT_TEMPLATES;
 const NONSENSE: &str = "the hub's answer makes no sense";
@@ -48,8 +48,9 @@ impl Resolver for Hub {
     ) -> Result<Resolved> {
         let repository = Repository { address: Address::parse(address)?, downloader };
         // A user's own program may well read a model that the engine cannot.
-        let is_checkpoint = role == checkpoint::ROLE && repository.address.file.is_none();
-        repository.fetch(pin, is_checkpoint).context(format!("cannot fetch `{address}`"))
+        let is_trained = role == Trainable::ROLE;
+        let is_checkpoint = (role == checkpoint::ROLE || is_trained) && repository.address.file.is_none();
+        repository.fetch(pin, is_checkpoint, is_trained).context(format!("cannot fetch `{address}`"))
     }
 }
 
@@ -59,7 +60,7 @@ struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    fn fetch(&self, pinned: Option<&Value>, is_checkpoint: bool) -> Result<Resolved> {
+    fn fetch(&self, pinned: Option<&Value>, is_checkpoint: bool, is_trained: bool) -> Result<Resolved> {
         let mut pin = match pinned {
             Some(pin) => Pin::deserialize(pin).context("its entry in the lock file is damaged")?,
             None => {
@@ -71,7 +72,11 @@ impl Repository<'_> {
             let settings =
                 checkpoint::settings_among(&names(&pin.sha256)).into_iter().map(str::to_owned).collect();
             let files = self.files(&mut pin, settings)?;
-            Description::read(&self.folder(&files)?)?;
+            let folder = self.folder(&files)?;
+            match checkpoint::traced::why_traced(&folder).filter(|_| is_trained) {
+                Some(_) => drop(checkpoint::traced::inputs(&folder)?),
+                None => drop(Description::read(&folder)?),
+            }
         } else if is_checkpoint && !pin.all_settings && self.has_vocabulary(&pin)? {
             let all =
                 self.wanted(&pin.commit).context("the lock file lacks the settings of its tokenizer")?;
@@ -174,7 +179,14 @@ impl Repository<'_> {
                 names.retain(|name| name.split('/').all(is_plain));
                 let weights =
                     checkpoint::weights_among(&names, |name| Ok(self.file(commit, name, None)?.path))?;
-                checkpoint::settings_among(&names).into_iter().map(Into::into).chain(weights).collect()
+                let mut wanted = checkpoint::settings_among(&names);
+                // Its own code, which runs only if a pipeline trusts it.
+                let code = Vec::from_iter(names.iter().copied().filter(|name| name.ends_with(".py")));
+                if !code.is_empty() && wanted.contains(&CONFIG) {
+                    let config = checkpoint::read_json(&self.file(commit, CONFIG, None)?.path)?;
+                    wanted.extend(code.into_iter().filter(|_| config.get("auto_map").is_some()));
+                }
+                wanted.into_iter().map(Into::into).chain(weights).collect()
             }
         };
         if wanted.is_empty() {

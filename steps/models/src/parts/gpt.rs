@@ -40,7 +40,7 @@ impl Model for GptModel {
     }
 
     fn decoder(&self) -> Option<Decoder<'_>> {
-        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens })
+        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens, recomputes: false })
     }
 
     fn foreign(&self, head: &Head, parameters: &Parameters) -> Result<Option<Foreign>> {

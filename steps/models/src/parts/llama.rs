@@ -54,7 +54,7 @@ impl Model for LlamaModel {
     }
 
     fn decoder(&self) -> Option<Decoder<'_>> {
-        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens })
+        Some(Decoder { context: self.max_length(), end_tokens: &self.0.end_tokens, recomputes: false })
     }
 
     fn foreign(&self, head: &Head, _: &Parameters) -> Result<Option<Foreign>> {

@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use engine_core::{Config, Error, Part, Result};
 use engine_nn::{Graph, Lora, Parameters, Value, passes};
 use engine_train::model::{Decoder, Model, Ports};
-use engine_train::range;
+use engine_train::weights::FurtherTensor;
+use engine_train::{Attachment, range};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +109,18 @@ impl Model for Adapted {
 
     fn deterministic(&self) -> bool {
         self.model.deterministic()
+    }
+
+    fn attachment(&self) -> Option<&Attachment> {
+        self.model.attachment()
+    }
+
+    fn further_tensors(&self) -> Result<Vec<FurtherTensor>> {
+        self.model.further_tensors()
+    }
+
+    fn reads_targets(&self) -> bool {
+        self.model.reads_targets()
     }
 
     fn mixes_examples(&self) -> bool {

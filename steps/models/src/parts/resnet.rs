@@ -42,6 +42,7 @@ impl Model for ResNetModel {
         };
         let config = timm::write(&self.0, head, [height, width, channels]);
         Ok(config.map(|config| Foreign {
+            companions: None,
             library: Library::Timm,
             configs: vec![(CONFIG, config)],
             zeros: Vec::new(),

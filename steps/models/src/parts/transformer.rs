@@ -107,5 +107,10 @@ pub fn foreign<M: Config>(
         head,
         head.preprocessing.tokenizer().and_then(|it| it.hugging_face()),
     );
-    Ok(configs.map(|configs| Foreign { library: Library::Transformers, configs, zeros: Vec::new() }))
+    Ok(configs.map(|configs| Foreign {
+        library: Library::Transformers,
+        configs,
+        zeros: Vec::new(),
+        companions: None,
+    }))
 }

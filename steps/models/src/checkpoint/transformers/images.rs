@@ -19,6 +19,13 @@ pub fn size(config: &Value) -> Result<[usize; 2]> {
     })
 }
 
+/// The height and width of what a processor gives, if it says both.
+pub fn cropped(processor: &Value) -> Option<[usize; 2]> {
+    let size = &processor[if processor["do_center_crop"] == true { "crop_size" } else { "size" }];
+    let [height, width] = ["height", "width"].map(|side| size[side].as_u64().or(size.as_u64()));
+    Some([height? as usize, width? as usize])
+}
+
 pub fn standardising(config: &Value, processor: &Value) -> Result<ImageStatistics> {
     let channels = field(config, "num_channels").context(CONFIG)?.unwrap_or(3).min(4);
     let factor = processor["rescale_factor"].as_f64().map_or(1.0, |factor| factor * 255.0);

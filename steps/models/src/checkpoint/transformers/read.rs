@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use engine_core::{Error, Result, ResultExt};
-use engine_data::Pretrained;
+use engine_data::{HuggingFaceTokenizer, Pretrained};
 use serde_json::{Value, json};
 
 use super::families::{ACTIVATIONS, ALIASES, FAMILIES, Family, REFUSED, WINDOWS, literal};
 use super::{images, text};
-use crate::checkpoint::{CONFIG, Description, GENERATION, IMAGE_PROCESSOR, field, read_json, unsupported};
+use crate::checkpoint::{
+    CONFIG, Description, GENERATION, IMAGE_PROCESSOR, TRACED, field, read_json, unsupported,
+};
 
 pub fn read(config: &Value, folder: &Path) -> Result<Description> {
     let family = family_of(config).context(CONFIG)?;
@@ -50,6 +52,41 @@ pub fn read(config: &Value, folder: &Path) -> Result<Description> {
     })
 }
 
+/// The built-in model that a config describes, if it describes one.
+pub fn built_in(config: &Value) -> Result<Value> {
+    architecture(family_of(config)?, config)
+}
+
+/// What a checkpoint of any family dictates. Audio is taken as it is.
+pub fn inputs_of_any(config: &Value, folder: &Path) -> Result<Pretrained> {
+    if !folder.join(IMAGE_PROCESSOR).is_file() {
+        let class = config["architectures"][0].as_str().unwrap_or_default();
+        let generates = ["ForCausalLM", "LMHeadModel"].iter().any(|end| class.ends_with(end));
+        let positions =
+            ["max_position_embeddings", "n_positions"].iter().find_map(|name| config[name].as_u64());
+        let tokenizer =
+            text::with_settings(HuggingFaceTokenizer::unchecked(folder, config)?, config, folder, generates)?;
+        return Ok(text::preprocessing(tokenizer, positions));
+    }
+    let processor = read_json(&folder.join(IMAGE_PROCESSOR))?;
+    if processor.get("sampling_rate").is_some() {
+        return Ok(Pretrained::default());
+    } else if processor["do_normalize"] != false && processor["image_mean"].is_null() {
+        return Err(Error::new("it has no `image_mean`, for which each class has its own default")
+            .context(IMAGE_PROCESSOR));
+    }
+    // Only a model that names a size may depend on it. Some take the processor's, though they name another.
+    let own = config.get("vision_config").unwrap_or(config);
+    let image_size =
+        own.get("image_size").map(|_| images::cropped(&processor).map_or_else(|| images::size(own), Ok));
+    let image_statistics = Some(images::standardising(own, &processor)?);
+    Ok(Pretrained {
+        image_size: image_size.transpose().context(CONFIG)?,
+        image_statistics,
+        ..Pretrained::default()
+    })
+}
+
 fn architecture(family: &Family, config: &Value) -> Result<Value> {
     let is_set = |value: &Value| !value.is_null() && *value != json!({});
     if let Some(name) = REFUSED.into_iter().find(|name| is_set(&config[name])) {
@@ -86,7 +123,7 @@ fn family_of(config: &Value) -> Result<&'static Family> {
     FAMILIES.iter().find(|family| config["model_type"] == family.model_type).ok_or_else(|| {
         let supported = FAMILIES.map(|family| family.model_type).join("`, `");
         Error::new(format!("the `model_type` {} is not supported", config["model_type"]))
-            .hint(format!("`{supported}` and timm's ResNets are"))
+            .hint(format!("`{supported}` and timm's ResNets are built in; {TRACED}"))
     })
 }
 

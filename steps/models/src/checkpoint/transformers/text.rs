@@ -15,12 +15,25 @@ const INPUTS: &str = "model_input_names";
 const TOKEN_TYPES: &str = "token_type_ids";
 
 /// The checkpoint's tokenizer, which keeps what a model that is trained from it must hand on.
-pub fn read(family: &Family, config: &Value, folder: &Path) -> Result<HuggingFaceTokenizer> {
-    let mut tokenizer = HuggingFaceTokenizer::of_checkpoint(folder, config)?;
+pub fn with_settings(
+    mut tokenizer: HuggingFaceTokenizer,
+    config: &Value,
+    folder: &Path,
+    generates: bool,
+) -> Result<HuggingFaceTokenizer> {
     let given = TOKEN_IDS.into_iter().filter(|name| !config[name].is_null());
     tokenizer.keep(CONFIG, given.map(|name| (name, config[name].clone())).collect());
-    if family.language_model.is_some() {
+    if generates {
         tokenizer.keep(GENERATION, generation::settings(folder, config)?);
+    }
+    Ok(tokenizer)
+}
+
+/// The same for a built-in family.
+pub fn read(family: &Family, config: &Value, folder: &Path) -> Result<HuggingFaceTokenizer> {
+    let tokenizer = HuggingFaceTokenizer::of_checkpoint(folder, config)?;
+    let mut tokenizer = with_settings(tokenizer, config, folder, family.language_model.is_some())?;
+    if family.language_model.is_some() {
         tokenizer.padding = id(&config["pad_token_id"]);
     }
 

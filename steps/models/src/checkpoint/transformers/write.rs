@@ -1,5 +1,8 @@
 //! The files with which transformers builds one of our models.
 
+use std::path::Path;
+
+use engine_core::Result;
 use engine_data::{HuggingFaceTokenizer, InputKind, TargetKind};
 use engine_train::Head;
 use serde_json::{Value, json};
@@ -7,7 +10,7 @@ use serde_json::{Value, json};
 use super::families::{ACTIVATIONS, FAMILIES, literal};
 use super::images;
 use super::text::{self, Use};
-use crate::checkpoint::{CONFIG, IMAGE_PROCESSOR, statistics_of};
+use crate::checkpoint::{CONFIG, IMAGE_PROCESSOR, read_json, statistics_of};
 
 /// `architecture` must have all its sizes. None if it has no such model.
 pub fn write(
@@ -57,6 +60,22 @@ pub fn write(
         _ => return None,
     };
     Some([(CONFIG, config)].into_iter().chain(others).collect())
+}
+
+/// For a traced model, the files in `folder` that have to change so that transformers prepares inputs as the engine did.
+pub fn inputs(folder: &Path, head: &Head) -> Result<Option<(&'static str, Value)>> {
+    let settings = folder.join(HuggingFaceTokenizer::CONFIG);
+    Ok(match (head.signature.inputs[0].kind, &head.signature.target) {
+        (InputKind::Image { height, width, channels }, _) => {
+            Some((IMAGE_PROCESSOR, images::processor([height, width], statistics_of(head, channels))))
+        }
+        (InputKind::Features { .. }, _) | (_, TargetKind::NextToken { .. }) => None,
+        (InputKind::Tokens { max_length, .. }, _) => {
+            let mut settings = if settings.exists() { read_json(&settings)? } else { json!({}) };
+            (settings["model_max_length"], settings["padding_side"]) = (max_length.into(), "right".into());
+            Some((HuggingFaceTokenizer::CONFIG, settings))
+        }
+    })
 }
 
 fn write_setting(ours: &str, mut value: Value) -> Value {
