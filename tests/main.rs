@@ -10,6 +10,7 @@ mod onnx;
 mod planner;
 mod sandbox;
 mod starting;
+mod torch;
 mod training;
 mod web;
 

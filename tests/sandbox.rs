@@ -19,6 +19,11 @@ pub fn python() -> Command {
     command
 }
 
+/// `FILE.py:NAME` for one of the tests' PyTorch modules or losses.
+pub fn in_pytorch(name: &str) -> String {
+    format!("{}:{name}", repository().join("tests/torch/modules.py").display())
+}
+
 /// The digest of all files of a result. They lie in `results/DIGEST/files`.
 pub fn digest_of(folder: &Path) -> String {
     folder.parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned()
@@ -79,6 +84,8 @@ impl Sandbox {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(self.0.path()).env_clear().env("HOME", self.0.path());
         command.envs(["PATH", "SYSTEMROOT"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        // So that no test depends on whether the machine's own Python has torch.
+        command.env("ENGINE_PYTHON", "no-python");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -51,6 +51,7 @@ fn open(limits: Limits) -> Gpus {
 fn engine(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
     let mut command = sandbox.command(arguments);
     command.envs(std::env::vars().filter(|(name, _)| name.starts_with("VK_") || name.starts_with("LP_")));
+    command.env("ENGINE_PYTHON", sandbox::python().get_program());
     command.env("MESA_SHADER_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders"));
     Call::of(command.env("ENGINE_GPU", format!("{0},{0}", adapter_name())).envs(variables.iter().copied()))
 }

@@ -59,6 +59,14 @@ fn a_composite_without_a_kernel() {
 }
 
 #[test]
+#[ignore = "needs PyTorch"]
+fn modules_of_pytorch() {
+    let module = |name| json!({"type": "torch", "module": crate::sandbox::in_pytorch(name)});
+    family(prose, module("Writer"), json!({}));
+    family(reviews, module("Reader"), json!({}));
+}
+
+#[test]
 fn resnet() {
     // Its last layers have one pixel, so batch norm needs more examples not to magnify rounding errors.
     let fields =

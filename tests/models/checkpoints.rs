@@ -27,10 +27,7 @@ pub fn logits_of(folder: &Path, ids: &[u32]) -> Vec<f32> {
     let (input, integers) =
         (pass.inputs[0], |all: &[u32]| Vec::from_iter(all.iter().copied().map(f32::from_bits)));
     let inputs = if let InputKind::Image { height, width, channels } = input.kind {
-        vec![(
-            input.values,
-            noise("x", height * width * channels).into_iter().map(|value| value as f32).collect(),
-        )]
+        vec![(input.values, noise("x", height * width * channels).map(|value| value as f32).collect())]
     } else {
         vec![(input.values, integers(ids)), (input.lengths.unwrap(), integers(&[ids.len() as u32]))]
     };

@@ -249,13 +249,15 @@ fn an_unsupported_checkpoint_is_refused_before_its_weights_are_fetched() {
     hub.sandbox.write("checkpoint/config.json", r#"{"model_type": "distilbert"}"#).write("lines.txt", "a\n");
     hub.publish("decade");
     for call in [
-        hub.tune("hf://org/net"),
         hub.run(json!({"text": {"type": "generate", "model": "hf://org/net"}})),
         hub.run(json!({"rows": {"type": "predict", "model": "hf://org/net", "input": "lines.txt"}})),
         hub.engine(&["predict", "hf://org/net", "lines.txt"], &[]),
     ] {
-        call.fails(2, &["\"distilbert\" is not supported"]);
+        call.fails(2, &["\"distilbert\" is not supported", "whose `train_steps` may be 0"]);
     }
+    hub.sandbox.write("checkpoint/config.json", r#"{"model_type": "distilbert", "quantization_config": {}}"#);
+    hub.publish("facade");
+    hub.tune("hf://org/net").fails(2, &["quantised"]);
     assert!(!hub.requests().contains("model.safetensors") && !hub.sandbox.path("pipeline.lock").exists());
     // What reads it in another way still gets it.
     hub.run(json!({"data": with(hub.data.clone(), json!({"tokenizer": "hf://org/net"}))})).succeeds();

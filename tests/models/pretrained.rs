@@ -198,7 +198,7 @@ fn an_unsupported_checkpoint_is_named_with_the_cause() {
     for (fields, words) in [
         (
             json!({"model_type": "t5"}),
-            &["`checkpoint`", "config.json", "\"t5\" is not supported", "`llama`"][..],
+            &["`checkpoint`", "config.json", "\"t5\" is not supported", "ENGINE_PYTHON"][..],
         ),
         (json!({"architecture": "convnext_tiny"}), &["`convnext_tiny` is not supported"]),
         (json!({"scale_attn_weights": false}), &["`scale_attn_weights` is false"]),

@@ -78,6 +78,20 @@ fn models_are_the_same_bytes_on_one_to_four_ranks_as_on_threads() {
 }
 
 #[test]
+#[ignore = "needs Open MPI and PyTorch"]
+fn a_pytorch_module_is_the_same_bytes_on_ranks() {
+    let (sandbox, python) = (Sandbox::new(), crate::sandbox::python());
+    let model = json!({"type": "torch", "module": crate::sandbox::in_pytorch("Writer")});
+    sandbox.pipeline(steps(&prose(&sandbox), model, json!({"shards": 4})));
+    let [one, three] = [1, 3].map(|ranks| {
+        Call::of(mpirun(&sandbox, ranks, &ranks.to_string()).env("ENGINE_PYTHON", python.get_program()))
+            .succeeds()
+    });
+    assert!(three.stderr.contains("trained on 3 ranks"), "{}", three.stderr);
+    assert_eq!(three.digest("model"), one.digest("model"));
+}
+
+#[test]
 #[ignore = "needs Open MPI and network namespaces"]
 fn two_hosts_give_the_same_bytes_and_their_link_carries_what_was_counted() {
     let (sandbox, script) = (three_models(), repository().join("tests/mpi/two_hosts.sh"));

@@ -78,6 +78,22 @@ fn the_readme_can_be_followed() {
 
 #[cfg(unix)]
 #[test]
+#[ignore = "needs PyTorch"]
+fn the_pytorch_modules_of_the_readme_and_the_guide_train() {
+    for (page, pipeline) in [("README.md", "torch.json"), ("docs/pytorch.md", "pipeline.json")] {
+        let sandbox = follow(page);
+        let call = Call::of(
+            sandbox
+                .command(&["run", pipeline, "--json"])
+                .env_remove("ENGINE_PYTHON")
+                .env("PATH", search_path()),
+        );
+        assert!(call.succeeds().metrics("score")["accuracy"].as_f64().unwrap() > 0.94);
+    }
+}
+
+#[cfg(unix)]
+#[test]
 fn the_tutorial_can_be_followed() {
     let sandbox = follow("docs/tutorial.md");
     assert_eq!(fs::read_to_string(sandbox.path("predictions.csv")).unwrap().lines().count(), 1 + 1797);
