@@ -38,10 +38,12 @@ def engine(*arguments, python="none", status=0):
     return done.stderr if status else done.stdout
 
 
-def save_text_model(model):
+def save_text_model(model, ends=False):
     model.save_pretrained("checkpoint")
     rules = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
     rules.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    if ends:
+        rules.post_processor = tokenizers.processors.TemplateProcessing("$A [END]", special_tokens=[("[END]", 2)])
     special = {"pad_token": "[PAD]", "unk_token": "[UNK]", "eos_token": "[END]"}
     hf.PreTrainedTokenizerFast(tokenizer_object=rules, **special).save_pretrained("checkpoint")
     rows = [
@@ -88,6 +90,10 @@ def prepare(case):
         return {"type": "data::text", "path": "prose.txt", "context": 16}
     if case == "neox-classifier":
         return save_text_model(hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(pad_token_id=0, **SMALL)))
+    if case == "t5":
+        config = hf.T5Config(vocab_size=12, d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2, eos_token_id=2)
+        config.decoder_start_token_id = 0
+        return save_text_model(hf.T5ForConditionalGeneration(config), ends=True)
     if case == "timm":
         timm.models.save_for_hf(
             timm.create_model("convnext_atto", num_classes=7), "checkpoint", safe_serialization=True
@@ -178,6 +184,17 @@ def check(case):
     }
     steps = {"data": data, "first": train | {"train_steps": 0}, "model": train | length, "score": score}
     Path("pipeline.json").write_text(json.dumps({"steps": steps}))
+    if not is_public:
+        for stray in ("token.txt", "upload.py"):
+            Path("checkpoint", stray).write_text("# private")
+    if case == "electra":
+        config = Path("checkpoint/config.json").read_text()
+        torch.save({}, "checkpoint/adapter_model.bin")
+        Path("checkpoint/config.json").write_text(
+            config.replace("{", '{"transformers_weights": "adapter_model.bin",', 1)
+        )
+        assert "pickle" in engine("run", "-s", "first", python=sys.executable, status=1)
+        Path("checkpoint/config.json").write_text(config)
     if case == "own-code":
         assert "trust_remote_code" in engine("run", "-s", "first", python=sys.executable, status=1)
         model["trust_remote_code"] = True
@@ -187,6 +204,7 @@ def check(case):
     quality = metrics.get("accuracy") or metrics.get("r2") or 1 / metrics["perplexity"]
     for step in ("first", "model"):
         engine("export", step, f"exported-{step}")
+    assert not [file for file in Path("exported-model").rglob("*") if file.name in ("token.txt", "upload.py")]
     gaps = [gap(case, data, f"exported-{step}") for step in ("first", "model")]
     assert max(gaps) < 1e-4 and quality > 0.8, (case, gaps, metrics)
     if is_public:

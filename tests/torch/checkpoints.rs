@@ -13,7 +13,7 @@ fn check(cases: &[&str]) {
 #[test]
 #[ignore = "needs PyTorch"]
 fn small_checkpoints_of_other_families_train_and_go_back() {
-    check(&["electra", "qwen3", "neox-classifier", "timm", "segformer", "own-code"]);
+    check(&["electra", "qwen3", "neox-classifier", "t5", "timm", "segformer", "own-code"]);
 }
 
 mod long {

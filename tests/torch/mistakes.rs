@@ -43,6 +43,9 @@ fn each_fault_is_named_with_its_line() {
         ("draws", line(forward), "draws random numbers from `random`"),
         ("peeks", line(forward), "its logits depend on `targets`"),
         ("reverses", "modules.py:".into(), "a custom backward"),
+        ("clips", "modules.py:".into(), "a custom backward"),
+        ("hides", "modules.py:".into(), "a custom backward"),
+        ("squashes", line("return x.softmax(1)"), "ends with `softmax`"),
         ("narrow", line(forward), "has the shape [3, 2], and the target needs [3, 3]"),
     ];
     let (sandbox, mut steps) = (with_table(), json!({"data": table("kind"), "text": null}));
@@ -54,7 +57,13 @@ fn each_fault_is_named_with_its_line() {
         train(json!({"dataset": {"ref": "text"}, "model": module("Writer", json!({"causal": false}))}));
     steps["misspelt"] = train(json!({"model": module("Falty", json!({}))}));
     steps["unset"] = train(json!({"model": module("Faulty", json!({}))}));
+    steps["reviews"] = fixtures::reviews(&sandbox);
+    let bag = module("Bag", json!({"num_embeddings": "$vocab_size", "embedding_dim": "$num_outputs"}));
+    steps["unmasked"] = train(json!({"dataset": {"ref": "reviews"}, "model": bag}));
+    let counting = json!({"type": "torch", "function": source("Counting"), "args": {"num_features": 3}});
+    steps["counting"] = train(json!({"loss": counting}));
     let others = [
+        ("unmasked", line("mask=None"), "`mask` gets no value"),
         ("ahead", "modules.py:".into(), "depends on later tokens"),
         ("misspelt", "has no `Falty`".into(), "did you mean `Faulty`?"),
         ("unset", "missing a required argument: 'fault'".into(), "set `args`"),
@@ -65,6 +74,7 @@ fn each_fault_is_named_with_its_line() {
         assert!(error.contains(&place) && error.contains(cause), "{fault}: {error}");
         assert_eq!(call.step(fault)["status"], "skipped");
     }
+    assert!(call.step("counting.loss_trace")["error"].to_string().contains("the loss changes its buffer"));
 
     sandbox
         .write("hidden/torch.py", "raise ImportError('it is not there')")

@@ -5,6 +5,7 @@ import random
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
 class Rows(nn.Module):
@@ -48,6 +49,18 @@ def recurrent(self, x):
     return torch.cat([self.rnn(projected)[0][-1], cell[1], last[0]], 1)
 
 
+def packed(self, x):
+    tokens, lengths = x.view(-1, 6, 4), (x[:, :5] > 0).sum(1) + 1
+    outputs, (last, _) = self.lstm(pack_padded_sequence(tokens, lengths.cpu(), True, enforce_sorted=False))
+    padded, _ = pad_packed_sequence(self.gru(outputs)[0], True, padding_value=0.5, total_length=6)
+    return torch.cat([padded.flatten(1), *last], 1)
+
+
+def variational(self, x):
+    posterior = torch.distributions.Normal(x, F.softplus(x))
+    return torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0.0, 1.0)).tanh()
+
+
 def crossed(self, x):
     tokens = x.view(len(x), 6, 4)
     mixed, _ = self.attention(tokens[:, :2], tokens, tokens, attn_mask=self.bias, need_weights=False)
@@ -82,6 +95,8 @@ AWKWARD = {
         lstm=nn.LSTM(16, 9, 2, proj_size=5),
         rnn=nn.RNN(5, 7, nonlinearity="relu", bias=False),
     ),
+    "packed": lambda: Rows(packed, lstm=nn.LSTM(4, 3, 2, bidirectional=True), gru=nn.GRU(6, 2, batch_first=True)),
+    "variational": lambda: Rows(variational),
     "crossed": lambda: Rows(
         crossed, attention=nn.MultiheadAttention(4, 2, batch_first=True), bias=nn.Parameter(torch.randn(2, 6))
     ),
@@ -144,7 +159,41 @@ class Writer(nn.Module):
         x = self.words(ids) + self.places(torch.arange(ids.shape[1]))
         q, k, v = (it.unflatten(2, (2, 8)).transpose(1, 2) for it in self.qkv(x).split(16, 2))
         logits = self.out(x + F.scaled_dot_product_attention(q, k, v, is_causal=self.causal).transpose(1, 2).flatten(2))
-        return logits, None if targets is None else F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        return logits, None if targets is None else F.cross_entropy(
+            logits.flatten(0, 1), targets.flatten(), ignore_index=-1
+        )
+
+
+class Averager(nn.Module):
+    """It takes the padding into its mean, behind a head that starts at zero."""
+
+    def __init__(self, vocab_size, num_outputs):
+        super().__init__()
+        self.words, self.head = nn.Embedding(vocab_size, 8), nn.Linear(8, num_outputs, bias=False)
+        self.encoder, self.act = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True), GeluDropout()
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, ids, attention_mask):
+        return self.head(self.act(self.encoder(self.words(ids), src_key_padding_mask=attention_mask == 0)).mean(1))
+
+
+class GeluDropout(nn.Module):
+    def forward(self, x):
+        return F.dropout(F.gelu(x), 0.1, self.training)
+
+
+class Bag(nn.Embedding):
+    def forward(self, ids, mask=None):
+        return super().forward(ids).mean(1)
+
+
+def contrastive(logits, targets):
+    return ((logits @ logits.T).log_softmax(1) * (targets[:, None] == targets).triu(1)).sum(1)
+
+
+class Counting(nn.BatchNorm1d):
+    def forward(self, logits, targets):
+        return F.cross_entropy(super().forward(logits), targets)
 
 
 class Noisy(nn.Module):
@@ -186,10 +235,16 @@ class Reversal(torch.autograd.Function):
         return -gradient
 
 
+class Clipping(Reversal):
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.clamp(-10, 10)
+
+
 class Faulty(nn.Linear):
     def __init__(self, fault):
         super().__init__(3, 3)
-        self.fault, self.calls = fault, 0
+        self.fault, self.calls, self.gate = fault, 0, nn.Parameter(torch.zeros(3))
 
     def forward(self, x, targets=None):
         x = super().forward(x)
@@ -206,6 +261,12 @@ class Faulty(nn.Linear):
             self.calls += 1
         if self.fault == "draws":
             return x * random.random()
+        if self.fault == "squashes":
+            return x.softmax(1)
+        if self.fault == "clips":
+            return Clipping.apply(x)
+        if self.fault == "hides":
+            return Reversal.apply(x) * self.gate
         if self.fault == "peeks":
             return x + F.one_hot(targets, 3)
         return Reversal.apply(x) if self.fault == "reverses" else x[:, :2] if self.fault == "narrow" else x

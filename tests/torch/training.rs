@@ -10,14 +10,7 @@ fn agree(source: &str) -> String {
 #[test]
 #[ignore = "needs PyTorch"]
 fn awkward_modules_agree_with_pytorch() {
-    assert_eq!(agree(&source("awkward")).matches("agrees").count(), 13);
-}
-
-#[test]
-#[ignore = "needs PyTorch and ../shared"]
-fn the_zoo_agrees_with_pytorch_and_onnxruntime_on_any_threads() {
-    let printed = agree(&format!("{}:build", repository().join("../shared/zoo/zoo.py").display()));
-    assert_eq!(printed.matches("agrees at any batch size").count(), 23, "{printed}");
+    assert_eq!(agree(&source("awkward")).matches("agrees").count(), 15);
 }
 
 /// Reviews with a photo and a number.
@@ -74,7 +67,10 @@ fn a_module_with_several_inputs_gets_all_that_training_has() {
         ["head.bias", "head.weight"]
     );
     let adapted = go(&with(model.clone(), json!({"lora": {"rank": 2, "targets": ["linear1"]}})), json!({}));
-    assert_eq!(moved(adapted), ["encoder.linear1.lora_A.weight", "encoder.linear1.lora_B.weight", "head.bias", "head.weight"]);
+    assert_eq!(
+        moved(adapted),
+        ["encoder.linear1.lora_A.weight", "encoder.linear1.lora_B.weight", "head.bias", "head.weight"]
+    );
     sandbox.engine(&["export", "model", "merged"]).succeeds();
     assert!(fixtures::tensors(&sandbox.path("merged")).keys().eq(first.keys()));
     for fields in [
@@ -160,4 +156,32 @@ fn losses_in_pytorch_train_as_the_engines_do_and_stay_with_the_model() {
     let score = |step: &str, name: &str| call.metrics(step)[name].as_f64().unwrap();
     assert!((score("score", "loss") - score("other_score", "loss")).abs() < 1e-3);
     assert!(score("student", "accuracy") > 0.5 && score("taught", "train_loss") < 0.02);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn first_weights_of_zero_hide_nothing_and_no_text_changes_another() {
+    let sandbox = Sandbox::new();
+    let loss = json!(["cross_entropy", {"type": "torch", "function": source("contrastive"), "weight": 1e-3}]);
+    let steps =
+        fixtures::steps(&fixtures::reviews(&sandbox), module("Averager", json!({})), json!({"loss": loss}));
+    let call = run(&sandbox, steps).succeeds();
+    let [model, loss] = ["model.trace", "model.loss_trace"].map(|step| call.text(step, "graph/graph.json"));
+    assert!(!model.contains(r#""lengths":{"#) && model.contains(r#""p":0.1"#), "{model}");
+    assert!(loss.contains(r#""mixes_examples":true"#));
+    let [alone, beside] = ["".into(), "very ".repeat(30)].map(|other: String| {
+        sandbox.write("new.csv", format!("review\na good film\n{other}"));
+        sandbox.engine(&["predict", "model", "new.csv"]).succeeds().stdout
+    });
+    assert!(beside.starts_with(&alone), "{alone} {beside}");
+}
+
+mod long {
+    #[test]
+    #[ignore = "needs PyTorch and ../shared, and takes long"]
+    fn the_zoo_agrees_with_pytorch_and_onnxruntime_on_any_threads() {
+        let zoo = crate::sandbox::repository().join("../shared/zoo/zoo.py");
+        let printed = super::agree(&format!("{}:build", zoo.display()));
+        assert_eq!(printed.matches("agrees at any batch size").count(), 23, "{printed}");
+    }
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use engine_workspace::StepRecord;
 use serde_json::Value;
 
+use crate::address::split_point;
+
 /// How many references away a setting still tells two results apart.
 const FARTHEST: usize = 16;
 
@@ -23,6 +25,10 @@ pub(crate) fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -
         for (name, value) in own(step) {
             let name = join(&prefix, &name);
             match value["$ref"].as_str().and_then(|id| by_id.get(id)).filter(|_| distance < FARTHEST) {
+                // An implied step, such as `model.trace`, repeats the settings of its part.
+                Some(need) if split_point(&need.name).0.contains('.') => {
+                    settings.extend(need.result.map(|result| (name, format!("{result:.8}").into())));
+                }
                 Some(need) => pending.extend(seen.insert(&need.id).then_some((name, *need, distance + 1))),
                 None => drop(settings.insert(name, value.clone())),
             }

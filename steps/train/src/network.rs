@@ -36,6 +36,8 @@ pub struct Head {
     pub data: Signature,
     /// Its parameters, from the name that the model gives each to its name in the network.
     pub(crate) parameters: BTreeMap<String, String>,
+    /// Whether the other texts of a batch would change a text's outputs, through its padding.
+    reads_padding: bool,
 }
 
 /// What a [`Head`] is made from.
@@ -79,7 +81,7 @@ impl Network {
     pub fn new(architecture: Part<dyn Model>, heads: Vec<HeadConfig>) -> Result<Self> {
         let (mut built, mut graphs) = (Vec::new(), Vec::new());
         for head in heads {
-            let mut head = Head::new(head)?;
+            let mut head = Head { reads_padding: architecture.reads_padding(), ..Head::new(head)? };
             let probe = |head: &Head| {
                 head.forward(&architecture, head.probe_shape(), Mode::Training, Purpose::Scoring)
                     .map(|pass| pass.graph)
@@ -211,7 +213,15 @@ impl Head {
         let task = task.unwrap_or_else(|| task::default_for(&data.target));
         let signature =
             Signature { target: task.target(&data).map_err(|error| task.blame(error))?, ..data.clone() };
-        Ok(Self { name, preprocessing, task, signature, data, parameters: BTreeMap::new() })
+        Ok(Self {
+            name,
+            preprocessing,
+            task,
+            signature,
+            data,
+            parameters: BTreeMap::new(),
+            reads_padding: false,
+        })
     }
 
     /// The most tokens in an input, or 0 if there is no text.
@@ -237,7 +247,13 @@ impl Head {
             (InputKind::Tokens { max_length, .. }, TargetKind::NextToken { .. }) => {
                 (512 / max_length.max(1)).max(1)
             }
-            (InputKind::Tokens { .. }, _) => 16,
+            (InputKind::Tokens { .. }, _) => {
+                if self.reads_padding {
+                    1
+                } else {
+                    16
+                }
+            }
         });
         rows.min().unwrap_or(1)
     }

@@ -92,7 +92,8 @@ impl<'a> Scorer<'a> {
             let kind = loss.type_name();
             let blame = |error: Error| loss.blame(error.context(format!("loss `{kind}`")));
             task.ignored.extend(loss.ignored(target).map_err(blame)?);
-            let repeated = losses.iter().filter(|other| other.type_name() == kind).count() > 1;
+            let kind = loss.name().unwrap_or(kind);
+            let repeated = losses.iter().filter(|it| it.name().unwrap_or(it.type_name()) == kind).count() > 1;
             let name = if repeated { format!("{kind}_{index}_loss") } else { format!("{kind}_loss") };
             task.terms.push(Term {
                 name,

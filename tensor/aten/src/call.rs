@@ -161,7 +161,12 @@ impl<'a> Call<'a> {
     }
 
     pub fn shape_of(&self, expected: &Expected) -> Result<Vec<usize>> {
-        expected.shape.iter().map(|len| self.evaluate(len).map(|len| len as usize)).collect()
+        let length = |len| {
+            let len = self.evaluate(len)?;
+            self.graph.require(len >= 0.0, || format!("an axis cannot have the length {len}"))?;
+            Ok(len as usize)
+        };
+        expected.shape.iter().map(length).collect()
     }
 
     /// Whether anything reads the result at this position.

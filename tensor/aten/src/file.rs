@@ -17,7 +17,7 @@ pub struct Trace {
     /// Whether one example's outputs depend on the others, beyond what batch norm does.
     pub mixes_examples: bool,
     evaluation: Vec<Variant>,
-    /// Empty for a loss.
+    /// Empty for a function.
     #[serde(default)]
     training: Vec<Variant>,
     /// The elements of each entry that is a constant.
@@ -142,9 +142,10 @@ impl Trace {
     }
 
     /// Whether it has an input of this name.
-    pub fn reads(&self, mode: Mode, input: &str) -> bool {
-        let is_it = |node: &Node| node.op == "input" && node.args.get("name").and_then(Argument::text) == Some(input);
-        self.variants(mode).1.iter().any(|variant| variant.nodes.iter().any(is_it))
+    pub fn reads(&self, input: &str) -> bool {
+        let is_it =
+            |node: &Node| node.op == "input" && node.args.get("name").and_then(Argument::text) == Some(input);
+        self.evaluation.iter().chain(&self.training).any(|variant| variant.nodes.iter().any(is_it))
     }
 
     /// Each node whose operation the engine lacks.

@@ -106,7 +106,7 @@ impl Plan {
 
     /// Says so where a node's key follows bytes that its ID does not settle.
     fn uncertain_needs(&self, node: &Node) -> Option<String> {
-        let mut needs = node.needs.iter().map(|need| &self.nodes[*need]);
+        let mut needs = node.needs.iter().map(|need| &self.nodes[*need]).filter(|need| !need.is_implied());
         let need = needs.find(|need| !need.instance.step.deterministic() || !need.instance.cacheable())?;
         let nature = if need.instance.cacheable() { "nondeterministic" } else { "never cached" };
         Some(format!("depends on what `{}` really produces, which is {nature}", need.name))

@@ -125,6 +125,10 @@ fn usage(network: &Network, library: Option<Library>) -> String {
         Library::Timm => r#"timm.create_model("local-dir:FOLDER", pretrained=True)"#.to_owned(),
         Library::Transformers => format!(r#"transformers.AutoModelFor{class}.from_pretrained("FOLDER")"#),
     });
+    let is_module = network.architecture.attachment().is_some();
+    let into_module = r#"Module(...)  # your own class
+model.load_state_dict(safetensors.torch.load_file("FOLDER/model.safetensors"))"#;
+    let in_python = in_python.or(is_module.then(|| into_module.into()));
     format!("```\n{in_engine}\n```\n")
         + &in_python.map_or(String::new(), |call| format!("\n```python\nmodel = {call}\n```\n"))
 }

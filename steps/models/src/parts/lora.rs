@@ -127,6 +127,10 @@ impl Model for Adapted {
         self.model.mixes_examples()
     }
 
+    fn reads_padding(&self) -> bool {
+        self.model.reads_padding()
+    }
+
     fn decoder(&self) -> Option<Decoder<'_>> {
         self.model.decoder()
     }

@@ -7,7 +7,7 @@ use engine_aten::Tensor;
 use engine_core::config::{by_shape, parse};
 use engine_core::{Config, Digest, Error, Input, Part, Result, ResultExt, outside_key};
 use engine_data::TargetKind;
-use engine_nn::{Graph, Mode, Sizes, Value};
+use engine_nn::{Graph, Sizes, Value};
 use engine_train::loss::{Denominator, Loss, mean_by_example};
 use engine_train::{Attachment, Network, range};
 use schemars::JsonSchema;
@@ -154,9 +154,7 @@ impl Loss for TracedLoss {
     }
 
     fn needs_teacher(&self) -> bool {
-        self.traced
-            .module()
-            .is_ok_and(|module| module.trace.reads(Mode::Evaluation, Network::TEACHER))
+        self.traced.module().is_ok_and(|module| module.trace.reads(Network::TEACHER))
     }
 
     fn attachment(&self) -> Option<&Attachment> {

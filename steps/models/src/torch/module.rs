@@ -30,6 +30,10 @@ pub(super) struct Facts {
     /// The layers or parameters that are made for the target.
     pub head: Vec<String>,
     pub end_tokens: Vec<u32>,
+    /// The outputs that mean nothing in a prediction.
+    pub need_targets: Vec<String>,
+    /// Whether a text's logits change with the length of its batch.
+    pub reads_padding: bool,
 }
 
 /// The tensors of one batch, by their names in the trace.

@@ -25,7 +25,14 @@ pub(super) fn reproduce(context: &Context, module: &Module, places: &Places) -> 
         return Ok(());
     }
     let parameters = Parameters::of([&graph])?;
-    let host = &weights::read(&context.output().join(Module::WEIGHTS), &parameters)?;
+    let mut host = weights::read(&context.output().join(Module::WEIGHTS), &parameters)?;
+    for parameter in parameters.iter() {
+        let name = format!("weight {}", parameter.name);
+        if sample.shape(&name).is_some() {
+            parameter.import(&mut host, &sample.floats(&name)?.into_raw_vec_and_offset().0);
+        }
+    }
+    let host = &host;
     let (program, mut cpu) =
         (Program::new(graph, &parameters, &[output], &[])?, device::cpu(1, context.cores())?);
     let mut inputs = vec![0.0; program.inputs_len()];

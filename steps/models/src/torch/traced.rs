@@ -7,7 +7,7 @@ use engine_aten::{Kind, Tensor};
 use engine_core::{Config, Part, Result};
 use engine_data::{InputKind, Pretrained};
 use engine_formats::safetensors::Reader;
-use engine_nn::{DType, Graph, Mode, Parameter, Parameters, Sizes, Value};
+use engine_nn::{DType, Graph, Parameter, Parameters, Sizes, Value};
 use engine_train::model::{Decoder, Foreign, Library, Model, Origin, Ports};
 use engine_train::weights::{FurtherTensor, Source};
 use engine_train::{Attachment, Head};
@@ -101,6 +101,7 @@ impl Model for TracedModel {
         }
         let mut outputs = module.apply(graph, feed).map_err(|error| error.0)?;
         let logits = take(&mut outputs, MAIN)?;
+        outputs.retain(|name, _| ports.targets.is_some() || !module.facts.need_targets.contains(name));
         for (name, output) in outputs {
             output.to_value(graph).map(|value| graph.set_output(&name, value))?;
         }
@@ -145,14 +146,15 @@ impl Model for TracedModel {
     }
 
     fn reads_targets(&self) -> bool {
-        let reads = |module: &Module| {
-            [Mode::Training, Mode::Evaluation].map(|mode| module.trace.reads(mode, TARGETS))
-        };
-        self.0.module().is_ok_and(|module| reads(module).contains(&true))
+        self.0.module().is_ok_and(|module| module.trace.reads(TARGETS))
     }
 
     fn mixes_examples(&self) -> bool {
         self.0.module().is_ok_and(|module| module.trace.mixes_examples)
+    }
+
+    fn reads_padding(&self) -> bool {
+        self.0.module().is_ok_and(|module| module.facts.reads_padding)
     }
 
     fn decoder(&self) -> Option<Decoder<'_>> {

@@ -31,6 +31,11 @@ pub trait Loss: Send + Sync {
         1.0
     }
 
+    /// What its metric is called among several losses, if not after its type.
+    fn name(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether what it gives for one example depends on the others, beyond what batch norm does. A batch is then not
     /// cut into shards unless the step says so.
     fn mixes_examples(&self) -> bool {

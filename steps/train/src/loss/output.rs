@@ -46,4 +46,8 @@ impl Loss for Output {
     fn weight(&self) -> f64 {
         self.weight
     }
+
+    fn name(&self) -> Option<&str> {
+        Some(self.name.strip_suffix("_loss").unwrap_or(&self.name)).filter(|&name| name != "loss")
+    }
 }

@@ -71,6 +71,11 @@ pub trait Model: Send + Sync {
         false
     }
 
+    /// Whether a text's outputs change with the length of its batch. Texts are then scored one at a time.
+    fn reads_padding(&self) -> bool {
+        false
+    }
+
     /// What `generate` should know of a language model. Without it, the model is given the whole text for each token.
     fn decoder(&self) -> Option<Decoder<'_>> {
         None

@@ -1,6 +1,6 @@
 //! What a run will be, for the log and for `--dry-run`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use bytesize::ByteSize;
@@ -10,6 +10,7 @@ use indicatif::HumanCount;
 
 use super::budget::Budget;
 use super::plan::RunPlan;
+use crate::Network;
 
 /// The numbers of parameters, updates and shards, and the planned memory.
 pub fn summary(run: &RunPlan, budget: &Budget) -> String {
@@ -19,7 +20,7 @@ pub fn summary(run: &RunPlan, budget: &Budget) -> String {
         .into_iter()
         .map(|index| &parameters[index])
         .filter(|parameter| parameter.role == Role::Learned);
-    let [all, trained] = [parameters.iter().collect::<Vec<_>>(), trained.collect()]
+    let [all, trained] = [run.setup.network.own_parameters().collect::<Vec<_>>(), trained.collect()]
         .map(|parameters| HumanCount(parameters.iter().map(|parameter| parameter.count() as u64).sum()));
     let (updates, shards, memory) = (HumanCount(run.length.updates), run.shards(), ByteSize(budget.total(1)));
     let mut text = format!(
@@ -41,20 +42,21 @@ pub fn in_full(run: &RunPlan, budget: &Budget) -> Result<String> {
             "parameters".into(),
         ]];
         let head = &run.setup.network.heads[source.head];
-        let mut listed = BTreeSet::new();
-        for (layer, shape) in stage.programs.forward(stage.largest)?.graph.layers() {
-            let own = run.setup.network.parameters.iter().filter(|parameter| {
-                let in_head = head.parameters.iter().find(|(_, name)| **name == parameter.name);
-                in_head
-                    .map_or(&parameter.name, |(name, _)| name)
-                    .rsplit_once('.')
-                    .is_some_and(|(owner, _)| owner == layer)
-            });
-            let count: usize = own
-                .filter(|parameter| listed.insert(&parameter.name))
-                .map(|parameter| parameter.count())
-                .sum();
-            rows.push([layer.into(), format!("{shape:?}"), HumanCount(count as u64).to_string()]);
+        let pass = stage.programs.forward(stage.largest)?;
+        // A layer of PyTorch's may compute between its inner ones, and is listed where it ends.
+        let (mut layers, mut listed) = (pass.graph.layers(), BTreeSet::new());
+        layers.reverse();
+        layers.retain(|(layer, _)| listed.insert(*layer) && !layer.starts_with(Network::TEACHER_PREFIX));
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for parameter in run.setup.network.own_parameters() {
+            let in_head = head.parameters.iter().find(|(_, name)| **name == parameter.name);
+            let name = in_head.map_or(&parameter.name, |(name, _)| name);
+            let owner = name.rmatch_indices('.').map(|(end, _)| &name[..end]).find(|it| listed.contains(it));
+            *counts.entry(owner.unwrap_or_default()).or_default() += parameter.count();
+        }
+        for (layer, shape) in layers.into_iter().rev() {
+            let count = HumanCount(counts.get(layer).copied().unwrap_or(0) as u64);
+            rows.push([layer.into(), format!("{shape:?}"), count.to_string()]);
         }
         let [first, second, third] =
             [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));

@@ -90,7 +90,7 @@ fn by_kernel(
     let sides =
         |shape: &[usize]| [if shape.len() > 3 { shape[shape.len() - 2] } else { 1 }, shape[shape.len() - 1]];
     let ([height, width], rank) = (sides(&x.shape), x.rank());
-    let examples = x.len() / count(&[x.shape[1], height, width]);
+    let examples = x.len() / count(&[x.shape[1], height, width]).max(1);
     let images = x.dense(graph, &channels_last(rank))?.value;
     let images = crate::tensor::shaped(graph, images, &[examples, height, width, x.shape[1]])?;
     let weight =

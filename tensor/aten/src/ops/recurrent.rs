@@ -1,6 +1,6 @@
 //! Recurrent layers, unrolled over the batch's length. The tracer keeps them whole, so the length stays free.
 
-use engine_ir::{Graph, Result};
+use engine_ir::{DType, Graph, Result};
 
 use super::Lowering::Many;
 use super::Table;
@@ -34,6 +34,14 @@ fn recurrent(call: &mut Call) -> Result<Vec<Option<Tensor>>> {
 
     let time = usize::from(call.flag("batch_first"));
     let (mut x, mut finals) = (call.input_of_rank(3)?.moved(time, 0), vec![Vec::new(); states.len()]);
+    let mut are_real = Vec::new();
+    if let Some(lengths) = call.optional("lengths") {
+        let lengths = lengths.cast(call.graph, DType::F32)?.reshape(call.graph, &[1, x.shape[1], 1])?;
+        for time in 0..x.shape[0] {
+            let time = call.graph.scalar(time as f32);
+            are_real.push(call.graph.less(time, lengths.elements()).map(|it| lengths.with(it))?);
+        }
+    }
     for layer in 0..layers {
         if layer > 0 && call.flag("train") {
             x = dropout(call, &x, call.number("dropout")?)?;
@@ -51,7 +59,7 @@ fn recurrent(call: &mut Call) -> Result<Vec<Option<Tensor>>> {
                 .iter()
                 .map(|it| it.slice(call.graph, 0, number..number + 1, 1))
                 .collect::<Result<_>>()?;
-            let (all, last) = cell.run(call, &x, first, number % directions == 1)?;
+            let (all, last) = cell.run(call, &x, &are_real, first, number % directions == 1)?;
             outputs.push(all);
             finals.iter_mut().zip(last).for_each(|(finals, state)| finals.push(state));
         }
@@ -75,11 +83,12 @@ fn split(graph: &mut Graph, x: &Tensor, axis: usize, parts: usize) -> Result<Vec
 }
 
 impl Cell<'_> {
-    /// The output at each time of `x`, and the last states.
+    /// The output at each time of `x`, and the last states. In a packed sequence, padding leaves the states as they are.
     fn run(
         &self,
         call: &mut Call,
         x: &Tensor,
+        are_real: &[Tensor],
         mut states: Vec<Tensor>,
         goes_back: bool,
     ) -> Result<(Tensor, Vec<Tensor>)> {
@@ -87,7 +96,15 @@ impl Cell<'_> {
         let inputs = linear(call, &x, &self.weights[0], self.biases[0].clone())?;
         let mut steps = split(call.graph, &inputs, 0, x.shape[0])?;
         for time in (0..steps.len()).map(|time| if goes_back { x.shape[0] - 1 - time } else { time }) {
-            states = self.step(call, &steps[time], &states)?;
+            let next = self.step(call, &steps[time], &states)?;
+            for (state, next) in states.iter_mut().zip(next) {
+                *state = match are_real.get(time) {
+                    Some(is_real) => map(call.graph, [is_real, &next, state], |[is_real, new, old]| {
+                        old.unless(is_real, new)
+                    })?,
+                    None => next,
+                };
+            }
             steps[time] = states[0].clone();
         }
         Ok((Tensor::concatenate(call.graph, &steps, 0)?, states))

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,11 @@ from .subjects import Model
 
 Loaded = tuple[Model, dict[str, Any]]
 # What a library needs beside the weights and its config.
-COMPANIONS = ("token*", "vocab*", "merges.txt", "*_tokens*.json", "*.model", "*_config.json", "*.jinja", "*.py")
+COMPANIONS = (
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+    "vocab.txt", "merges.txt", "tokenizer.model", "spiece.model", "spm.model", "sentencepiece.bpe.model",
+    "chat_template.jinja", "generation_config.json", "preprocessor_config.json", "processor_config.json",
+)  # fmt: skip
 TRICKY_TEXTS = (
     "Hello, World! It's 12345.",
     "naïve café, 東京 and ｆｕｌｌ ﬁ 🙂",
@@ -32,11 +38,22 @@ def load(request: dict[str, Any], data: Data, export: Path) -> Loaded:
         raise Refusal(f"it takes one input, and the data has `{names}`", "`drop` the other columns")
     export.mkdir()
     config = json.loads((folder / "config.json").read_text("utf-8-sig"))
-    if "architecture" in config:
-        return from_timm(folder, config, request, data, export)
-    for file in {file for pattern in COMPANIONS for file in folder.glob(pattern) if file.is_file()}:
+    with patch.object(torch, "load", refuse_pickle):
+        if "architecture" in config:
+            return from_timm(folder, config, request, data, export)
+        for name in (name for name in COMPANIONS if (folder / name).is_file()):
+            shutil.copyfile(folder / name, export / name)
+        loaded = from_transformers(folder, request, data, export)
+    # transformers runs a copy of each file of the checkpoint's own code that it needs.
+    imported = {name.rpartition(".")[2] for name in sys.modules if name.startswith("transformers_modules.")}
+    for file in (file for file in folder.glob("*.py") if file.stem in imported):
         shutil.copyfile(file, export / file.name)
-    return from_transformers(folder, request, data, export)
+    return loaded
+
+
+def refuse_pickle(f: Any, *_: Any, **__: Any) -> None:
+    problem = f"its library would load the pickle `{Path(getattr(f, 'name', f)).name}`"
+    raise Refusal(problem, "use a copy of the checkpoint that has its weights in `model.safetensors` alone")
 
 
 def from_timm(folder: Path, config: dict[str, Any], request: dict[str, Any], data: Data, export: Path) -> Loaded:
@@ -117,10 +134,20 @@ def from_transformers(folder: Path, request: dict[str, Any], data: Data, export:
             logits = model(inputs).logits
         else:
             padded = inputs.masked_fill(attention_mask == 0, config.pad_token_id or 0)
+            if config.is_encoder_decoder and hasattr(model, "classification_head"):
+                return from_end_token(model, padded, attention_mask)
             logits = model(padded, attention_mask=attention_mask).logits
         return nn.functional.interpolate(logits, data.logits[2:], mode="bilinear") if data.kind == "pixels" else logits
 
     return Model(model, data, call), facts
+
+
+def from_end_token(model: Any, ids: Tensor, mask: Tensor) -> Tensor:
+    """The logits of T5, BART and their kin, whose own `forward` finds the last end token by selecting with a mask."""
+    shifted = {"decoder_input_ids": model._shift_right(ids)} if hasattr(model, "_shift_right") else {}
+    hidden = model.base_model(ids, attention_mask=mask, use_cache=False, **shifted)[0]
+    ranks = (torch.arange(ids.shape[1]) + 1 + (ids == model.config.eos_token_id) * ids.shape[1]) * mask
+    return model.classification_head(hidden[torch.arange(len(ids)), ranks.argmax(1)])
 
 
 def compare_tokenizers(rules: str, theirs: Any) -> None:

@@ -1,4 +1,4 @@
-"""Experiments on a module: whether its graph does what it does, and what depends on what."""
+"""Experiments on a module: whether a graph can do what it does, and whether its graph does."""
 
 import random
 import sys
@@ -31,6 +31,23 @@ def undisturbed(subject: Subject) -> Iterator[None]:
             layer._buffers.update(buffers)
         for buffer, before in saved:
             buffer.data = before
+
+
+@contextmanager
+def shaken(subject: Subject) -> Iterator[dict[str, Tensor]]:
+    """Moves the parameters that start at a constant, since a head or a gate of zeros would blind each experiment."""
+    generator, moved = torch.Generator().manual_seed(0), {}
+    for name, it in subject.named_parameters():
+        if it.requires_grad and it.numel() and (it.std(correction=0) < 1e-3 or it.count_nonzero() < 0.75 * it.numel()):
+            moved[name] = it, it.detach().clone()
+            noise = torch.rand(it.shape, generator=generator)
+            is_matrix = it.squeeze().dim() > 1
+            it.data += (noise - 0.5) / it[0].numel() ** 0.5 if is_matrix else 0.05 + 0.15 * noise
+    try:
+        yield {name.removeprefix(Subject.PREFIX): it for name, (it, _) in moved.items()}
+    finally:
+        for it, before in moved.values():
+            it.data.copy_(before)
 
 
 def outputs_of(subject: Subject, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
@@ -98,9 +115,10 @@ def refuse_hidden_state(subject: Subject, sizes: Sizes) -> None:
         raise subject.refuse("it gives other outputs for the same batch and seed", hint)
 
 
-def outcome(subject: Subject, forward: Forward, sizes: Sizes) -> dict[str, Tensor]:
-    """The outputs, and some sums of each gradient of a mix of those."""
-    inputs, generator = subject.draw(sizes, 1), torch.Generator().manual_seed(2)
+def outcome(subject: Subject, forward: Forward, sizes: Sizes, scale: int) -> dict[str, Tensor]:
+    """The outputs for inputs of this scale, and some sums of each gradient of a mix of those."""
+    inputs = tuple(it * scale if it.is_floating_point() and not subject.floats else it for it in subject.draw(sizes, 1))
+    generator = torch.Generator().manual_seed(2)
     sources = {name: it for name, it in subject.named_parameters() if it.requires_grad}
     if isinstance(subject, Loss):
         sources = {MAIN: inputs[0].requires_grad_()}
@@ -111,7 +129,8 @@ def outcome(subject: Subject, forward: Forward, sizes: Sizes) -> dict[str, Tenso
         ]
         learning = [term for term in terms if term.requires_grad]
         if sources and learning:
-            sum(learning[1:], learning[0]).backward()
+            # So large that a hook which clips gradients has something to do.
+            (sum(learning[1:], learning[0]) * 2**16).backward()
         buffers = {name: it.clone() for name, it in subject.named_buffers()}
         found |= {f"buffer `{name.removeprefix(Subject.PREFIX)}`": it for name, it in buffers.items()}
     sums = []
@@ -135,7 +154,7 @@ def custom_backwards(outputs: Iterable[Tensor]) -> Iterator[Any]:
             yield from [node._forward_cls.backward] if hasattr(node, "_forward_cls") else []
 
 
-def difference(program: Program, sizes: Sizes) -> Refusal | None:
+def difference(program: Program, sizes: Sizes, scale: int = 1) -> Refusal | None:
     """How the graph differs from the module at these sizes, if it does."""
     subject, backwards = program.subject, list[Any]()
 
@@ -144,8 +163,8 @@ def difference(program: Program, sizes: Sizes) -> Refusal | None:
         backwards.extend(custom_backwards(outputs.values()))
         return outputs
 
-    wanted = outcome(subject, eager, sizes)
-    found = outcome(subject, program.run, sizes)
+    wanted = outcome(subject, eager, sizes, scale)
+    found = outcome(subject, program.run, sizes, scale)
     # A gradient that is zero but for rounding is measured against the others.
     largest = max((float(it[0]) for name, it in wanted.items() if name.startswith("gradient of ")), default=0.0)
     for name, value in wanted.items():
@@ -162,32 +181,5 @@ def difference(program: Program, sizes: Sizes) -> Refusal | None:
                 return Refusal("a custom backward cannot be traced", hint, place_among(place_of(backwards[0])))
             hint = "backward hooks cannot be traced; scale a gradient by `x * s + (x * (1 - s)).detach()`"
             return subject.refuse(f"its graph gives another {name} than it does", hint)
-    return None
-
-
-def mixes_examples(subject: Subject, sizes: Sizes) -> bool:
-    """Whether one example's outputs depend on the others, apart from batch norm with running statistics."""
-    norms = [it for it in subject.modules() if isinstance(it, nn.modules.batchnorm._BatchNorm) and it.training]
-    inputs, others = subject.draw(sizes), subject.draw(sizes, 3)
-    for norm in norms:
-        norm.eval()
-    first, second = (
-        outputs_of(subject, it) for it in (inputs, tuple(torch.cat([a[:1], b[1:]]) for a, b in zip(inputs, others)))
-    )
-    for norm in norms:
-        norm.train()
-    return any(
-        it.shape[:1] != (sizes.rows,) or not is_close(it[:1], second[name][:1], 1e-5) for name, it in first.items()
-    )
-
-
-def refuse_looking_ahead(subject: Subject, sizes: Sizes) -> None:
-    inputs, middle = subject.draw(sizes), sizes.length // 2
-    lengths = tuple(
-        it.fill_(sizes.length) if slot.is_lengths else it for slot, it in zip(subject.slots[1:], inputs[1:])
-    )
-    changed = torch.cat([inputs[0][:, :middle], subject.draw(sizes, 4)[0][:, middle:]], 1)
-    first, second = (outputs_of(subject, (ids, *lengths))[MAIN][:, :middle] for ids in (inputs[0], changed))
-    if not is_close(first, second):
-        problem = "its output at a position depends on later tokens, which it is to predict"
-        raise subject.refuse(problem, "make its attention or its convolutions causal")
+    # A custom backward may differ only for large values.
+    return difference(program, sizes, 64) if backwards and scale == 1 else None

@@ -1,9 +1,10 @@
-"""Operators of our own, for what `torch.export` would lose or unroll, and the patches under which it runs."""
+"""Operators of our own, for what `torch.export` would lose, and the patches under which it runs."""
 
 import builtins
+import io
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -11,39 +12,28 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, fx, nn
 
-from .failures import Refusal, here
+from . import recurrent
+from .sources import parameters_of
 
-RECURRENT = {kind: getattr(torch._VF, kind) for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+IGNORE_INDEX = -100
 DATA: Any = torch._C.TensorBase.data
 aten = torch.ops.aten
 
-library = torch.library.Library("engine", "DEF")
+library = torch.library.Library("engine", "FRAGMENT")
 library.define("stop_gradient(Tensor self) -> Tensor")
-library.define(
-    "recurrent(str kind, Tensor input, Tensor[] states, Tensor[] weights, bool has_biases, int layers,"
-    " float dropout, bool train, bool bidirectional, bool batch_first) -> Tensor[]"
-)
+# Tracing computes with constants for real.
+library.impl("stop_gradient", torch.clone, "CPU")
 torch.library.register_fake("engine::stop_gradient", torch.empty_like, lib=library)
-STOP_GRADIENT, RECURRENT_LAYERS = torch.ops.engine.stop_gradient.default, torch.ops.engine.recurrent.default
+STOP_GRADIENT = torch.ops.engine.stop_gradient.default
 
 
-@torch.library.register_fake("engine::recurrent", lib=library)
-def shapes_of_recurrent(kind: str, input: Tensor, states: list[Tensor], *settings: Any) -> list[Tensor]:
-    width = states[0].shape[-1] * (2 if settings[-2] else 1)
-    return [input.new_empty((*input.shape[:2], width)), *(state.new_empty(state.shape) for state in states)]
-
-
-def run_recurrent(kind: str, input: Tensor, states: list[Tensor], *settings: Any) -> list[Tensor]:
-    return list(RECURRENT[kind](input, states if kind == "lstm" else states[0], *settings))
-
-
-def trace_recurrent(kind: str, input: Tensor, states: Any, *settings: Any) -> list[Tensor]:
-    return RECURRENT_LAYERS(kind, input, list(states) if kind == "lstm" else [states], *settings)
-
-
-def refuse_packing(*_: Any, **__: Any) -> None:
-    hint = "run the layer on the padded batch, and take each example's output at its length"
-    raise Refusal("the size of a packed sequence depends on the data", hint, here())
+def ignoring_padding(
+    loss: Callable[..., Tensor], input: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int, *rest: Any
+) -> Tensor:
+    """The engine marks the padding's targets with -100, whatever `ignore_index` a loss has."""
+    if ignored != IGNORE_INDEX and not target.is_floating_point():
+        target = target.masked_fill(target == IGNORE_INDEX, ignored)
+    return loss(input, target, weight, reduction, ignored, *rest)
 
 
 def data_of(tensor: Tensor) -> Tensor:
@@ -58,10 +48,14 @@ def patched() -> Iterator[None]:
     length: Callable[[Any], Any] = lambda it: it.shape[0] if isinstance(it, Tensor) and it.dim() else plain_len(it)  # noqa: E731
     with ExitStack() as stack:
         stack.enter_context(patch.object(builtins, "len", length))
-        stack.enter_context(patch.object(torch._VF, "_pack_padded_sequence", refuse_packing, create=True))
+        stack.enter_context(recurrent.patched())
+        # On a failure PyTorch prints the graph so far.
+        stack.enter_context(redirect_stderr(io.StringIO()))
         stack.enter_context(patch.object(Tensor, "data", property(data_of, DATA.__set__), create=True))
-        for kind in RECURRENT:
-            stack.enter_context(patch.object(torch._VF, kind, partial(trace_recurrent, kind), create=True))
+        for name in ("cross_entropy_loss", "nll_loss_nd"):
+            stack.enter_context(
+                patch.object(torch._C._nn, name, partial(ignoring_padding, getattr(torch._C._nn, name)))
+            )
         yield
 
 
@@ -100,12 +94,20 @@ def stop_after(graph: fx.Graph, node: fx.Node) -> fx.Node:
 
 def name_gelus(module: nn.Module) -> None:
     """Has a module that spells out a GELU, as GPT-2's does, call PyTorch's, for which there is a kernel."""
-    x = torch.linspace(-12, 12, 96).reshape(2, 48)
+    x = torch.linspace(-12, 12, 960).reshape(20, 48)
     for layer in module.modules():
         if "gelu" not in type(layer).__name__.lower() or layer.state_dict() or any(layer.children()):
             continue
+        if len(parameters_of(layer.forward)) != 1:
+            continue
+        was_training = layer.training
+        try:
+            found = [layer.train(mode)(x.clone()) for mode in (True, False)]
+        except Exception:
+            continue
+        finally:
+            layer.train(was_training)
         for approximate in ("none", "tanh"):
             gelu = partial(nn.functional.gelu, approximate=approximate)
-            found = layer(x.clone())
-            if found.shape == x.shape and torch.allclose(found, gelu(x), rtol=1e-6, atol=1e-6):
+            if all(it.shape == x.shape and torch.allclose(it, gelu(x), rtol=1e-6, atol=1e-6) for it in found):
                 layer.forward = gelu

@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from . import operators
+from . import operators, recurrent
 from .shapes import LENGTH, ROWS, Sizes
 from .subjects import Subject
 
@@ -38,7 +38,7 @@ class Interpreter(fx.Interpreter):
             return None
         own = {
             operators.STOP_GRADIENT: lambda it: it.detach().clone(),
-            operators.RECURRENT_LAYERS: operators.run_recurrent,
+            recurrent.LAYERS: recurrent.run,
         }
         return super().call_function(own.get(target, target), args, kwargs)
 

@@ -70,6 +70,9 @@ class State:
         momenta: dict[str, set[float | None]] = {}
         for program in programs:
             for target, node in program.mutations.items():
+                if isinstance(program.subject, Loss):
+                    problem = f"the loss changes its buffer `{self.names[target]}`"
+                    raise program.subject.refuse(problem, "keep it in the model, and return it in a dict")
                 if self.entries[self.names[target]]["role"] == "learned":
                     problem = f"`forward` overwrites the parameter `{self.names[target]}`"
                     raise program.subject.refuse(problem, "compute with a changed copy, or make it a buffer")

@@ -1,6 +1,7 @@
 """What gets traced: a user's module or loss, wrapped to take the engine's inputs and give its outputs by name."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -41,7 +42,13 @@ class Model(Subject):
         super().__init__(module, data.inputs + texts + [data.targets] * (TARGETS in wanted), data.max_length)
         self.data, self.call, self.wanted = data, call, wanted
 
-    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
+    def unfilled(self) -> list[str]:
+        """The parameters of `forward` that keep their defaults."""
+        args, named, _ = self.arguments(self.draw(Sizes(1, 1)))
+        return [name for name in list(self.wanted)[len(args) :] if name not in named]
+
+    def arguments(self, tensors: tuple[Tensor, ...]) -> tuple[list[Tensor], dict[str, Tensor], list[str]]:
+        """Those by position, those by name, and the names that it can ask for."""
         given = {slot.name: tensor for slot, tensor in zip(self.slots, tensors)}
         inputs = {slot.name: given[slot.name] for slot in self.data.inputs}
         optional = {TARGETS: given[TARGETS]} if TARGETS in self.wanted else {}
@@ -51,16 +58,27 @@ class Model(Subject):
             mask = torch.arange(inputs[name].shape[1]) < lengths[:, None]
             optional |= {f"{name}_mask": mask, f"{name}_lengths": lengths}
             optional |= {"attention_mask": mask.long(), "lengths": lengths} if len(texts) == 1 else {}
+        inputs, optional = ({self.parameter_for(name): it[name] for name in it} for it in (inputs, optional))
         named = {name: tensor for name, tensor in optional.items() if name in self.wanted}
-        args, named = (list(inputs.values()), named) if len(inputs) == 1 else ([], inputs | named)
+        offered = list(dict.fromkeys([*optional, TARGETS]))
+        return (list(inputs.values()), named, offered) if len(inputs) == 1 else ([], inputs | named, offered)
+
+    def parameter_for(self, name: str) -> str:
+        """The column `Item Title` goes to `item_title`, in any case."""
+        plain = re.sub(r"\W+", "_", name).strip("_").lower()
+        return name if name in self.wanted else next((it for it in self.wanted if it.lower() == plain), plain)
+
+    def forward(self, *tensors: Tensor) -> dict[str, Tensor]:
+        args, named, offered = self.arguments(tensors)
         try:
             inspect.signature(self.call or self.module.forward).bind(*args, **named)
         except TypeError as error:
+            inputs = [self.parameter_for(slot.name) for slot in self.data.inputs]
             hint = "`forward` gets " + ("its one input first" if args else "`" + "`, `".join(inputs) + "` by name")
-            hint += ", and can ask for `" + "`, `".join([*optional, TARGETS][: len(optional) + 1]) + "`"
+            hint += ", and can ask for `" + "`, `".join(offered) + "`"
             raise self.refuse(f"cannot call the module: {error}", hint) from None
         outputs = self.by_name((self.call or self.module)(*args, **named))
-        length = inputs[texts[0]].shape[1] if texts else 1
+        length = next((it.shape[1] for slot, it in zip(self.slots, tensors) if LENGTH in slot.shape), 1)
         return outputs | {MAIN: self.as_logits(outputs[MAIN], Sizes(tensors[0].shape[0], length))}
 
     def by_name(self, returned: Any) -> dict[str, Tensor]:

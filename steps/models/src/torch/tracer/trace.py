@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from . import checkpoints, checks, operators, sources
-from .failures import Refusal
-from .programs import Program
-from .shapes import Data, Sizes
+from . import checkpoints, checks, influence, operators, recurrent, sources
+from .failures import Refusal, place_in
+from .programs import Program, name_of
+from .shapes import LENGTH, Data, Sizes
 from .state import State, write_tensors
 from .subjects import MAIN, TARGETS, Loss, Model, Subject
 from .variants import Variant, cover, usual_sizes
 
 FORMAT = 1
+RESHAPES = ("view", "reshape", "squeeze", "unsqueeze", "flatten", "permute", "transpose", "contiguous")
 
 
 def trace(request: dict[str, Any], scratch: Path) -> None:
@@ -41,33 +42,61 @@ def trace(request: dict[str, Any], scratch: Path) -> None:
             )
             raise
 
-    modes: dict[str, list[Variant]] = {}
-    for mode in ("evaluation", "training")[: 1 if isinstance(subject, Loss) else 2]:
-        subject.train(mode == "training")
-        # After that, since transformers gives its layers their `forward` back in `train`.
-        operators.name_gelus(subject)
-        try:
-            checks.refuse_hidden_state(subject, sizes)
-        except Exception as error:
-            raise checks.with_shapes(error, subject, sizes) from None
-        if isinstance(subject, Model) and data.kind == "next_token":
-            checks.refuse_looking_ahead(subject, sizes)
-        modes[mode] = cover(subject, set(request["supported"]))
-    facts["mixes_examples"] = checks.mixes_examples(subject, sizes)
-    if isinstance(subject, Model):
-        refuse_reading_targets(modes["evaluation"])
+    with checks.shaken(subject) as moved:
+        # A function has no mode.
+        names = ("evaluation", "training")[: 1 + isinstance(subject.module, nn.Module)]
+        modes = {mode: variants_in(subject.train(mode == "training"), set(request["supported"])) for mode in names}
+        facts["mixes_examples"] = influence.mixes_examples(subject, sizes)
+        subject.eval()
+        state = State(subject)
+        state.note_changes([it.program for variants in modes.values() for it in variants])
+        if isinstance(subject, Model):
+            facts = describe(subject, modes["evaluation"], state) | facts
+        written = {mode: [it.write(state) for it in variants] for mode, variants in modes.items()}
+        write_sample(subject, modes["evaluation"][-1], moved, scratch / "sample.safetensors")
 
-    state = State(subject)
-    state.note_changes([it.program for variants in modes.values() for it in variants])
-    facts.setdefault("head", last_layer(modes["evaluation"][-1].program, state))
-    written = {mode: [it.write(state) for it in variants] for mode, variants in modes.items()}
     graphs = {mode: [graph for graph, _ in variants] for mode, variants in written.items()}
     trace = {"format": FORMAT, "state": state.entries} | facts | graphs
     (folder / "graph.json").write_text(json.dumps(trace, separators=(",", ":")), "utf-8")
     state.write(folder / "constants.safetensors", folder.parent / "weights.safetensors")
     places = {mode: [places for _, places in variants] for mode, variants in written.items()}
     (scratch / "places.json").write_text(json.dumps(places), "utf-8")
-    write_sample(subject.eval(), modes["evaluation"][-1], scratch / "sample.safetensors")
+
+
+def variants_in(subject: Subject, supported: set[str]) -> list[Variant]:
+    """Its graphs for the mode that it is in."""
+    sizes = usual_sizes(subject)
+    # Each time, since transformers gives its layers their `forward` back in `train`.
+    operators.name_gelus(subject)
+    try:
+        checks.refuse_hidden_state(subject, sizes)
+    except Exception as error:
+        raise checks.with_shapes(error, subject, sizes) from None
+    if isinstance(subject, Model) and subject.data.kind == "next_token":
+        influence.refuse_looking_ahead(subject, sizes)
+    return cover(subject, supported)
+
+
+def describe(model: Model, evaluation: list[Variant], state: State) -> dict[str, Any]:
+    """What the engine must know to use its outputs."""
+    programs = [it.program for it in evaluation]
+    need_targets = sorted({name for it in programs for name in it.outputs if reads_targets(it, name)})
+    if MAIN in need_targets:
+        problem = "in evaluation its logits depend on `targets`, so its scores would be too good"
+        raise model.refuse(problem, "use them only for the loss, or only if `self.training`")
+    last = evaluation[-1].exported.outputs[MAIN]
+    while name_of(last) in RESHAPES:
+        last = last.args[0]
+    if model.data.kind != "values" and name_of(last) in ("softmax", "sigmoid"):
+        place = place_in(last.meta.get("stack_trace") or "")
+        raise Refusal(f"the module ends with `{name_of(last)}`", "return the logits from before it", place)
+    reads_padding = influence.reads_padding(model, usual_sizes(model))
+    for name in (name for name in model.unfilled() if reads_padding and ("mask" in name or "len" in name)):
+        hint = "name it `attention_mask`, which is 1 at real tokens, or `lengths`"
+        raise model.refuse(f"`{name}` gets no value, so the module takes padding for text", hint)
+    # With a graph for one length, each text is padded to that.
+    reads_padding &= any(LENGTH not in it.fixed for it in programs)
+    return {"head": last_layer(programs[-1], state), "need_targets": need_targets, "reads_padding": reads_padding}
 
 
 def prepare(seed: int) -> None:
@@ -80,6 +109,11 @@ def prepare(seed: int) -> None:
     # These choose their way by the batch size, or by whether a gradient is wanted.
     torch.backends.opt_einsum.enabled = False
     torch.backends.mha.set_fastpath_enabled(False)
+    # Its checks of arguments branch on the data.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    recurrent.stand_in_for_packing()
+    # The user's file may parse arguments as it is imported.
+    del sys.argv[1:]
     logging.disable(logging.WARNING)
     logging.getLogger("torch").propagate = False
 
@@ -105,22 +139,22 @@ def build(request: dict[str, Any], data: Data, folder: Path) -> tuple[Subject, d
 def last_layer(program: Program, state: State) -> list[str]:
     """That of the last parameter on the way to the logits."""
     sources = (it for node in reversed(program.ancestors([program.outputs[MAIN]])) for it in node.all_input_nodes)
-    names = (state.names[spec.target] for it in sources if (spec := program.specs.get(it)) and spec.kind.name == "PARAMETER")
+    names = (
+        state.names[spec.target] for it in sources if (spec := program.specs.get(it)) and spec.kind.name == "PARAMETER"
+    )
     return [name.rpartition(".")[0] or name for name in itertools.islice(names, 1)]
 
 
-def refuse_reading_targets(variants: list[Variant]) -> None:
-    for program in (it.program for it in variants):
-        inputs = (program.slots.get(node) for node in program.ancestors([program.outputs[MAIN]]))
-        if any(slot and slot.name == TARGETS for slot in inputs):
-            problem = "in evaluation its logits depend on `targets`, so its scores would be too good"
-            raise program.subject.refuse(problem, "use them only for the loss, or only if `self.training`")
+def reads_targets(program: Program, output: str) -> bool:
+    inputs = (program.slots.get(node) for node in program.ancestors([program.outputs[output]]))
+    return any(slot and slot.name == TARGETS for slot in inputs)
 
 
-def write_sample(subject: Subject, variant: Variant, path: Path) -> None:
-    """A batch with the module's own output, which the engine has to reproduce."""
+def write_sample(subject: Subject, variant: Variant, moved: dict[str, Tensor], path: Path) -> None:
+    """A batch with the module's own output, which the engine has to reproduce with these weights `moved`."""
     sizes = Sizes(2, variant.program.sizes.length)
     inputs = subject.draw(sizes, 5)
     tensors = {f"input {slot.name}": it for slot, it in zip(subject.slots, inputs)}
+    tensors |= {f"weight {name}": it for name, it in moved.items()}
     tensors["sizes"] = torch.tensor([sizes.rows, sizes.length])
     write_tensors(path, tensors | {"output": checks.outputs_of(subject, inputs)[MAIN].float()})

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from . import checks, masks
+from . import checks, influence, masks
 from .programs import Program
 from .shapes import LENGTH, ROWS, Sizes
 from .state import State
@@ -79,7 +79,7 @@ def with_free_rows(subject: Subject, sizes: Sizes, supported: set[str]) -> Varia
         first.write(state)
         return first
     except ValueError:
-        if first.program.mutations or checks.mixes_examples(subject, sizes):
+        if first.program.mutations or influence.mixes_examples(subject, sizes):
             hint = "take the batch size from `x.shape[0]`, and do not loop over the examples"
             raise subject.refuse("its graph changes with the batch size", hint) from None
         print("it loops over the examples, so each is computed alone, which is slow")
