@@ -60,7 +60,7 @@ fn each_fault_is_named_with_its_line() {
     steps["reviews"] = fixtures::reviews(&sandbox);
     let bag = module("Bag", json!({"num_embeddings": "$vocab_size", "embedding_dim": "$num_outputs"}));
     steps["unmasked"] = train(json!({"dataset": {"ref": "reviews"}, "model": bag}));
-    let counting = json!({"type": "torch", "function": source("Counting"), "args": {"num_features": 3}});
+    let counting = json!({"type": "torch", "function": source("Counting"), "args": {"num_features": 3, "affine": false}});
     steps["counting"] = train(json!({"loss": counting}));
     let others = [
         ("unmasked", line("mask=None"), "`mask` gets no value"),
