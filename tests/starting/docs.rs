@@ -59,6 +59,8 @@ pub(super) fn follow(page: &str) -> Sandbox {
                 said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
                 assert!(output.status.success(), "{page}:\n{text}\n{said}");
             }
+            // These are parts of a file, and no output.
+            ("json" | "python", _) => {}
             _ => {
                 let mut shown = text.lines().flat_map(|line| line.split("..."));
                 assert!(shown.all(|piece| words(&said).contains(&words(piece))), "{page}:\n{text}\n{said}");

@@ -35,10 +35,11 @@ def undisturbed(subject: Subject) -> Iterator[None]:
 
 @contextmanager
 def shaken(subject: Subject) -> Iterator[dict[str, Tensor]]:
-    """Moves the parameters that start at a constant, since a head or a gate of zeros would blind each experiment."""
+    """Moves the parameters that start near zero, since a head or a gate of zeros would blind each experiment."""
     generator, moved = torch.Generator().manual_seed(0), {}
     for name, it in subject.named_parameters():
-        if it.requires_grad and it.numel() and (it.std(correction=0) < 1e-3 or it.count_nonzero() < 0.75 * it.numel()):
+        # A bias hides nothing, and in evaluation moved ones can make a deep model's numbers explode.
+        if it.requires_grad and not name.endswith("bias") and it.numel() and (it.abs() < 1e-4).float().mean() > 0.25:
             moved[name] = it, it.detach().clone()
             noise = torch.rand(it.shape, generator=generator)
             is_matrix = it.squeeze().dim() > 1
