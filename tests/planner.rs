@@ -32,7 +32,8 @@ impl Planner {
     /// The plan, or the error as a user would see it.
     pub fn plan(&self, pipeline: &[u8], overrides: &[String], targets: &[String]) -> Result<Plan, String> {
         let (pipeline, folder) = (self.sandbox.overwrite("pipeline.json", pipeline), self.sandbox.path(""));
-        let invocation = Invocation { pipeline, folder, overrides: overrides.into(), variables: Vec::new() };
+        let invocation =
+            Invocation { pipeline, folder, overrides: overrides.into(), ..Invocation::default() };
         let mut source = Source::open(&invocation).map_err(|error| error.render())?;
         self.engine.plan(&mut source, targets).map_err(|error| source.render(&error))
     }

@@ -44,14 +44,22 @@ jobs:
           args: --release --strip --features gpu --out wheels
       - name: Install it, and train a model outside the checkout
         run: |
-          python -m pip install --no-index --find-links wheels engine
+          python -m pip install wheels/*.whl
           if [ "$GITHUB_REF_TYPE" = tag ]; then [ "$(engine --version)" = "engine ${GITHUB_REF_NAME#v}" ]; fi
           .ci/first-model engine
-      - name: Pack the same binary as an archive
+      - name: Build the command alone, with the same C library
+        uses: PyO3/maturin-action@v1
+        with:
+          target: ${{ matrix.target }}
+          manylinux: "2_28"
+          working-directory: engine/cli
+          args: --release --strip --features gpu --bindings bin --out ../../binary
+      - name: Pack it as an archive
         run: |
-          python -m zipfile --extract wheels/*.whl unpacked
+          python -m zipfile --extract binary/*.whl unpacked
           mkdir "engine-$TARGET" archives
           install -m 755 unpacked/*.data/scripts/* "engine-$TARGET"
+          .ci/first-model "$PWD/engine-$TARGET/engine"
           cp README.md LICENSE-* "engine-$TARGET"
           if [ "$RUNNER_OS" = Windows ]; then
             python -m zipfile --create "archives/engine-$TARGET.zip" "engine-$TARGET"

@@ -158,7 +158,7 @@ fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
     let workspace = Workspace::open(&sandbox.path(".engine")).unwrap();
     let engine = Engine { registry, workspace, console: Console::default() };
     let (pipeline, folder) = ("pipeline.json".into(), sandbox.path(""));
-    let invocation = Invocation { pipeline, folder, overrides: Vec::new(), variables: Vec::new() };
+    let invocation = Invocation { pipeline, folder, overrides: Vec::new(), ..Invocation::default() };
     let plan = engine.plan(&mut Source::open(&invocation).unwrap(), &[]).unwrap();
     plan.run(&RunOptions::default(), &mut |_| ())
         .unwrap()

@@ -56,7 +56,7 @@ fn pytorch_gives_a_regressions_numbers_through_all_its_preprocessing() {
 #[test]
 #[ignore = "needs Python with PyTorch"]
 fn a_pytorch_script_is_a_cached_step() {
-    let sandbox = docs::follow("docs/python.md");
+    let sandbox = docs::follow("docs/scripts.md");
     let rows =
         sandbox.engine(&["compare", "fit", "--sort", "accuracy", "--json"]).succeeds().json()["rows"].take();
     assert!(

@@ -132,7 +132,7 @@ pub fn open(registry: Registry, sandbox: &Sandbox) -> (Engine, Source) {
         pipeline: "pipeline.json".into(),
         folder: sandbox.path(""),
         overrides: Vec::new(),
-        variables: Vec::new(),
+        ..Invocation::default()
     };
     (engine, Source::open(&invocation).unwrap())
 }

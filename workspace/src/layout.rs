@@ -183,6 +183,29 @@ impl Workspace {
         self.temporary_folder("scratch-")
     }
 
+    /// What was [kept](Self::keep_note) under this name, unless it is gone or damaged.
+    pub fn note(&self, name: Digest) -> Option<Vec<u8>> {
+        durable::read_checked(&self.note_path(name)).ok()?
+    }
+
+    /// Keeps something that only saves time. Clean-up takes it after a day.
+    pub fn keep_note(&self, name: Digest, bytes: &[u8]) {
+        let _ = durable::write_checked(&self.note_path(name), bytes, durable::Durability::Lazy);
+    }
+
+    /// A folder for files that a front end makes for a run. Clean-up takes it a day after the last call.
+    pub fn inbox(&self, name: &str) -> Result<PathBuf> {
+        self.create()?;
+        let folder = self.root.join("tmp").join(format!("inbox-{:.32}", Digest::of(name.as_bytes())));
+        let touch = || fs::create_dir_all(&folder).and_then(|()| tempfile::NamedTempFile::new_in(&folder));
+        touch().or_cannot("create", &folder)?;
+        Ok(folder)
+    }
+
+    fn note_path(&self, name: Digest) -> PathBuf {
+        self.root.join("tmp").join(format!("note-{name}"))
+    }
+
     pub(crate) fn temporary_folder(&self, prefix: &str) -> Result<tempfile::TempDir> {
         self.create()?;
         let parent = self.root.join("tmp");

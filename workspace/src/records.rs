@@ -52,9 +52,21 @@ pub struct Invocation {
     pub overrides: Vec<String>,
     /// Each `-D`.
     pub variables: Vec<String>,
+    /// Each `--include-package`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+    /// Where its JSON is, if `pipeline` is the program that made that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<PathBuf>,
 }
 
 impl Invocation {
+    /// The folder of the pipeline's file.
+    pub fn project(&self) -> PathBuf {
+        let pipeline = self.folder.join(&self.pipeline);
+        pipeline.parent().unwrap_or(&pipeline).components().collect()
+    }
+
     /// The end of the ID of each run of this pipeline, so that finding them opens no record.
     pub fn pipeline_tag(&self) -> String {
         format!("{:.6}", Digest::of(self.folder.join(&self.pipeline).as_os_str().as_encoded_bytes()))

@@ -8,7 +8,6 @@
 //! }
 //! ```
 
-mod address;
 mod catalog;
 mod commands;
 mod failure;
@@ -17,32 +16,44 @@ mod output_file;
 mod pipeline;
 mod ranks;
 mod remote;
-mod settings;
-mod settings_file;
 mod starter;
 mod steps;
 mod table;
 mod winner;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::Parser;
-use engine_core::{Console, Engine, Registry};
+pub use engine_api::registry;
+use engine_api::{address, settings};
+use engine_core::{Console, Registry};
 use engine_workspace::Workspace;
 
 use commands::Command;
 use failure::Failure;
 use output::Output;
 
-/// Every built-in step and part.
-pub fn registry() -> Registry {
-    let mut registry = Registry::default();
-    engine_basic::register(&mut registry);
-    engine_data::register(&mut registry);
-    engine_train::register(&mut registry);
-    engine_models::register(&mut registry);
-    registry
+/// What starts the engine and its arguments, if an interpreter hosts it.
+static HOSTED: OnceLock<(Vec<OsString>, Vec<OsString>)> = OnceLock::new();
+
+fn own_arguments() -> Vec<OsString> {
+    HOSTED.get().map_or_else(|| std::env::args_os().skip(1).collect(), |(_, arguments)| arguments.clone())
+}
+
+/// What repeats this very call, so that every option reaches a cluster's jobs.
+fn command_line() -> std::io::Result<Vec<OsString>> {
+    let program =
+        HOSTED.get().map_or_else(|| std::env::current_exe().map(|it| vec![it.into()]), |it| Ok(it.0.clone()));
+    Ok([program?, own_arguments()].concat())
+}
+
+/// Like [`main`], in an interpreter. `program` starts the engine again, and `arguments` are for the engine alone.
+pub fn main_hosted(registry: Registry, program: Vec<OsString>, arguments: Vec<OsString>) -> ExitCode {
+    HOSTED.get_or_init(|| (program, arguments));
+    main(registry)
 }
 
 /// Runs the command line of this process with the steps and parts in `registry`.
@@ -50,10 +61,10 @@ pub fn main(registry: Registry) -> ExitCode {
     engine_core::machine::limit_heaps();
     #[cfg(feature = "gpu")]
     engine_train::backend::gpus::install(engine_gpu::Wgpu::default());
-    let arguments = match Arguments::try_parse() {
+    let arguments = match Arguments::try_parse_from(["engine".into()].into_iter().chain(own_arguments())) {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() => {
-            let output = Output { json: std::env::args_os().any(|argument| argument == "--json") };
+            let output = Output { json: own_arguments().contains(&"--json".into()) };
             return Failure::from(error).report(output);
         }
         Err(help) => help.exit(),
@@ -61,8 +72,8 @@ pub fn main(registry: Registry) -> ExitCode {
     let output = Output { json: arguments.json };
     let console = arguments.console();
     let open = || {
-        let workspace = arguments.remote.attach(Workspace::open(&arguments.workspace)?, &console)?;
-        Ok(Engine { registry: registry.clone(), workspace, console })
+        let workspace = Workspace::open(&arguments.workspace)?;
+        Ok(engine_api::open(registry.clone(), workspace, arguments.remote.settings(), console)?)
     };
     arguments.command.execute(&registry, open, output).unwrap_or_else(|failure| failure.report(output))
 }
@@ -95,13 +106,22 @@ struct Arguments {
     /// Also show what steps log, such as the running loss
     #[arg(short, long, global = true, display_order = 103)]
     verbose: bool,
+    /// Tell of progress in JSON, for a notebook to draw
+    #[arg(long, global = true, hide = true)]
+    events: bool,
     #[command(flatten)]
     remote: remote::RemoteArguments,
 }
 
 impl Arguments {
     fn console(&self) -> Console {
-        let console = if self.quiet { Console::default() } else { Console::stderr() };
+        let console = if self.quiet {
+            Console::default()
+        } else if self.events {
+            Console::events()
+        } else {
+            Console::stderr()
+        };
         let console = if self.verbose { console.verbose() } else { console };
         if self.json { console } else { console.with_stdout() }
     }

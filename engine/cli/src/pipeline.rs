@@ -23,6 +23,12 @@ pub(crate) struct PipelineArguments {
     /// Set an external variable of a Jsonnet pipeline
     #[arg(short = 'D', long = "ext-var", value_name = "VAR=VALUE")]
     variables: Vec<String>,
+    /// Make the `@engine.step` functions of a Python module, package or file types of step
+    #[arg(short = 'i', long = "include-package", value_name = "MODULE")]
+    packages: Vec<String>,
+    /// Where the JSON is, if the pipeline is the program that made it
+    #[arg(long, hide = true)]
+    text: Option<PathBuf>,
 }
 
 impl PipelineArguments {
@@ -39,6 +45,8 @@ impl PipelineArguments {
             folder,
             overrides: self.overrides.clone(),
             variables: self.variables.clone(),
+            packages: self.packages.clone(),
+            text: self.text.clone(),
         })
     }
 

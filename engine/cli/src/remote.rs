@@ -4,12 +4,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::builder::FalseyValueParser;
-use engine_core::{Console, Error, Result};
-use engine_shared::Access;
+use engine_api::Remote;
+use engine_core::{Error, Result};
 use engine_workspace::{SharedCache, Workspace};
 
 use crate::failure::FAILED;
-use crate::settings_file::SettingsFile;
 
 #[derive(clap::Args)]
 pub(crate) struct RemoteArguments {
@@ -26,17 +25,9 @@ pub(crate) struct RemoteArguments {
 }
 
 impl RemoteArguments {
-    /// The workspace with its shared cache, if the call or the settings file names one.
-    pub fn attach(&self, workspace: Workspace, console: &Console) -> Result<Workspace> {
-        let file = SettingsFile::read()?;
-        let Some(address) =
-            self.remote.as_deref().or(file.remote.as_deref()).filter(|address| !address.is_empty())
-        else {
-            return Ok(workspace);
-        };
-        let read_only = self.remote_read_only.unwrap_or(file.remote_read_only);
-        let access = Access { read_only, instance_credentials: self.instance_credentials };
-        engine_shared::attach(workspace, address, access, console.clone())
+    pub fn settings(&self) -> Remote {
+        let (read_only, instance_credentials) = (self.remote_read_only, self.instance_credentials);
+        Remote { address: self.remote.clone(), read_only, instance_credentials }
     }
 }
 

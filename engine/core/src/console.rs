@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const FIRST_LINE_AFTER: Duration = Duration::from_secs(1);
@@ -24,6 +25,8 @@ enum Mode {
     #[default]
     Silent,
     Lines,
+    /// Lines, with progress as JSON.
+    Events,
     Bars(MultiProgress),
 }
 
@@ -32,6 +35,11 @@ impl Console {
     pub fn stderr() -> Self {
         let bars = MultiProgress::new();
         Console { mode: if bars.is_hidden() { Mode::Lines } else { Mode::Bars(bars) }, ..Self::default() }
+    }
+
+    /// Lines, for a program that draws the progress itself. That comes as JSON, on lines that start with U+001E.
+    pub fn events() -> Self {
+        Console { mode: Mode::Events, ..Self::default() }
     }
 
     /// The same console, on which steps may also [print](Self::print) to standard output.
@@ -75,6 +83,10 @@ impl Console {
         }
     }
 
+    fn redraws(&self) -> bool {
+        matches!(self.mode, Mode::Bars(_) | Mode::Events)
+    }
+
     /// Starts showing the progress of `label` towards `total`, which is 0 if it is not known.
     pub fn progress(&self, label: &str, total: u64, unit: &'static str) -> Progress {
         let bar = match &self.mode {
@@ -85,7 +97,7 @@ impl Console {
             }
             _ => None,
         };
-        let first = if bar.is_some() { REDRAW_EVERY } else { FIRST_LINE_AFTER };
+        let first = if self.redraws() { REDRAW_EVERY } else { FIRST_LINE_AFTER };
         Progress {
             console: self.clone(),
             bar,
@@ -139,7 +151,7 @@ impl Progress {
         if elapsed < Duration::from_millis(due) {
             return;
         }
-        let next = elapsed + if self.bar.is_some() { REDRAW_EVERY } else { LINE_EVERY };
+        let next = elapsed + if self.console.redraws() { REDRAW_EVERY } else { LINE_EVERY };
         if self.due_ms.compare_exchange(due, next.as_millis() as u64, Relaxed, Relaxed).is_err() {
             return;
         }
@@ -149,8 +161,15 @@ impl Progress {
                 bar.set_message(text);
                 bar.set_position(position);
             }
+            None if self.console.redraws() => {
+                self.tell(json!({"position": position, "total": self.total, "text": text}))
+            }
             None => self.console.line(format_args!("{}: {text}", self.label)),
         }
+    }
+
+    fn tell(&self, state: Value) {
+        self.console.line(format_args!("\x1e{}", json!([self.label, state])));
     }
 
     fn text(&self, position: u64, elapsed: Duration, message: String) -> String {
@@ -180,6 +199,8 @@ impl Drop for Progress {
         if let (Some(bar), Mode::Bars(bars)) = (&self.bar, &self.console.mode) {
             bar.finish_and_clear();
             bars.remove(bar);
+        } else if self.console.redraws() {
+            self.tell(Value::Null);
         }
     }
 }

@@ -18,6 +18,8 @@ use crate::{Engine, Error, Input, Progress, Registry, Result, machine};
 /// What a running step is given. Its threads can share it.
 pub struct Context {
     pub(crate) name: String,
+    /// As in its record. Only the process that leads a step has it.
+    pub(crate) config: Option<Box<serde_json::value::RawValue>>,
     pub(crate) extra_dependencies: Vec<Input>,
     pub(crate) project: PathBuf,
     pub(crate) output: PathBuf,
@@ -50,10 +52,24 @@ impl Context {
         folder: &Path,
         interrupt: Arc<AtomicBool>,
     ) -> Self {
+        Context {
+            extra_dependencies: step.options.step_extra_dependencies.clone(),
+            fixed_threads: step.fixed_threads(),
+            ..Self::of_no_step(name, engine, folder, interrupt)
+        }
+    }
+
+    pub(crate) fn of_no_step(
+        name: String,
+        engine: Engine,
+        folder: &Path,
+        interrupt: Arc<AtomicBool>,
+    ) -> Self {
         let states = folder.join("states");
         Context {
             name,
-            extra_dependencies: step.options.step_extra_dependencies.clone(),
+            config: None,
+            extra_dependencies: Vec::new(),
             project: PathBuf::from("."),
             output: folder.join("output"),
             scratch: folder.join("scratch"),
@@ -61,7 +77,7 @@ impl Context {
             engine,
             interrupt,
             cores: Arc::new(1.into()),
-            fixed_threads: step.fixed_threads(),
+            fixed_threads: Some(1),
             tracker: None,
             crew: Crew::default(),
             counters: Default::default(),
@@ -72,6 +88,13 @@ impl Context {
             open_states: Box::new(move |hash| Shelf::new(states.join(hash.to_string()))),
             states: Default::default(),
         }
+    }
+
+    /// The step's name, and its config as its record has it, for what only watches. Neither may reach the result.
+    ///
+    /// Of the ranks that share a step, only the first has them.
+    pub fn description(&self) -> Option<(&str, serde_json::Value)> {
+        Some((&self.name, serde_json::from_str(self.config.as_ref()?.get()).ok()?))
     }
 
     /// The empty folder that becomes the result.

@@ -93,6 +93,14 @@ impl Error {
         self
     }
 
+    /// The same without any trace of these `secrets` in its message.
+    pub fn hiding(mut self, secrets: &[String]) -> Self {
+        self.0.message = crate::config::Secrets::new(secrets.iter().map(String::as_str))
+            .hide_traces(&self.0.message)
+            .to_string();
+        self
+    }
+
     /// The message alone, without field or hint.
     pub fn message(&self) -> &str {
         &self.0.message

@@ -1,5 +1,5 @@
 use std::any::{Any, TypeId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::{Schema, SchemaGenerator};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::config::{self, PartType};
 use crate::remote::Resolver;
 use crate::step::AnyStep;
-use crate::{Config, Family, Result, Step};
+use crate::{Config, Engine, Family, Result, Source, Step};
 
 /// The members of one family, each a [`PartType`].
 #[derive(Clone)]
@@ -37,12 +37,58 @@ pub struct FamilySchemas {
 pub struct Registry {
     families: Arc<BTreeMap<TypeId, Members>>,
     resolvers: Arc<BTreeMap<&'static str, Arc<dyn Resolver>>>,
+    extensions: Vec<Extension>,
+    /// The steps that one pipeline has of its own.
+    own_steps: Arc<BTreeMap<String, Arc<dyn Any + Send + Sync>>>,
 }
+
+/// Adds to a registry what one pipeline has of its own, just before that is read.
+pub type Extension = fn(&mut Registry, &Engine, &Source) -> Result<()>;
 
 impl Registry {
     /// Adds a step.
     pub fn step<S: Step>(&mut self) -> &mut Self {
         self.part::<dyn AnyStep, S>(|step| step)
+    }
+
+    /// Has `extend` called for each pipeline.
+    pub fn extension(&mut self, extend: Extension) -> &mut Self {
+        self.extensions.push(extend);
+        self
+    }
+
+    /// Adds a step under a `name` of its own, for an [`Extension`].
+    ///
+    /// `read` gets its fields verbatim, with their order and with `1.0` as a float. What it makes must count those.
+    pub fn step_read_by<S: Step>(
+        &mut self,
+        name: &str,
+        read: impl Fn(&Value) -> Result<S> + Send + Sync + 'static,
+    ) -> &mut Self {
+        let part_type = PartType::<dyn AnyStep>::read_by(read, |step| step);
+        Arc::make_mut(&mut self.own_steps).insert(name.to_owned(), Arc::new(part_type));
+        self
+    }
+
+    /// Whether a pipeline can name a step of this type.
+    pub fn has_step(&self, name: &str) -> bool {
+        self.part_type::<dyn AnyStep>(name).is_some()
+    }
+
+    pub(crate) fn for_pipeline(engine: &Engine, source: &Source) -> Result<Self> {
+        let mut registry = engine.registry.clone();
+        engine.registry.extensions.iter().try_for_each(|extend| extend(&mut registry, engine, source))?;
+        Ok(registry)
+    }
+
+    pub(crate) fn is_verbatim(&self, step: &str) -> bool {
+        self.own_steps.contains_key(step)
+    }
+
+    /// The [names](Self::names) of a family, with those that the pipeline has of its own.
+    pub(crate) fn all_names<F: Family + ?Sized>(&self) -> BTreeSet<&str> {
+        let own = self.own_steps.iter().filter(|(_, step)| step.is::<PartType<F>>());
+        own.map(|(name, _)| name.as_str()).chain(self.names::<F>().map(|name| name as &str)).collect()
     }
 
     /// Adds `P` to the family `F`: `registry.part::<dyn Optimizer, Sgd>(|part| part)`.
@@ -94,7 +140,8 @@ impl Registry {
     }
 
     pub(crate) fn part_type<F: Family + ?Sized>(&self, name: &str) -> Option<&PartType<F>> {
-        self.families.get(&TypeId::of::<F>())?.types.get(name)?.downcast_ref()
+        let own = self.own_steps.get(name).and_then(|step| step.downcast_ref());
+        own.or_else(|| self.families.get(&TypeId::of::<F>())?.types.get(name)?.downcast_ref())
     }
 
     pub(crate) fn resolvers(&self) -> &BTreeMap<&'static str, Arc<dyn Resolver>> {

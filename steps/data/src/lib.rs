@@ -33,8 +33,10 @@ mod tokenizer;
 mod wording;
 
 pub use dataset::Reading;
-pub use dataset::{Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Seen, SeenRows, Split, Task};
-pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Purpose};
+pub use dataset::{
+    Dataset, DatasetFacts, DatasetKind, DatasetWriter, HeldOut, Seen, SeenRows, Split, Task, Values,
+};
+pub use loader::{BatchShape, Dataloader, DefaultDataloader, IGNORED, Loader, Matrix, Purpose};
 pub use preprocessing::{
     ImageStatistics, Input, InputKind, Preprocessing, PreprocessingSettings, Pretrained, ScalingMethod,
     Signature, TargetKind, TargetTransform, is_counter, is_named_as_identifier,

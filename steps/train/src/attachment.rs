@@ -21,6 +21,9 @@ impl Attachment {
     /// The folder of a model that has them all.
     const FOLDER: &str = "attachments";
 
+    /// The name of the one with the Python function that made the training table of raw rows.
+    pub const PREPARATION: &str = "preparation";
+
     /// The folder at `path`, which is to be stored as `name`.
     pub fn new(name: String, path: PathBuf) -> Self {
         Self { name, path: path.into() }

@@ -1,11 +1,10 @@
 use std::process::ExitCode;
 
 use engine_core::Engine;
-use engine_workspace::{Area, OrCannot, if_present};
 use serde_json::json;
 
 use crate::address;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 
 /// Print what a step said when it last ran, or has said so far
@@ -22,12 +21,7 @@ impl Logs {
     pub fn execute(self, Engine { workspace, console, .. }: &Engine, output: Output) -> Outcome {
         let found = address::find(workspace, &self.result)?;
         let step = found.step();
-        let mut bytes = Vec::new();
-        for area in self.all.then_some(Area::EarlierLogs).into_iter().chain([Area::Logs]) {
-            let Some(path) = step.key.map(|key| workspace.path(area, key)) else { break };
-            bytes.extend(if_present(std::fs::read(&path).or_cannot("read", &path))?.unwrap_or_default());
-        }
-        let log = String::from_utf8_lossy(&bytes);
+        let log = found.log(workspace, self.all).map_err(Failure::of_work)?;
         if log.is_empty() && !output.json {
             console.line(format_args!("`{}` logged nothing", step.name));
         } else {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use engine_core::{Engine, Error, Result, ResultExt};
 use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
+use engine_python::preparation::Preparation;
 use engine_train::device;
 use serde_json::{Value, json};
 
@@ -41,14 +42,30 @@ pub(crate) struct Predict {
     /// Say how the input is written, with a field of `data::table` such as day_first=true
     #[arg(long, value_name = "FIELD=VALUE", value_parser = super::init::parse_field)]
     read: Vec<(String, Value)>,
+    /// Run the Python code with which a model from outside the workspace prepares its rows
+    #[arg(long)]
+    trust_code: bool,
 }
 
 impl Predict {
     pub fn execute(self, engine: &Engine, output: Output) -> Outcome {
         self.protect_input()?;
-        let model = ReadyModel::open(&self.model_folder(engine)?, self.head.as_deref(), &engine.registry)?;
+        let (folder, is_result) = address::model_or_checkpoint(engine, &self.model)?;
+        let model = ReadyModel::open(&folder, self.head.as_deref(), &engine.registry)?;
         let reading = engine_core::config::parse(&self.read.iter().cloned().collect())?;
-        let prediction = Prediction::of_path(&model, &self.input, &reading)?;
+        let prediction = match Preparation::of(&folder) {
+            Some(preparation) => {
+                let preparation =
+                    preparation.require_trust(is_result || self.trust_code, "add --trust-code")?;
+                let scratch = tempfile::tempdir().map_err(Failure::of_work)?;
+                Prediction::of_path(
+                    &model,
+                    &preparation.apply(scratch.path(), model.head(), &self.input)?,
+                    &reading,
+                )?
+            }
+            None => Prediction::of_path(&model, &self.input, &reading)?,
+        };
         prediction.notes().iter().for_each(|note| engine.console.line(note));
 
         let is_jsonl =
@@ -90,13 +107,6 @@ impl Predict {
             write(&mut Stdout).map_err(Failure::of_work)?;
         }
         Ok(ExitCode::SUCCESS)
-    }
-
-    fn model_folder(&self, engine: &Engine) -> Result<PathBuf> {
-        if self.model.starts_with("hf://") {
-            return engine.fetch_as(engine_models::CHECKPOINT_ROLE, &self.model);
-        }
-        Ok(address::model(&engine.workspace, &self.model)?.0)
     }
 
     /// Masks are named after their images, and so would replace them.

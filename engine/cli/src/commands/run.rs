@@ -1,14 +1,14 @@
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use engine_api::running::{self, INTERRUPTED, catch_interrupts};
 use engine_core::{Engine, Error, Plan, Report, RunOptions, Source, World};
 use engine_slurm::Job;
 use engine_workspace::{RunSummary, Status, StepRecord, Workspace, check_name};
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::slurm;
 use crate::failure::{FAILED, Failure, Outcome};
@@ -16,12 +16,8 @@ use crate::output::{self, Output};
 use crate::pipeline::PipelineArguments;
 use crate::{ranks, steps};
 
-/// The shell's convention for a program that ended on Ctrl-C.
-const INTERRUPTED: u8 = 130;
 /// Beyond this, the closing table leaves out the steps that have nothing to tell.
 const LONG_TABLE: usize = 50;
-/// Beyond this, failures take one line each.
-const FAILURES_IN_FULL: usize = 10;
 
 /// Run the steps of a pipeline that are not cached
 #[derive(clap::Args)]
@@ -122,7 +118,8 @@ impl Run {
         // Freeing a large plan takes a tenth of a cached run, and the process ends next.
         let Report { run, steps, .. } = &*Box::leak(Box::new(run(engine, &source, plan, &options)?));
         let workspace = &engine.workspace;
-        let json = || json!({"run": run.label(), "steps": steps::all_json(workspace, steps)});
+        let json =
+            || json!({"run": run.label(), "run_id": run.id, "steps": steps::all_json(workspace, steps)});
         output.print(json, || closing_table(workspace, run, steps, started.elapsed()));
         let is_done = steps.iter().all(|step| matches!(step.status, Status::Ran | Status::Cached));
         Ok(match (is_done, options.interrupt.load(Relaxed) || is_cancelled.load(Relaxed)) {
@@ -133,42 +130,13 @@ impl Run {
     }
 }
 
-/// Runs a plan, with Ctrl-C caught and each failure shown as it happens.
 pub(super) fn run(
     engine: &Engine,
     source: &Source,
     plan: Plan,
     options: &RunOptions,
 ) -> Result<Report, Failure> {
-    catch_interrupts(&options.interrupt).map_err(Failure::of_work)?;
-    #[cfg(unix)]
-    let _on_abort = engine_core::machine::AbortAsError::of_refused_memory().map_err(Failure::of_work)?;
-    let mut failures = 0;
-    let mut show = |error: &Error| {
-        failures += 1;
-        let text = if failures > FAILURES_IN_FULL { format!("error: {error}") } else { source.render(error) };
-        engine.console.without_bars(|| output::print_error(&text));
-    };
-    plan.run(options, &mut show).map_err(Failure::of_work)
-}
-
-/// The first signal asks the steps to save and stop. A second Ctrl-C ends the process.
-fn catch_interrupts(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
-    catch_ctrl_c(flag)?;
-    // A closed terminal must end our programs too. `nohup` moves stderr off the terminal, and is obeyed.
-    #[cfg(unix)]
-    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
-        signal_hook::flag::register(signal_hook::consts::SIGHUP, flag.clone())?;
-    }
-    // `mpirun` passes this one on without killing the ranks a moment later.
-    #[cfg(unix)]
-    signal_hook::flag::register(signal_hook::consts::SIGUSR1, flag.clone())?;
-    signal_hook::flag::register(SIGTERM, flag.clone()).map(drop)
-}
-
-pub(super) fn catch_ctrl_c(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
-    signal_hook::flag::register_conditional_shutdown(SIGINT, INTERRUPTED.into(), flag.clone())?;
-    signal_hook::flag::register(SIGINT, flag.clone()).map(drop)
+    running::run(engine, source, plan, options, output::print_error).map_err(Failure::of_work)
 }
 
 /// The steps with their status, time and metrics, and a line about the whole run.

@@ -1,5 +1,6 @@
 use std::process::ExitCode;
 
+use engine_api::runs::state;
 use engine_core::Engine;
 use engine_workspace::{RunSummary, Workspace};
 use serde_json::{Value, json};
@@ -60,14 +61,6 @@ impl Runs {
 /// The name that protects a run which does not have it, because it has not succeeded.
 pub(super) fn requested_name(workspace: &Workspace, run: &RunSummary) -> Option<String> {
     workspace.requested_name(&run.id).ok().flatten().filter(|_| run.name.is_none())
-}
-
-pub(super) fn state(workspace: &Workspace, run: &RunSummary) -> &'static str {
-    match run.finished {
-        Some(_) => "finished",
-        None if workspace.is_live(&run.id) => "running",
-        None => "killed",
-    }
 }
 
 /// What became of the steps, or why that is not known.

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use engine_api::running::catch_ctrl_c;
 use engine_core::{Engine, Error, Plan, Result, RunOptions, Settled, Source};
 use engine_slurm::{Job, Jobs};
 
-use super::run::{catch_ctrl_c, run};
+use super::run::run;
 use crate::failure::{FAILED, Failure, Outcome};
 use crate::ranks::HOW_TO_BUILD;
 
@@ -33,8 +34,7 @@ pub(super) fn delegate(
         }
     };
     // Jobs repeat this very call, so that every option reaches them.
-    let arguments = std::env::args_os().skip(1);
-    let command_line: Vec<_> = [std::env::current_exe()?.into()].into_iter().chain(arguments).collect();
+    let command_line = crate::command_line()?;
     catch_ctrl_c(is_cancelled)?;
     Ok(Jobs::submit(engine, source, targets, work, &command_line, is_cancelled)?.wait(is_cancelled))
 }

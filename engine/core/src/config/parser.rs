@@ -41,7 +41,7 @@ pub fn by_shape<'de, D: Deserializer<'de>, T>(
 }
 
 /// Refuses the first field of `value` that is not among `known`.
-pub(crate) fn refuse_unknown_fields<S: AsRef<str>>(value: &Value, known: &[S]) -> Result<()> {
+pub fn refuse_unknown_fields<S: AsRef<str>>(value: &Value, known: &[S]) -> Result<()> {
     let mut names = value.as_object().into_iter().flat_map(|fields| fields.keys());
     match names.find(|name| !known.iter().any(|known| known.as_ref() == *name)) {
         Some(name) => Err(Error::unknown("field", name, known).in_name().at_key(name)),

@@ -124,7 +124,11 @@ impl<F: Family + ?Sized> Part<F> {
             }
         };
         let Some(part_type) = registry.part_type::<F>(name) else {
-            return Err(at_type(Error::unknown(&format!("{} type", F::NAME), name, registry.names::<F>())));
+            return Err(at_type(Error::unknown(
+                &format!("{} type", F::NAME),
+                name,
+                registry.all_names::<F>(),
+            )));
         };
         Ok(Part { field: scope::field(), ..part_type.read(Value::Object(fields))? })
     }

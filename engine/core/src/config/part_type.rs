@@ -38,6 +38,20 @@ impl<F: Family + ?Sized> PartType<F> {
         }
     }
 
+    /// One whose fields only `read` knows.
+    pub fn read_by<P: Config>(
+        read: impl Fn(&Value) -> Result<P> + Send + Sync + 'static,
+        upcast: fn(Arc<P>) -> Arc<F>,
+    ) -> Self {
+        let reader = Box::new(move |fields: &Value| Ok(Part::new(read(fields)?, upcast)));
+        PartType {
+            reader,
+            field_names: OnceLock::from(None),
+            stand_ins: OnceLock::from(Arc::<Map<_, _>>::default()),
+            ..Self::new(upcast)
+        }
+    }
+
     pub(super) fn read(&self, fields: Value) -> Result<Part<F>> {
         // With `#[serde(flatten)]` only the schema knows all the fields.
         let known = self.field_names.get_or_init(|| {

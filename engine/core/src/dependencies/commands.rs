@@ -38,6 +38,8 @@ enum Author<'a> {
 #[derive(Default)]
 pub(super) struct Commands {
     variables: BTreeMap<String, String>,
+    /// Those of the engine's own environment that were read.
+    pub read_variables: BTreeSet<String>,
     /// Places in which nothing counts.
     pub untracked: Vec<PathBuf>,
     /// Names that are looked for on `PATH`.
@@ -194,7 +196,7 @@ impl Commands {
         }
     }
 
-    fn add_path(&mut self, scene: &Scene, path: &Path, place: Place) {
+    pub fn add_path(&mut self, scene: &Scene, path: &Path, place: Place) {
         let is_python = has_python_name(path) && path.is_file();
         self.pythons.extend(is_python.then(|| path.to_owned()));
         if self.is_untracked(path) || !is_python && !may_be_input(scene, path) {
@@ -239,6 +241,8 @@ pub(super) fn may_be_input(scene: &Scene, path: &Path) -> bool {
     let is_virtual = is_under(&["/dev", "/proc", "/sys", "/run"]) && !is_under(&["/dev/shm", "/run/media"]);
     let common = ["/tmp", "/var/tmp", "/dev/shm", "/usr/local"].map(PathBuf::from);
     let mut common = common.into_iter().chain([std::env::temp_dir()]).chain(scene.surroundings.home.clone());
-    let is_scratch = inside(path, &scene.observer.workspace.root().join("tmp")).is_some();
+    let is_scratch = ["tmp", "checkpoints"]
+        .iter()
+        .any(|own| inside(path, &scene.observer.workspace.root().join(own)).is_some());
     !is_virtual && !is_scratch && !is_system(path) && !common.any(|folder| folder.starts_with(path))
 }

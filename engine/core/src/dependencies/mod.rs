@@ -9,6 +9,7 @@
 //!
 //! A step takes part by having [`Surroundings`], and by running its programs with a [`Recorder`].
 
+mod checkpoints;
 mod commands;
 mod mentions;
 mod observer;
@@ -18,20 +19,23 @@ mod programs;
 mod python;
 mod recorder;
 mod scene;
+mod startup;
 mod tracker;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use engine_workspace::Answers;
+use engine_workspace::{Answers, Digest};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
+pub(crate) use checkpoints::FILES as CHECKPOINT_FILES;
 pub(crate) use observer::Observer;
 use place::Place;
 pub use programs::{is_python, is_script};
 pub use recorder::{Argument, Launch, Recorder};
 use scene::Scene;
+pub use startup::Startup;
 pub(crate) use tracker::Tracker;
 
 /// What decides which programs and modules the programs of a step find.
@@ -77,6 +81,8 @@ enum Dependency {
     Names(Place, Vec<String>),
     /// What the imports of one Python interpreter find.
     Imports(python::Imports),
+    /// A variable of the engine's environment, by a digest, as it may be a secret.
+    Variable(String),
     /// Whether the step accepts a result that was computed with this many threads.
     Threads(usize),
 }
@@ -94,6 +100,11 @@ impl Dependency {
                 place.answer(scene, |path| Ok(scene.observer.names_digest(path, except)))?,
             ),
             Self::Imports(imports) => return imports.answer(scene, answers),
+            Self::Variable(name) => (
+                format!("the variable `{name}`"),
+                std::env::var_os(name)
+                    .map(|value| format!("{CONTENT}{}", Digest::of(value.as_encoded_bytes()))),
+            ),
             Self::Threads(used) => {
                 let wanted = scene.surroundings.threads.filter(|wanted| wanted != used);
                 (THREADS.to_owned(), wanted.map(|wanted| format!("{used} -> {wanted}")))

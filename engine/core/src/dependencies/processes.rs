@@ -41,6 +41,7 @@ impl Processes {
             Kind::Search if usage.folders.contains(&path) => {}
             Kind::Search => usage.folders.push(path),
             Kind::Module => _ = usage.modules.insert(event.subject),
+            Kind::Variable => _ = commands.read_variables.insert(event.subject),
             Kind::Blind => usage.is_blind = true,
             Kind::Write => {
                 // So the code named it as an output. Had it been read as well, that has an event of its own.

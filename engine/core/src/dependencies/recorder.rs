@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::checkpoints::Checkpoints;
 use super::commands::Commands;
 use super::processes::Processes;
 use super::programs::is_shell;
-use super::python::Trace;
+use super::python::{Event, Trace};
 use super::tracker::{Sighting, changed};
-use super::{Dependency, Observer, Scene, Tracker};
+use super::{Dependency, Observer, Place, Scene, Startup, Tracker};
 use crate::{Context, Result};
 
 /// How far a file server's clock may be ahead. A time beyond that is not that of a write.
@@ -44,7 +45,11 @@ pub enum Argument<'a> {
 ///
 /// Make it before they start, give them its [`python_path`](Self::python_path), call
 /// [`catch_up`](Self::catch_up) while they run, and [`finish`](Self::finish) when they have ended.
-pub struct Recorder<'a>(Option<Recording<'a>>);
+#[derive(Default)]
+pub struct Recorder<'a> {
+    recording: Option<Recording<'a>>,
+    checkpoints: Option<Checkpoints<'a>>,
+}
 
 struct Recording<'a> {
     tracker: &'a Tracker,
@@ -58,7 +63,7 @@ struct Recording<'a> {
 impl<'a> Recorder<'a> {
     /// It does nothing unless the step has [surroundings](crate::Step::surroundings) and its result is kept.
     pub fn new(context: &'a Context, launch: &Launch) -> Result<Self> {
-        let Some(tracker) = &context.tracker else { return Ok(Recorder(None)) };
+        let Some(tracker) = &context.tracker else { return Ok(Self::default()) };
         let observer = tracker.observer();
         let scene = &Scene { observer: &observer, surroundings: &tracker.surroundings };
         let mut commands = Commands::new(scene, launch.variables, &launch.untracked);
@@ -88,51 +93,118 @@ impl<'a> Recorder<'a> {
         let (trace, processes) = (Trace::new(context.scratch()?)?, Processes::default());
         let recording = Recording { tracker, observer, trace, commands, processes, started: now() };
         recording.report_commands();
-        Ok(Recorder(Some(recording)))
+        Ok(Self { recording: Some(recording), checkpoints: None })
     }
+
+    /// The counter that says whether an attempt has saved a checkpoint.
+    pub const SAVED: &'static str = "checkpoints_saved";
 
     /// The value of `PYTHONPATH` for programs that would otherwise get `given`.
     pub fn python_path(&self, given: Option<OsString>) -> Option<OsString> {
-        let Some(recording) = &self.0 else { return given };
-        let mut path = recording.trace.folder().as_os_str().to_owned();
-        if let Some(given) = given.filter(|given| !given.is_empty()) {
-            path.extend([OsStr::new(if cfg!(windows) { ";" } else { ":" }), &given]);
+        let Some(recording) = &self.recording else { return given };
+        Some(recording.trace.python_path(given))
+    }
+
+    /// Where a copy of a Python with a [`Startup`] is to report, if anywhere.
+    pub fn trace_folder(&self) -> Option<&Path> {
+        self.recording.as_ref().map(|recording| recording.trace.folder())
+    }
+
+    /// Counts files and folders that the programs may read unseen. One that they only write does not count.
+    pub fn add_paths(&mut self, paths: Vec<PathBuf>) {
+        let Some(Recording { tracker, observer, commands, .. }) = &mut self.recording else { return };
+        let scene = &Scene { observer, surroundings: &tracker.surroundings };
+        paths.iter().for_each(|path| commands.add_path(scene, path, Place::seen(scene, path, [])));
+        self.recording.iter().for_each(Recording::report_commands);
+    }
+
+    /// Counts what a Python has used so far, but for the source of some `modules`, which the step's key counts.
+    pub fn inherit(&mut self, startup: &mut Startup, modules: &[(String, PathBuf)]) -> Result<()> {
+        let Some(recording) = &mut self.recording else { return Ok(()) };
+        recording.add(startup.events_without(modules)?);
+        Ok(())
+    }
+
+    /// Lets the programs keep checkpoints and log metrics, and returns the variables that say where.
+    ///
+    /// Earlier checkpoints stay only if all that was used up to them is as it was. That then counts for the result.
+    pub fn keep_checkpoints(&mut self, context: &'a Context) -> Result<[(&'static str, PathBuf); 2]> {
+        let checkpoints = self.checkpoints.insert(Checkpoints::new(context));
+        let restore = |recording: &Recording| recording.tracker.restore(&checkpoints.record);
+        let goes_on = checkpoints.exist() && self.recording.as_ref().is_none_or(restore);
+        if checkpoints.exist() && !goes_on {
+            context.notice("starting afresh, as something that it used has changed since its checkpoints");
         }
-        Some(path)
+        checkpoints.open(goes_on)
+    }
+
+    pub(crate) fn has_checkpoints(&self) -> bool {
+        self.checkpoints.as_ref().is_some_and(Checkpoints::exist)
     }
 
     /// Looks at what was used since the last call. The sooner that is, the less an edit can blur.
     pub fn catch_up(&mut self) {
-        self.0.iter_mut().for_each(|recording| _ = recording.catch_up());
+        let has_saved = self.checkpoints.as_mut().is_some_and(Checkpoints::have_changed);
+        self.recording.iter_mut().for_each(|recording| _ = recording.catch_up());
+        if let Some(Checkpoints { context, record, .. }) = self.checkpoints.as_ref().filter(|_| has_saved) {
+            context.count(Self::SAVED, 1);
+            self.recording.iter().for_each(|recording| recording.save(record));
+        }
     }
 
     /// Reports the rest. `command` gives a program the environment that the step's own had.
-    pub fn finish(self, command: impl Fn(&OsStr) -> Command) {
-        let Some(mut recording) = self.0 else { return };
-        recording.catch_up();
-        if recording.commands.isolates_python || recording.processes.interpreters.is_empty() {
-            recording.probe_pythons(command);
+    pub fn finish(mut self, command: impl Fn(&OsStr) -> Command) -> Result<()> {
+        if let Some(mut recording) = self.recording.take() {
+            recording.catch_up();
+            if recording.commands.isolates_python || recording.processes.interpreters.is_empty() {
+                recording.probe_pythons(command);
+            }
+            recording.report_processes();
         }
-        recording.report_processes();
+        self.checkpoints.take().map_or(Ok(()), |checkpoints| checkpoints.finish())
+    }
+}
+
+/// A program that is interrupted may save as it ends.
+impl Drop for Recorder<'_> {
+    fn drop(&mut self) {
+        if self.checkpoints.is_some() {
+            self.catch_up();
+        }
     }
 }
 
 impl Recording<'_> {
     fn report_commands(&self) {
-        let Commands { programs, paths, .. } = &self.commands;
+        let Commands { programs, paths, read_variables, .. } = &self.commands;
         let programs = programs.iter().cloned().map(Dependency::Program);
         let paths = paths.iter().map(|(path, place)| self.commands.content(path, place.clone()));
-        programs.chain(paths).for_each(|dependency| self.tracker.add(dependency, |_| ()));
+        let variables = read_variables.iter().cloned().map(Dependency::Variable);
+        programs.chain(paths).chain(variables).for_each(|dependency| self.tracker.add(dependency, |_| ()));
     }
 
     /// Returns an interpreter that was heard of, if any was.
     fn catch_up(&mut self) -> Option<PathBuf> {
         let events = self.trace.news().map_err(|error| self.tracker.doubt(error)).ok()?;
         let interpreter = events.last()?.interpreter.clone();
+        self.add(events);
+        Some(interpreter)
+    }
+
+    fn add(&mut self, events: Vec<Event>) {
         let scene = Scene { observer: &self.observer, surroundings: &self.tracker.surroundings };
         events.into_iter().for_each(|event| self.processes.add(&scene, &mut self.commands, event));
         self.report_commands();
-        Some(interpreter)
+    }
+
+    /// Writes what was used so far into `record`, for a later attempt.
+    fn save(&self, record: &Path) {
+        let observer = self.tracker.observer();
+        let scene = &Scene { observer: &observer, surroundings: &self.tracker.surroundings };
+        if let Some(file) = self.processes.changed_file(scene) {
+            self.tracker.doubt(changed(&format!("`{file}`")));
+        }
+        self.tracker.save(record, self.processes.dependencies(scene, &self.commands));
     }
 
     /// Starts each Python that may have run unwatched, to learn which it is. All that it can import then counts.

@@ -1,7 +1,8 @@
 //! The dependencies of one attempt at a step, and whether they stayed as they were while it ran.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use engine_workspace::{Answers, Dependencies, Digest, Listing, Workspace};
@@ -58,6 +59,36 @@ impl Tracker {
 
     pub(super) fn doubt(&self, why: Error) {
         self.doubt.lock().unwrap().get_or_insert(why);
+    }
+
+    /// Writes what is reported, and these `further` dependencies, as they are now. In doubt it leaves no record.
+    pub(super) fn save(&self, record: &Path, further: Vec<Dependency>) {
+        let write = || -> Result<()> {
+            self.doubt.lock().unwrap().clone().map_or(Ok(()), Err)?;
+            let mut all = BTreeMap::new();
+            for (dependency, sighting) in self.reported.lock().unwrap().iter() {
+                all.insert(dependency.clone(), sighting.as_ref().map_err(Error::clone)?.answers.clone());
+            }
+            for dependency in further {
+                let answers = self.sight(&dependency)?.answers;
+                all.entry(dependency).or_insert(answers);
+            }
+            let mut file = tempfile::NamedTempFile::new_in(record.with_file_name(""))?;
+            file.write_all(&serde_json::to_vec(&Vec::from_iter(all))?)?;
+            Ok(file.persist(record).map(drop)?)
+        };
+        if write().is_err() {
+            let _ = std::fs::remove_file(record);
+        }
+    }
+
+    /// Whether all in a [saved](Self::save) record is as it was. If so, it is added.
+    pub(super) fn restore(&self, record: &Path) -> bool {
+        let read = |json: Vec<u8>| serde_json::from_slice::<Vec<(Dependency, Answers)>>(&json).ok();
+        let Some(saved) = std::fs::read(record).ok().and_then(read) else { return false };
+        let holds = saved.iter().all(|(it, then)| self.sight(it).is_ok_and(|now| now.answers == *then));
+        saved.into_iter().filter(|_| holds).for_each(|(dependency, _)| self.add(dependency, |_| ()));
+        holds
     }
 
     /// What the step's outcome rests on, or why that cannot be told.

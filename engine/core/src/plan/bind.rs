@@ -205,7 +205,8 @@ fn check_reference(link: &Link, reference: &Reference, given: &str) -> Result<()
     }
 }
 
-fn missing_file(written: &str, path: &Path) -> Error {
+/// The error for a `path` that does not exist, with the near miss of how it is `written`.
+pub fn missing_file(written: &str, path: &Path) -> Error {
     let error = Error::new(format!("`{written}` does not exist"));
     let suggestion = || {
         let absent = path.ancestors().take_while(|ancestor| !ancestor.exists()).last()?;

@@ -4,6 +4,7 @@ mod bind;
 mod budget;
 mod expand;
 mod grid;
+mod inquiry;
 mod node;
 mod options;
 mod template;
@@ -11,8 +12,8 @@ mod template;
 use engine_workspace::Workspace;
 
 use crate::{Console, Error, Registry, Result, Source};
-pub use bind::extension;
 pub(crate) use bind::{content, picked_name};
+pub use bind::{extension, missing_file};
 pub(crate) use node::{Binding, Node};
 pub use options::Resources;
 pub(crate) use options::{Instance, shared_fields};
@@ -46,8 +47,9 @@ impl Engine {
     /// With no targets that is every step. Their inputs are hashed, and downloaded if they are remote.
     pub fn plan(&self, source: &mut Source, targets: &[String]) -> Result<Plan> {
         crate::machine::memory_cap()?;
-        let templates = template::Templates::parse(source.steps()?, &self.registry)?;
-        let mut nodes = expand::expand(templates, &self.registry)?;
+        let engine = Engine { registry: Registry::for_pipeline(self, source)?, ..self.clone() };
+        let templates = template::Templates::parse(source.steps(&engine.registry)?, &engine.registry)?;
+        let mut nodes = expand::expand(templates, &engine.registry)?;
         let named = select(&nodes, targets)?;
         let is_asked = if targets.is_empty() {
             nodes.iter().map(|node| !node.is_implied()).collect()
@@ -67,13 +69,7 @@ impl Engine {
         }
         let is_wanted = with_needs(&nodes, is_asked);
         let wanted = (0..nodes.len()).filter(|&index| is_wanted[index]).collect();
-        Ok(Plan {
-            engine: self.clone(),
-            invocation: source.invocation().clone(),
-            nodes,
-            wanted,
-            targets: named,
-        })
+        Ok(Plan { engine, invocation: source.invocation().clone(), nodes, wanted, targets: named })
     }
 }
 

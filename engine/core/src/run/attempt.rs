@@ -11,7 +11,7 @@ use super::RunOptions;
 use super::ending::Ending;
 use super::resolve::Resolved;
 use super::watch::Watch;
-use crate::dependencies::Tracker;
+use crate::dependencies::{CHECKPOINT_FILES, Tracker};
 use crate::error::Nature;
 use crate::plan::Node;
 use crate::spread::Crew;
@@ -78,6 +78,7 @@ impl Attempt<'_> {
         let mut context = Context {
             project: self.plan.folder(),
             output: staging.output(),
+            config: Some(self.node.counted.clone()),
             profile: self.options.profile.then(|| self.run.file_for(name, "trace.json")),
             cores: self.cores.clone(),
             crew: Crew::led_from(self.options.world.as_ref(), self.node, instance, key),
@@ -92,7 +93,12 @@ impl Attempt<'_> {
             context.checkpoints.clear()?;
         }
         // A step that resumes goes on with its log.
-        if context.checkpoints.names()?.is_empty() {
+        let has_files = context
+            .checkpoints
+            .side_file(CHECKPOINT_FILES)
+            .read_dir()
+            .is_ok_and(|mut it| it.next().is_some());
+        if context.checkpoints.names()?.is_empty() && !has_files {
             engine.workspace.retire_log(key)?;
         }
         if self.is_kept() {
@@ -116,7 +122,10 @@ impl Attempt<'_> {
         // A state that was made from other data must never be there, since the process may be killed at any time.
         context.guard = Some(watch.clone());
         let ran = without_panic(|| instance.step.run(context));
-        watch.check()?;
+        // A program's checkpoints pass no guard.
+        watch
+            .check()
+            .inspect_err(|_| _ = std::fs::remove_dir_all(context.checkpoints.side_file(CHECKPOINT_FILES)))?;
         let failure = match ran {
             Err(error) if error.0.nature != Nature::Remembered => return Err(error),
             ran => ran.err(),

@@ -120,7 +120,6 @@ impl Plan {
 
     /// The folder of the pipeline's file.
     pub(super) fn folder(&self) -> std::path::PathBuf {
-        let pipeline = self.invocation.folder.join(&self.invocation.pipeline);
-        pipeline.parent().unwrap_or(&pipeline).components().collect()
+        self.invocation.project()
     }
 }

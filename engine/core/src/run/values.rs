@@ -18,7 +18,9 @@ pub(super) fn pick(workspace: &Workspace, stored: &Stored, reference: &Reference
     let read = |file: &Entry| parse(file, bytes(workspace, stored, file)?);
     let names = || manifest.files.iter().map(|file| file.name.clone());
     let Some(key) = reference.key_text() else {
-        let only = manifest.files.first().filter(|_| manifest.files.len() == 1);
+        // A Python step's value may have the files that it wrote beside it.
+        let value = manifest.file("value.json").filter(|_| manifest.file(".value").is_some());
+        let only = value.or(manifest.files.first().filter(|_| manifest.files.len() == 1));
         let otherwise = || {
             let small = only.filter(|file| file.size <= LARGEST_FILE);
             let value = small

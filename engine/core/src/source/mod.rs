@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::config::refuse_unknown_fields;
 use crate::identity::normalize;
-use crate::{Error, Result};
+use crate::{Error, Registry, Result};
 use overrides::Override;
 
 const MOST_BYTES: usize = 128 << 20;
@@ -32,7 +32,7 @@ pub struct Source {
 impl Source {
     /// Reads the file, and evaluates it if it is Jsonnet.
     pub fn open(invocation: &Invocation) -> Result<Self> {
-        let path = invocation.folder.join(&invocation.pipeline);
+        let path = invocation.folder.join(invocation.text.as_ref().unwrap_or(&invocation.pipeline));
         let (name, mut bytes) = (invocation.pipeline.display(), Vec::new());
         let read =
             File::open(&path).and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
@@ -77,13 +77,18 @@ impl Source {
         &self.invocation
     }
 
+    /// The folder of the pipeline's file.
+    pub fn folder(&self) -> PathBuf {
+        self.invocation.project()
+    }
+
     /// The pipeline's file.
     pub(crate) fn path(&self) -> PathBuf {
         self.invocation.folder.join(&self.invocation.pipeline)
     }
 
     /// Each step's config with the overrides applied, in the order of the file.
-    pub(crate) fn steps(&mut self) -> Result<Map<String, Value>> {
+    pub(crate) fn steps(&mut self, registry: &Registry) -> Result<Map<String, Value>> {
         let mut root = json::parse(&self.text)?;
         refuse_unknown_fields(&root, &["steps", "$schema"])?;
         self.overrides.iter_mut().try_for_each(|each| each.apply(&mut root))?;
@@ -92,7 +97,8 @@ impl Source {
             return Err(error.at("steps").hint(r#"write {"steps": {"NAME": {"type": ...}}}"#));
         };
         // A step must not see a difference that its ID does not.
-        steps.values_mut().for_each(normalize);
+        let is_verbatim = |step: &Value| step["type"].as_str().is_some_and(|name| registry.is_verbatim(name));
+        steps.values_mut().filter(|step| !is_verbatim(step)).for_each(normalize);
         Ok(steps)
     }
 

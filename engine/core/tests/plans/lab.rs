@@ -42,7 +42,7 @@ impl Lab {
         self.write("project/pipeline.json", &format!(r#"{{"steps": {}}}"#, steps.to_string()));
         let (pipeline, folder) = ("project/pipeline.json".into(), self.folder.path().into());
         let invocation =
-            Invocation { pipeline, folder, overrides: self.overrides.clone(), variables: Vec::new() };
+            Invocation { pipeline, folder, overrides: self.overrides.clone(), ..Invocation::default() };
         let engine =
             Engine { registry: toys::registry(), workspace: self.workspace(), console: Console::default() };
         engine.plan(&mut Source::open(&invocation)?, &[])

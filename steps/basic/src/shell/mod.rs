@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use engine_core::dependencies::{Launch, Recorder, Surroundings};
-use engine_core::process::{self, FIXED, INHERITED};
+use engine_core::process::{self, FIXED, GPU_LISTS, INHERITED};
 use engine_core::{Any, Config, Context, Error, Input, Json, Result, ResultExt, Step};
 use engine_workspace::OrCannot;
 use schemars::JsonSchema;
@@ -17,9 +17,6 @@ use serde_json::Value;
 
 use command::CommandLine;
 use scratch::Scratch;
-
-/// Which GPUs are this user's or this job's to take.
-const GPU_LISTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
 
 /// Runs a program in a scratch folder that holds only the files that it names and its `inputs`.
 ///
@@ -51,6 +48,9 @@ pub(crate) struct ShellStep {
     /// Whether the program always gives the same bytes. If so, it is told to use one thread, or its `cpu_count`; if not, it gets idle cores too.
     #[serde(default = "yes", serialize_with = "engine_core::outside_id")]
     deterministic: bool,
+    /// Whether it goes on from what it saved in `ENGINE_CHECKPOINTS`. Slurm then stops and requeues it at the time limit.
+    #[serde(default, skip_serializing)]
+    resumes: bool,
 }
 
 /// A file in a declared folder is used where it lies, among its own siblings, so that place counts too.
@@ -119,6 +119,10 @@ impl Step for ShellStep {
         self.deterministic
     }
 
+    fn resumes(&self) -> bool {
+        self.resumes
+    }
+
     fn max_cores(&self) -> usize {
         if self.deterministic { 1 } else { usize::MAX }
     }
@@ -143,6 +147,7 @@ impl Step for ShellStep {
             ours.extend([variable.to_uppercase(), variable].map(|name| (name, path.clone().into())));
         }
         let mut recorder = Recorder::new(context, &self.launch(&scratch))?;
+        ours.extend(recorder.keep_checkpoints(context)?.map(|(name, path)| (name.into(), path.into())));
         let python_path = recorder.python_path(self.variable("PYTHONPATH"));
         let command = |program: &OsStr| {
             let mut command = process::command(program, self.variable("PATH"));
@@ -164,7 +169,7 @@ impl Step for ShellStep {
             process::run(program, self.shell_command.program(), &self.secrets(), context, &mut recorder);
         scratch.check_unaltered()?;
         ran.map_err(|error| if error.is_interrupted() { error } else { error.at("shell_command") })?;
-        recorder.finish(command);
+        recorder.finish(command)?;
         check_metrics(context);
         Ok(())
     }

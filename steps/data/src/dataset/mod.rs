@@ -11,6 +11,7 @@ mod seen;
 mod sources;
 mod split;
 mod summary;
+mod values;
 mod writer;
 
 pub(crate) use copies::Clusters;
@@ -18,6 +19,7 @@ pub use reading::Reading;
 pub use schema::Task;
 pub use seen::{HeldOut, Seen, SeenRows};
 pub use split::Split;
+pub use values::Values;
 pub use writer::DatasetWriter;
 
 use crate::Tokenizer;
@@ -66,6 +68,9 @@ struct Stored {
 }
 
 impl Dataset {
+    /// The folder, in a table's result and in datasets of it, with the Python function that made it of raw rows.
+    pub const PREPARATION: &str = ".preparation";
+
     /// Opens the result of a dataset step, if `folder` is one.
     pub(crate) fn open_stored(folder: &Path) -> Option<Result<Self>> {
         let path = folder.join(SCHEMA_FILE);

@@ -117,7 +117,7 @@ impl Split {
         floats.iter().map(|&x| f64::from(x)).chain(doubles.iter().copied())
     }
 
-    fn gather<T: Pod>(&self, span: &Span, shape: &[usize]) -> Result<ArrayD<T>> {
+    pub(super) fn gather<T: Pod>(&self, span: &Span, shape: &[usize]) -> Result<ArrayD<T>> {
         let mut values = Vec::new();
         (0..self.len())
             .for_each(|example| values.extend(self.example::<T>(span, shape.iter().product(), example)));

@@ -117,25 +117,32 @@ impl Features {
         out.fill(0.0);
         let (cell, row) = (split.dataset().cell_reader(), split.rows()[example]);
         for Bound { feature, cells, start, slots } in &self.columns {
-            let (value, out) = (cell(*cells, row), &mut out[*start..]);
-            match &feature.encoding {
-                _ if value.is_nan() => {
-                    if feature.flag_missing {
-                        out[feature.width() - 1] = 1.0;
-                    }
+            feature.encode(cell(*cells, row), slots, &mut out[*start..]);
+        }
+    }
+}
+
+impl Feature {
+    /// Writes a cell's values over zeros. `slots` has the value that each of the dataset's categories sets.
+    #[inline]
+    pub(super) fn encode(&self, value: f64, slots: &[Option<u32>], out: &mut [f32]) {
+        match &self.encoding {
+            _ if value.is_nan() => {
+                if self.flag_missing {
+                    out[self.width() - 1] = 1.0;
                 }
-                Encoding::Number { scaling } => out[0] = scaling.apply(value),
-                Encoding::Date { scaling, cycles } => {
-                    out[0] = scaling.apply(value);
-                    for (cycle, out) in cycles.iter().zip(out[1..].chunks_exact_mut(2)) {
-                        let (sine, cosine) = libm::sincos(value % cycle / cycle * TAU);
-                        out.copy_from_slice(&[sine as f32, cosine as f32]);
-                    }
+            }
+            Encoding::Number { scaling } => out[0] = scaling.apply(value),
+            Encoding::Date { scaling, cycles } => {
+                out[0] = scaling.apply(value);
+                for (cycle, out) in cycles.iter().zip(out[1..].chunks_exact_mut(2)) {
+                    let (sine, cosine) = libm::sincos(value % cycle / cycle * TAU);
+                    out.copy_from_slice(&[sine as f32, cosine as f32]);
                 }
-                Encoding::Category { .. } => {
-                    if let Some(Some(slot)) = slots.get(value as usize) {
-                        out[*slot as usize] = 1.0;
-                    }
+            }
+            Encoding::Category { .. } => {
+                if let Some(Some(slot)) = slots.get(value as usize) {
+                    out[*slot as usize] = 1.0;
                 }
             }
         }

@@ -4,6 +4,7 @@ mod default;
 mod examples;
 mod features;
 mod images;
+mod matrix;
 mod order;
 mod permutation;
 mod source;
@@ -12,6 +13,7 @@ mod values;
 mod windows;
 
 pub use default::DefaultDataloader;
+pub use matrix::Matrix;
 
 use crate::{Preprocessing, Split};
 use engine_core::{Family, Result};

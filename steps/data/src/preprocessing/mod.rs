@@ -99,6 +99,11 @@ pub(crate) enum InputRule {
 }
 
 impl Preprocessing {
+    /// The names of the target's columns.
+    pub fn target_columns(&self) -> &[String] {
+        self.target.columns()
+    }
+
     /// Fits on the rows of one split, so that nothing of the others leaks into the model.
     pub fn fit(split: &Split, pretrained: &Pretrained) -> Result<Self> {
         Self::fit_jointly(std::slice::from_ref(split), &[], pretrained, &PreprocessingSettings::default())

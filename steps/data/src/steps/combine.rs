@@ -48,6 +48,7 @@ impl Step for Combine {
     type Output = DatasetKind;
 
     fn run(&self, context: &Context) -> Result<()> {
+        super::keep_preparation(context, Some(self.inputs[0].path()?))?;
         super::store(context, |writer| self.write(writer))
     }
 

@@ -81,6 +81,18 @@ impl Dataset {
     }
 }
 
+impl Dataset {
+    /// New texts, for a model whose only input is one.
+    pub fn from_texts(texts: &[String], preprocessing: &Preprocessing) -> Result<Split> {
+        let [InputRule::Text { column, .. }] = &preprocessing.inputs[..] else {
+            return Err(Error::new("the model does not take one text for each example"));
+        };
+        let mut writer = DatasetWriter::in_memory();
+        writer.texts(column, texts.iter().map(|text| Some(text.trim())))?;
+        Ok(writer.finish()?.all_rows())
+    }
+}
+
 impl Split {
     /// The name of each example's file, if they were read from a file each.
     pub fn files(&self) -> Option<Vec<&str>> {

@@ -64,6 +64,7 @@ impl Step for Remix {
     type Output = DatasetKind;
 
     fn run(&self, context: &Context) -> Result<()> {
+        super::keep_preparation(context, Some(self.input.path()?))?;
         super::store(context, |writer| self.write(writer))
     }
 

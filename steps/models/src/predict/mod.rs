@@ -2,6 +2,7 @@
 
 mod answers;
 mod masks;
+mod resident;
 mod rows;
 mod step;
 
@@ -11,11 +12,12 @@ use std::path::Path;
 
 use engine_core::{Error, Result};
 use engine_data::{Dataloader, Dataset, DefaultDataloader, Loader, Purpose, Reading, Split, TargetKind};
-use engine_train::Inference;
 use engine_train::backend::Backend;
+use engine_train::{Head, Inference};
 
 use self::answers::Answer;
 use self::masks::Masks;
+pub use self::resident::{Answers, Cell, Predictor};
 pub use self::rows::Format;
 use self::rows::Rows;
 pub(crate) use self::step::Predict;
@@ -114,11 +116,7 @@ impl<'a> Prediction<'a> {
                 (batch as usize * head.inference_batch_size(), self.loader.shape(batch).rows);
             let (mut rows, each) = (Rows::new(to.format, &columns), outputs.len() / count);
             for (example, outputs) in (first..).zip(outputs.chunks_exact_mut(each)) {
-                if !head.unscaled(outputs).all(|output| (output as f32).is_finite()) {
-                    let error =
-                        Error::new(format!("the model's output for example {} is not finite", example + 1));
-                    return Err(error.hint("look for a value that is far beyond those it was trained on"));
-                }
+                require_finite(head, outputs, example)?;
                 rows.cells = 0;
                 files.iter().for_each(|files| rows.text(files[example]));
                 let mut answer = Answer { rows: &mut rows, masks: masks.as_ref(), example, outcome: Ok(()) };
@@ -147,4 +145,12 @@ impl<'a> Prediction<'a> {
         )?;
         Ok(sink.flush()?)
     }
+}
+
+fn require_finite(head: &Head, outputs: &[f32], example: usize) -> Result<()> {
+    if !head.unscaled(outputs).all(|output| (output as f32).is_finite()) {
+        let error = Error::new(format!("the model's output for example {} is not finite", example + 1));
+        return Err(error.hint("look for a value that is far beyond those it was trained on"));
+    }
+    Ok(())
 }

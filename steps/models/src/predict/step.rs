@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::num::NonZeroUsize;
 
+use engine_core::dependencies::Surroundings;
 use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
 use engine_data::{Dataset, DatasetKind, Reading};
+use engine_python::preparation::Preparation;
 use engine_train::ModelKind;
 use engine_train::device::Device;
 use schemars::JsonSchema;
@@ -41,6 +43,9 @@ pub struct Predict {
     /// Where the model runs.
     #[serde(default, skip_serializing_if = "Device::is_cpu")]
     device: Device,
+    /// Runs the Python code with which a model that is no step's result prepares its rows.
+    #[serde(default, skip_serializing)]
+    trust_code: bool,
 }
 
 impl Predict {
@@ -48,11 +53,22 @@ impl Predict {
         "test".into()
     }
 
-    fn read<'a>(&self, model: &'a ReadyModel) -> Result<Prediction<'a>> {
+    /// What is applied to `input`. A dataset is taken as it is.
+    fn preparation(&self) -> Option<Preparation> {
+        self.input.as_ref().and_then(|_| Preparation::of(self.model.path().ok()?))
+    }
+
+    fn read<'a>(&self, context: &Context, model: &'a ReadyModel) -> Result<Prediction<'a>> {
         match (&self.input, &self.dataset) {
             (Some(input), _) => {
-                Prediction::of_path(model, input.path()?, &self.reading.clone().unwrap_or_default())
-                    .at("input")
+                let mut path = input.path()?.to_owned();
+                if let Some(preparation) = self.preparation() {
+                    let is_trusted = self.model.is_reference() || self.trust_code;
+                    let preparation =
+                        preparation.require_trust(is_trusted, "set `trust_code`").at("model")?;
+                    path = preparation.apply_in(context, model.head(), &path).at("input")?;
+                }
+                Prediction::of_path(model, &path, &self.reading.clone().unwrap_or_default()).at("input")
             }
             (_, Some(dataset)) => {
                 let split = Dataset::open(dataset.path()?).at("dataset")?.split(&self.split).at("split")?;
@@ -88,7 +104,7 @@ impl Step for Predict {
     fn run(&self, context: &Context) -> Result<()> {
         let model =
             ReadyModel::open(self.model.path()?, self.head.as_deref(), context.registry()).at("model")?;
-        let prediction = self.read(&model)?;
+        let prediction = self.read(context, &model)?;
         prediction.notes().iter().for_each(|note| context.notice(note));
 
         let (masks, progress) =
@@ -121,6 +137,10 @@ impl Step for Predict {
 
     fn deterministic(&self) -> bool {
         self.device.is_cpu()
+    }
+
+    fn surroundings(&self) -> Option<Surroundings> {
+        self.preparation().map(|it| it.surroundings())
     }
 
     fn max_cores(&self) -> usize {

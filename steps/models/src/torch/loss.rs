@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use engine_aten::Tensor;
 use engine_core::config::{by_shape, parse};
+use engine_core::process::Python;
 use engine_core::{Config, Digest, Error, Input, Part, Result, ResultExt, outside_key};
 use engine_data::TargetKind;
 use engine_nn::{Graph, Sizes, Value};
@@ -13,9 +14,9 @@ use engine_train::{Attachment, Network, range};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::implied_trace;
 use super::module::{MAIN, TARGETS, in_pytorch, take, targets_in_pytorch};
 use super::traced::Traced;
-use super::{implied_trace, source};
 
 /// A loss that is written in PyTorch. It is traced once, and stored with the model.
 #[derive(Serialize, JsonSchema)]
@@ -58,7 +59,7 @@ impl Config for TorchLoss {
     const VERSION: Option<u32> = TracedLoss::VERSION;
 
     fn validate(&self) -> Result<()> {
-        source::split(&self.fields.function).at("function")?;
+        Python::split(&self.fields.function).at("function")?;
         range::not_negative("weight", self.fields.weight)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use engine_core::config::{by_shape, parse};
+use engine_core::process::Python;
 use engine_core::{Config, Error, Input, Registry, Result, ResultExt, outside_key};
 use engine_nn::Graph;
 use engine_train::model::{Model, Origin, Ports};
@@ -10,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{TracedModel, implied_trace, source};
+use super::{TracedModel, implied_trace};
 use crate::parts::Adapters;
 
 /// A PyTorch module. It is traced once, and then trained without Python, from its own first weights.
@@ -45,7 +46,7 @@ impl Config for TorchModel {
     const VERSION: Option<u32> = Some(TracedModel::RAISES + 1);
 
     fn validate(&self) -> Result<()> {
-        source::split(&self.fields.module).at("module")?;
+        Python::split(&self.fields.module).at("module")?;
         self.fields.lora.as_ref().map_or(Ok(()), Adapters::validate).at("lora")
     }
 }

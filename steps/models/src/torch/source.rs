@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use engine_core::Input;
 use engine_core::config::{by_shape, parse};
-use engine_core::{Error, Input, Result};
+use engine_core::process::Python;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
@@ -16,27 +17,11 @@ pub(super) struct Source {
     files: Vec<Input>,
 }
 
-/// The module or file, and the name in it.
-pub(super) fn split(written: &str) -> Result<(&str, &str)> {
-    let is_dotted = |text: &str| {
-        text.split('.')
-            .all(|word| !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || it == '_'))
-    };
-    let parts = written.rsplit_once(':');
-    parts.filter(|(place, name)| is_dotted(name) && (place.ends_with(".py") || is_dotted(place))).ok_or_else(
-        || {
-            let error =
-                Error::new(format!("expected `FILE.py:NAME` or `package.module:NAME`, found {written:?}"));
-            error.hint("write it as in `net.py:Net` or `torchvision.models:resnet18`")
-        },
-    )
-}
-
 impl<'de> Deserialize<'de> for Source {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         by_shape(deserializer, |value| {
             let written: String = parse(value)?;
-            let (place, name) = split(&written)?;
+            let (place, name) = Python::split(&written)?;
             let files = match place.ends_with(".py") {
                 true => vec![parse(&json!(place))?],
                 false => {

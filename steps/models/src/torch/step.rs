@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use engine_aten::Site;
 use engine_core::config::{by_shape, enclosing_step};
 use engine_core::dependencies::Surroundings;
+use engine_core::process::Python;
 use engine_core::{Config, Context, Digest, Error, Files, Input, Json, Result, ResultExt, Step};
 use engine_data::Tokenizer;
 use engine_train::Shapes;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use super::module::Module;
-use super::python::{Python, TRACER};
+use super::python::{self, TRACER};
 use super::sample;
 use super::source::Source;
 use crate::checkpoint::{Trainable, traced};
@@ -152,7 +153,7 @@ impl TraceStep {
                 "path": folder, "dropout": self.dropout, "trust_remote_code": self.trust_remote_code, "tokenizer": rules,
             });
         }
-        self.python().trace(context, &request, self.path.is_some())?;
+        python::trace(&self.python(), context, &request, self.path.is_some())?;
 
         let places = Places(serde_json::from_slice(&std::fs::read(context.scratch()?.join("places.json"))?)?);
         let module = Module::open(&context.output().join(Module::FOLDER))?;

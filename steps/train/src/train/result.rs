@@ -1,12 +1,14 @@
 //! Writing the folder of a finished run.
 
 use engine_core::{Context, Result};
+use engine_data::Dataset;
 use serde_json::{Map, Value};
 
 use super::divergence;
 use super::loss_scale::LossScale;
 use super::plan::RunPlan;
 use super::state::TrainState;
+use crate::Attachment;
 use crate::TrainedModel;
 use crate::callback::{Goal, Report};
 use crate::trained::{Criteria, Provenance};
@@ -45,8 +47,12 @@ pub fn write(context: &Context, run: &RunPlan, state: &TrainState) -> Result<()>
             ))?,
         })
     });
-    let provenance =
-        Provenance { criteria: criteria.collect::<Result<_>>()?, shards: run.shards(), attachments };
+    let criteria = criteria.collect::<Result<_>>()?;
+    let preparation = run.setup.sources[0].entry.dataset.path()?.join(Dataset::PREPARATION);
+    if network.heads.len() == 1 && preparation.is_dir() {
+        attachments.push(Attachment::new(Attachment::PREPARATION.into(), preparation));
+    }
+    let provenance = Provenance { criteria, shards: run.shards(), attachments };
     TrainedModel::write(context.output(), network, weights, &provenance)?;
     run.setup.seen.write(context.output())?;
     if run.setup.config.save_optimizer {

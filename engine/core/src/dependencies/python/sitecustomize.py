@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 HERE = os.path.dirname(os.path.abspath(__file__))
 # All that the step has of its own lies here: its inputs, its output and its temporary files.
 STAGING = os.path.dirname(os.path.dirname(HERE))
-PRIVATE = (STAGING + os.sep, os.path.realpath(STAGING) + os.sep, "/proc/", "/sys/")
+PRIVATE: "tuple[str, ...]" = (STAGING + os.sep, os.path.realpath(STAGING) + os.sep, "/proc/", "/sys/")
 EXECUTABLE = sys.executable or ""
 CODE = (".py", ".pyc", ".so", ".pyd")
 # Of a folder from which more files are read, the whole counts.
@@ -34,6 +34,8 @@ READERS = {
 LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 told: "set[tuple[str, str]]" = set()
+# The size and the time that each file of code had when it was first read.
+first_stamps: "dict[str, str]" = {}
 reads_by_folder: "dict[str, int]" = {}
 followed: "set[str]" = set()
 links_by_target: "dict[str, list[str]]" = {}
@@ -49,6 +51,8 @@ def tell(kind: str, subject: str, is_file: bool = False) -> None:
             stamp = f"{status.st_size} {status.st_mtime_ns}"
         except (OSError, ValueError):
             pass
+    if kind == "code":
+        stamp = first_stamps.setdefault(subject, stamp)
     fields = (EXECUTABLE, kind, subject.replace("\0", ""), stamp)
     try:
         # A descriptor that stayed open could be closed by the program, and its number reused.
@@ -289,6 +293,22 @@ class Witness:
     """A finder that has no modules of its own, and hears of every module that is looked for, even in vain."""
 
     search_path: "list[str]" = []
+
+    tell = staticmethod(tell)
+
+    @staticmethod
+    def tell_again(file: str) -> None:
+        """For code that has run, and whose events the engine has set aside."""
+        tell_path("code", file)
+
+    @staticmethod
+    def move_to(folder: str) -> None:
+        """For a process that goes on as a step, whose own copy of this file is in `folder`."""
+        global HERE, PRIVATE
+        os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].replace(HERE, folder)
+        staging = os.path.dirname(os.path.dirname(folder))
+        HERE, PRIVATE = folder, (staging + os.sep, os.path.realpath(staging) + os.sep, *PRIVATE)
+        told.difference_update([it for it in told if it[0] in ("code", "named") and "-packages" not in it[1]])
 
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, _target: "Any" = None, **_: "Any") -> "Any":

@@ -1,5 +1,6 @@
 //! The hook that watches Python processes, and the events that it writes.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ pub(in crate::dependencies) struct Trace {
     rest: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub(in crate::dependencies) struct Event {
     pub interpreter: PathBuf,
     pub kind: Kind,
@@ -50,6 +52,8 @@ pub(in crate::dependencies) enum Kind {
     Program,
     /// Its command line.
     Command,
+    /// An environment variable that the user's code asked for.
+    Variable,
     /// This Python is too old to tell what it reads.
     Blind,
 }
@@ -66,7 +70,16 @@ impl Trace {
         Ok(Trace { file: create().or_cannot("write", &folder)?, folder, rest: Vec::new() })
     }
 
-    /// What must be first on `PYTHONPATH`.
+    /// The value of `PYTHONPATH` that puts the hook before the folders of `given`.
+    pub fn python_path(&self, given: Option<OsString>) -> OsString {
+        let mut path = self.folder.as_os_str().to_owned();
+        if let Some(given) = given.filter(|given| !given.is_empty()) {
+            path.extend([OsStr::new(if cfg!(windows) { ";" } else { ":" }), &given]);
+        }
+        path
+    }
+
+    /// Where the hook is.
     pub fn folder(&self) -> &Path {
         &self.folder
     }

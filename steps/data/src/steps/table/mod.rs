@@ -94,6 +94,12 @@ impl Step for TableStep {
     type Output = DatasetKind;
 
     fn run(&self, context: &Context) -> Result<()> {
+        // Code from anywhere else must not pass for the user's own.
+        let first = match &self.path {
+            OneOrMap::One(input) => Some(input),
+            OneOrMap::Map(inputs) => inputs.get("train").or(inputs.values().next()),
+        };
+        super::keep_preparation(context, first.filter(|it| it.is_reference()).map(Input::path).transpose()?)?;
         super::store(context, |writer| self.write(writer, &splits::of_step(&self.path)?, Some(context)))
     }
 

@@ -1,28 +1,35 @@
-//! How the command line names a result: `RUN/STEP`, `STEP` of the latest run, or the start of an ID.
+//! How a result is named: `RUN/STEP`, `STEP` of the latest run, or the start of an ID.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use engine_core::{Error, Result};
-use engine_workspace::{Depth, Health, RunSummary, Status, StepRecord, Workspace, check_name};
+use engine_core::{Engine, Error, Result};
+use engine_workspace::{
+    Area, Depth, Health, OrCannot, RunSummary, Status, StepRecord, Workspace, check_name, if_present,
+};
 
 /// So few characters are more likely a misspelt name than an ID.
 const SHORTEST_PREFIX: usize = 4;
 
 /// A run with its steps.
-pub(crate) struct Record {
+pub struct Record {
+    /// When and how it was called.
     pub run: RunSummary,
+    /// Each after those that it needs.
     pub steps: Vec<StepRecord>,
 }
 
 /// The steps of one run that an address means. It is several for a sweep, and never none.
-pub(crate) struct Selection {
+pub struct Selection {
+    /// The run.
     pub record: Record,
+    /// The positions of those steps in it.
     pub chosen: Vec<usize>,
 }
 
 /// One step of a run.
-pub(crate) struct Found {
+pub struct Found {
+    /// The run.
     pub record: Record,
     index: usize,
 }
@@ -66,6 +73,7 @@ impl Record {
 }
 
 impl Found {
+    /// Its record.
     pub fn step(&self) -> &StepRecord {
         &self.record.steps[self.index]
     }
@@ -101,6 +109,16 @@ impl Found {
         Error::new(format!("`{}` has no result: {why}", step.name))
     }
 
+    /// What it said when it last ran, or in `all` its attempts.
+    pub fn log(&self, workspace: &Workspace, all: bool) -> Result<String> {
+        let mut bytes = Vec::new();
+        for area in all.then_some(Area::EarlierLogs).into_iter().chain([Area::Logs]) {
+            let Some(path) = self.step().key.map(|key| workspace.path(area, key)) else { break };
+            bytes.extend(if_present(std::fs::read(&path).or_cannot("read", &path))?.unwrap_or_default());
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
     /// The folder of its result, once that is checked. For a remembered failure it is the files that were left.
     pub fn path(&self, workspace: &Workspace, depth: Depth) -> Result<PathBuf> {
         let StepRecord { name, result, .. } = self.step();
@@ -115,7 +133,7 @@ impl Found {
 }
 
 /// The one step that `address` means.
-pub(crate) fn find(workspace: &Workspace, address: &str) -> Result<Found> {
+pub fn find(workspace: &Workspace, address: &str) -> Result<Found> {
     let Selection { record, chosen } = select(workspace, address)?;
     if let [index] = chosen[..] {
         return Ok(Found { record, index });
@@ -125,7 +143,7 @@ pub(crate) fn find(workspace: &Workspace, address: &str) -> Result<Found> {
 }
 
 /// The folder of the model that `address` means, read whole if it is a result, and then with its step.
-pub(crate) fn model(workspace: &Workspace, address: &str) -> Result<(PathBuf, Option<Found>)> {
+pub fn model(workspace: &Workspace, address: &str) -> Result<(PathBuf, Option<Found>)> {
     if !["model.json", "config.json"].iter().any(|file| Path::new(address).join(file).is_file()) {
         let found = find(workspace, address)?;
         if found.step().error.is_some() {
@@ -141,8 +159,18 @@ pub(crate) fn model(workspace: &Workspace, address: &str) -> Result<(PathBuf, Op
     }
 }
 
+/// The same, where it may also be `hf://ORG/NAME`, and whether the model is a result of the workspace.
+pub fn model_or_checkpoint(engine: &Engine, address: &str) -> Result<(PathBuf, bool)> {
+    if address.starts_with("hf://") {
+        return Ok((engine.fetch_as(engine_models::CHECKPOINT_ROLE, address)?, false));
+    }
+    let (folder, found) = model(&engine.workspace, address)?;
+    let is_result = found.is_some() || folder.starts_with(engine.workspace.area(Area::Results));
+    Ok((folder, is_result))
+}
+
 /// The steps that `address` means.
-pub(crate) fn select(workspace: &Workspace, address: &str) -> Result<Selection> {
+pub fn select(workspace: &Workspace, address: &str) -> Result<Selection> {
     let mut latest = None;
     for record in Record::all(workspace)? {
         match record.select(address) {
@@ -186,7 +214,7 @@ fn by_id(workspace: &Workspace, prefix: &str) -> Result<Option<Selection>> {
 }
 
 /// `model[seed=1]` as `model` and `[seed=1]`.
-pub(crate) fn split_point(name: &str) -> (&str, &str) {
+pub fn split_point(name: &str) -> (&str, &str) {
     name.split_at(name.find('[').unwrap_or(name.len()))
 }
 

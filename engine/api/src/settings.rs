@@ -11,14 +11,14 @@ use crate::address::split_point;
 const FARTHEST: usize = 16;
 
 /// The step's own settings, with defaults filled in. An input or a reference is one setting.
-pub(crate) fn own(step: &StepRecord) -> Vec<(String, &Value)> {
+pub fn own(step: &StepRecord) -> Vec<(String, &Value)> {
     let mut settings = Vec::new();
     flatten("", &step.config, &mut settings);
     settings
 }
 
 /// Its own settings and, under the field that refers to each, those of the steps that it stands on.
-pub(crate) fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -> BTreeMap<String, Value> {
+pub fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -> BTreeMap<String, Value> {
     let (mut settings, mut seen) = (BTreeMap::new(), HashSet::new());
     let mut pending = VecDeque::from([(String::new(), step, 0)]);
     while let Some((prefix, step, distance)) = pending.pop_front() {
@@ -47,7 +47,9 @@ pub(crate) fn inherited(step: &StepRecord, by_id: &HashMap<&str, &StepRecord>) -
 fn flatten<'a>(field: &str, value: &'a Value, settings: &mut Vec<(String, &'a Value)>) {
     match value {
         Value::Object(fields) if !fields.contains_key("$ref") && !fields.contains_key("$content") => {
-            for (name, inner) in fields.iter().filter(|(name, _)| *name != "$version") {
+            for (name, inner) in
+                fields.iter().filter(|(name, _)| !["$version", "$spelling"].contains(&name.as_str()))
+            {
                 flatten(
                     &if name == "$values" { field.to_owned() } else { join(field, name) },
                     inner,

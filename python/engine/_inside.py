@@ -1,0 +1,49 @@
+"""For the code of a running step: a Python function, or a script in a `shell_step`."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import SupportsFloat
+
+from ._errors import Error
+
+
+def given(variable: str) -> Path:
+    if variable not in os.environ:
+        raise Error("this can only be called in a running step")
+    return Path(os.environ[variable])
+
+
+def output() -> Path:
+    """The folder that becomes the step's result."""
+    return given("ENGINE_OUTPUT")
+
+
+def checkpoints() -> Path:
+    """A folder that outlasts Ctrl-C, a kill, a failure and a requeue, until the step has its result."""
+    return given("ENGINE_CHECKPOINTS")
+
+
+@contextmanager
+def saving(name: str) -> Iterator[Path]:
+    """A path to write, which then replaces the checkpoint `name` in one go. A kill leaves the old one or the new."""
+    target = checkpoints() / name
+    # Beside the folder, and with the same extension, by which some libraries choose the format.
+    unfinished = checkpoints().with_name(f".saving-{os.getpid()}-{target.name}")
+    try:
+        yield unfinished
+        with unfinished.open("r+b") as file:
+            os.fsync(file.fileno())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        unfinished.replace(target)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def log(step: int, /, **metrics: SupportsFloat) -> None:
+    """Adds a point to the step's curves, which the report and TensorBoard show while it runs."""
+    numbers = {name: float(getattr(it, "detach", lambda it=it: it)()) for name, it in metrics.items()}
+    with given("ENGINE_HISTORY").open("a", encoding="utf-8") as history:
+        history.write(json.dumps({"step": int(step)} | numbers) + "\n")
