@@ -66,11 +66,14 @@ class Model:
         if top is not None and top < 1:
             raise Error("`top` must be at least 1")
         found = self._answers(rows, top)
-        cells, numbers, exact, texts, others, masks, _ = found
+        cells, numbers, exact, texts, others, masks, (_, files) = found
         if self._facts["mask"]:
             return masks.reshape(-1, *self._facts["mask"])
         if top or is_table(rows) or isinstance(rows, os.PathLike):
-            return self._frame(found, top, getattr(rows, "index", None))
+            frame = self._frame(found, top, getattr(rows, "index", None))
+            if files and isinstance(rows, os.PathLike):
+                frame.insert(0, "file", files)
+            return frame
         if self._facts["is_multi_label"]:
             return numbers.reshape(-1, len(self.labels)) > 0.5
         if "t" in cells or not cells:
@@ -113,7 +116,7 @@ class Model:
                 f"expected a DataFrame, an array, or a list of texts or images, found a `{type(rows).__name__}`"
             )
         elif len(rows) == 0:
-            return "", numpy.zeros(0, "f"), numpy.zeros(0), numpy.zeros(0, int), [], numpy.zeros(0, "u1"), []
+            return "", numpy.zeros(0, "f"), numpy.zeros(0), numpy.zeros(0, int), [], numpy.zeros(0, "u1"), ([], [])
         elif is_table(rows):
             found = self._of_table(rows, top)
         elif all(isinstance(it, str) for it in rows):
@@ -122,7 +125,7 @@ class Model:
             found = self._of_images(rows, top)
         else:
             found = self._of_array(numpy.asarray(getattr(rows, "detach", lambda: rows)()), top)
-        for note in found[-1]:
+        for note in found[-1][0]:
             warnings.warn(note, stacklevel=3)
         return found
 
@@ -143,7 +146,7 @@ class Model:
             if rows.ndim < 2 and self._facts["width"] > 1:
                 raise Error(f"expected an array of rows, found the shape {rows.shape} (one row is `x[None]`)")
             rows = rows.reshape(len(rows), rows.size // max(len(rows), 1))
-        return self._native.of_matrix(numpy.require(rows, "f" if rows.dtype == "f" else "d", "CA"), top)
+        return self._native.of_matrix(numpy.require(rows, "f" if rows.dtype == "f" else "d", ["C", "A"]), top)
 
     def _of_array(self, rows: NDArray[Any], top: int | None) -> _native.Found:
         if rows.dtype.kind not in "biuf":

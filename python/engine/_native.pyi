@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from numpy.typing import NDArray
 
 VERSION: str
-Found = tuple[str, NDArray[Any], NDArray[Any], NDArray[Any], list[str], NDArray[Any], list[str]]
+Found = tuple[str, NDArray[Any], NDArray[Any], NDArray[Any], list[str], NDArray[Any], tuple[list[str], list[str]]]
 
 def main(program: list[str], arguments: list[str]) -> NoReturn: ...
 def open_dataset(folder: str | PathLike[str]) -> list[tuple[str, Split]]: ...

@@ -67,14 +67,7 @@ def run(
     if isinstance(pipeline, str | os.PathLike):
         file, types = os.fspath(pipeline), words_in(pipeline)
     else:
-        file, types = (
-            program_name(),
-            {
-                it.get("type")
-                for it in written.steps.values()
-                if isinstance(it, dict) and isinstance(it.get("type"), str)
-            },
-        )
+        file, types = program_name(), {str(it.get("type")) for it in written.steps.values() if isinstance(it, dict)}
         arguments.append(f"--text={write_text(written.text(), place)}")
     functions = [written.address_of(it) for own, it in _steps.known.items() if own in types and own != "python"]
     arguments += [f"--include-package={it}" for it in (*listed(include_package), *functions)]
@@ -143,7 +136,7 @@ def call(arguments: list[str], quiet: bool) -> tuple[int, str]:
         command,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=display and subprocess.PIPE,
+        stderr=subprocess.PIPE if display else None,
         env=environment,
         start_new_session=True,
     ) as child:

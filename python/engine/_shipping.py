@@ -171,7 +171,8 @@ def ship(value: Any, name: str, workspace: _native.Workspace, for_tracebacks: bo
             names = {name for code in fingerprint.codes for name in code.co_names}
             cells = {cell: (0, None, lines, cell) for cell, lines in sources_of(fingerprint.codes).items()}
             text = (
-                f"import base64, linecache, pickle, sys\nassert sys.version_info[:2] == {sys.version_info[:2]}, {OTHER!r}\n"
+                "import base64, linecache, pickle, sys\n"
+                f"assert sys.version_info[:2] == {sys.version_info[:2]}, {OTHER!r}\n"
                 f"__engine_digest__ = {digest!r}\n"
                 f"__engine_names__ = {sorted(names)!r}\n__engine_strings__ = {strings!r}\n"
                 f"linecache.cache.update({cells!r})\n"

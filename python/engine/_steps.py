@@ -80,7 +80,7 @@ class StepFunction:
             signature.bind(*args, **named, **{name: None for name in swept if name not in given})
         except TypeError as error:
             raise PipelineError(f"{self.__name__}(): {error}") from None
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, value in given.items():
             kind = signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
@@ -176,7 +176,11 @@ def step(
     """
     if format not in (None, "json", "text", "pickle"):
         raise PipelineError(f"unknown format {format!r} (expected 'json', 'text' or 'pickle')")
-    lists = {"inherit_env": inherit_env, "untracked": untracked, "skip_id_arguments": skip_id_arguments or ()}
+    lists: dict[str, Any] = {
+        "inherit_env": inherit_env,
+        "untracked": untracked,
+        "skip_id_arguments": skip_id_arguments or (),
+    }
     options: dict[str, Any] = {
         key: sorted(map(os.fspath, [it] if isinstance(it, str | os.PathLike) else it)) for key, it in lists.items()
     }

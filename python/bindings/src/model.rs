@@ -19,9 +19,10 @@ use crate::workspace::Workspace;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 type Array<'py, T> = Bound<'py, PyArray1<T>>;
-/// The fields of [`Answers`], with a letter for each kind of cell, and then what the user should know.
+/// The fields of [`Answers`], with a letter for each kind of cell, and then the notes and the files of the input.
 type Found<'py> =
-    (String, Array<'py, f32>, Array<'py, f64>, Array<'py, u32>, Vec<String>, Array<'py, u8>, Vec<String>);
+    (String, Array<'py, f32>, Array<'py, f64>, Array<'py, u32>, Vec<String>, Array<'py, u8>, About);
+type About = (Vec<String>, Vec<String>);
 type GoOn<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 #[pyclass(frozen)]
@@ -114,7 +115,7 @@ impl Model {
         let values = rows.as_slice().ok().filter(|_| rows.is_c_contiguous());
         let matrix =
             (values.ok_or_else(|| Error::new("the rows are not contiguous")).or_raise()?, rows.shape()[1]);
-        detached(py, |go_on| Ok((self.predictor.of_matrix(matrix, top, go_on)?, Vec::new())))
+        detached(py, |go_on| Ok((self.predictor.of_matrix(matrix, top, go_on)?, About::default())))
     }
 
     fn of_input<'py>(
@@ -125,14 +126,15 @@ impl Model {
     ) -> PyResult<Found<'py>> {
         detached(py, |go_on| {
             let input = read(self.predictor.model())?;
-            Ok((self.predictor.of(&input, top, go_on)?, input.notes().to_vec()))
+            let files = input.files().into_iter().flatten().map(str::to_owned).collect();
+            Ok((self.predictor.of(&input, top, go_on)?, (input.notes().to_vec(), files)))
         })
     }
 }
 
 fn detached<'py>(
     py: Python<'py>,
-    work: impl FnOnce(GoOn) -> Result<(Answers, Vec<String>)> + Send,
+    work: impl FnOnce(GoOn) -> Result<(Answers, About)> + Send,
 ) -> PyResult<Found<'py>> {
     let (mut looked, mut signal) = (Instant::now(), Ok(()));
     let mut go_on = || {
@@ -142,7 +144,7 @@ fn detached<'py>(
         if signal.is_ok() { Ok(()) } else { Err(Error::interrupted()) }
     };
     let found = py.detach(|| work(&mut go_on));
-    let (Answers { cells, numbers, exact, texts, others, masks }, notes) =
+    let (Answers { cells, numbers, exact, texts, others, masks }, about) =
         signal.and_then(|()| found.or_raise())?;
     let letter = |cell: &Cell| match cell {
         Cell::Number => 'n',
@@ -158,6 +160,6 @@ fn detached<'py>(
         texts.into_pyarray(py),
         others,
         masks.into_pyarray(py),
-        notes,
+        about,
     ))
 }

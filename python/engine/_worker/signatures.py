@@ -14,7 +14,7 @@ from typing import Any
 from .replies import Refusal
 from .values import is_json
 
-NAMES = {type(None): "None", bool: "bool", int: "int", float: "float", str: "str"}
+NAMES: dict[Any, str] = {type(None): "None", bool: "bool", int: "int", float: "float", str: "str"}
 LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Set)
 DICTS = (dict, abc.Mapping)
 

@@ -71,6 +71,11 @@ impl<'a> Prediction<'a> {
         self.split.len()
     }
 
+    /// The name of each example's file, if they came from a folder.
+    pub fn files(&self) -> Option<Vec<&str>> {
+        self.split.files().filter(|_| self.has_files)
+    }
+
     /// What the user should know, such as how many categories the model has never seen.
     pub fn notes(&self) -> &[String] {
         &self.notes
@@ -97,7 +102,7 @@ impl<'a> Prediction<'a> {
         self.check(to)?;
         let (head, top) = (self.model.head(), to.top.map(NonZeroUsize::get));
         let target = &head.signature.target;
-        let files = self.split.files().filter(|_| self.has_files);
+        let files = self.files();
         let columns =
             [Vec::from_iter(files.is_some().then(|| "file".into())), head.task.columns(head, top)?].concat();
         let masks = match (target, to.masks) {
