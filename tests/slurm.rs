@@ -181,6 +181,30 @@ fn training_that_is_warned_of_its_time_limit_or_preempted_saves_and_goes_on() {
     assert!(said.contains("requeued and pending") && said.contains("running on third"), "{said}");
 }
 
+#[test]
+#[ignore = "needs Slurm"]
+fn a_python_step_that_is_warned_of_its_time_limit_goes_on_from_its_checkpoint() {
+    let sandbox = Sandbox::new();
+    let code = r#"
+import os, pathlib, time
+def count():
+    saved = pathlib.Path(os.environ["ENGINE_CHECKPOINTS"], "count")
+    if saved.exists():
+        return {"count": int(saved.read_text())}
+    saved.write_text("1")
+    try:
+        print("counting")
+        time.sleep(600)
+    finally:
+        saved.write_text("2")
+"#;
+    sandbox.write("long.py", code).pipeline(json!({"long": {"type": "python", "function": "long.py:count"}}));
+    let submitter = submit_until(&sandbox, "long: counting");
+    slurm(&sandbox, "scancel", &["--batch", "--signal=TERM", &job(&sandbox, "long")]);
+    assert_eq!(Call::wait(submitter).succeeds().metrics("long")["count"], 2);
+    assert_eq!(queue(&sandbox, &job(&sandbox, "long"), "RestartCnt"), "1");
+}
+
 #[cfg(feature = "mpi")]
 #[test]
 #[ignore = "needs Slurm and Open MPI"]

@@ -182,7 +182,7 @@ def step(
         "skip_id_arguments": skip_id_arguments or (),
     }
     options: dict[str, Any] = {
-        key: sorted(map(os.fspath, [it] if isinstance(it, str | os.PathLike) else it)) for key, it in lists.items()
+        key: sorted(map(str, [it] if isinstance(it, str | os.PathLike) else it)) for key, it in lists.items()
     }
     options |= {"version": version if version is None else str(version), "deterministic": bool(deterministic)}
     options |= {"cacheable": cacheable, "format": format, "keep": keep, "bind": bool(bind), "metadata": metadata}

@@ -221,6 +221,10 @@ fn write(
         "sum" => sums,
         "mean" if keeps_old => map(graph, [&x, &sums, &counts], |[x, sum, count]| (x + sum) / (count + 1.0))?,
         "amax" | "amin" => extremes(graph, [&x, indices, &values], axis, how == "amax", keeps_old)?,
+        // As in PyTorch, each of several gets the whole gradient.
+        "" if dtype == DType::F32 => map(graph, [&sums, &counts], |[sum, count]| {
+            sum.unless(count.above(1.0), (sum / count.max(1.0)).detach() + (sum - sum.detach()))
+        })?,
         _ => map(graph, [&sums, &counts], |[sum, count]| sum / count.max(1.0))?,
     };
     map(graph, [&x, &new, &counts], |[x, new, count]| new.unless(count.equals(0.0), x))

@@ -2,6 +2,7 @@
 
 import builtins
 import io
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
@@ -68,11 +69,11 @@ def keep_gradient_stops(module: fx.GraphModule, is_stopped: bool = False) -> Non
             if is_stopped or node.args[0].op == "placeholder" and node.args[0].name.startswith("b_"):
                 continue
             node.target = STOP_GRADIENT
-        elif node.target is aten.detach_.default:
+        elif node.target is aten.detach_.default or is_statistic(node):
             with graph.inserting_after(node):
-                stop = graph.call_function(STOP_GRADIENT, node.args)
+                stop = graph.call_function(STOP_GRADIENT, (node if is_statistic(node) else node.args[0],))
             stop.meta = dict(node.meta)
-            node.replace_all_uses_with(stop)
+            node.replace_all_uses_with(stop, lambda user, stop=stop: user is not stop)
         elif node.op == "call_function" and "wrap_with" in str(node.target):
             inner = next(it for it in node.args if isinstance(it, fx.Node) and it.op == "get_attr")
             is_off = "set_grad_enabled" in str(node.target) and not node.args[0]
@@ -81,6 +82,22 @@ def keep_gradient_stops(module: fx.GraphModule, is_stopped: bool = False) -> Non
             with graph.inserting_before(node):
                 node.args = fx.map_arg(node.args, partial(stop_after, graph))
     module.recompile()
+
+
+def is_statistic(node: fx.Node) -> bool:
+    """Whether it is the mean or the spread that a norm's inner operator gives too, for which there is no gradient."""
+    return (
+        node.target is operator.getitem
+        and node.args[1] > 0
+        and "_norm" in str(node.args[0].target)
+        and bool(node.users)
+    )
+
+
+def safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """PyTorch's own decomposition has a gradient of NaN where all scores are hidden."""
+    is_hidden = (self == -torch.inf).all(dim, keepdim=True)
+    return self.masked_fill(is_hidden, 0).softmax(dim, dtype).masked_fill(is_hidden, 0)
 
 
 def stop_after(graph: fx.Graph, node: fx.Node) -> fx.Node:

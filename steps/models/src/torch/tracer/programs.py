@@ -83,6 +83,7 @@ class Program:
         """In the operations that the engine has, as far as PyTorch knows how."""
         lacks = lambda op: op.overloadpacket.__name__ not in supported  # noqa: E731
         table = {op: rule for op, rule in torch.export.default_decompositions().items() if lacks(op)}
+        table[torch.ops.aten._safe_softmax.default] = operators.safe_softmax
         exported, tried = self.exported.run_decompositions(table), set(table)
         # Beyond the core set, some are written in others too.
         while further := {
