@@ -173,7 +173,9 @@ pub(crate) fn map<const N: usize>(
 ) -> Result<Tensor> {
     let rank = operands.iter().map(|it| it.rank()).max().unwrap_or(0);
     let operands = operands.map(|it| it.with_rank(rank));
-    let largest = operands.iter().rev().max_by_key(|it| count(it.held())).expect("a formula has an operand");
+    // By its axes and not its elements, so that the nodes are the same for every batch size.
+    let axes = |it: &&Tensor| it.held().iter().filter(|&&len| len > 1).count();
+    let largest = operands.iter().rev().max_by_key(axes).expect("a formula has an operand");
     let result = largest.holding(largest.value, &operands);
     operands.iter().try_for_each(|it| it.expand(graph, &result.shape).map(drop))?;
 
