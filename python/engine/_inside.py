@@ -28,18 +28,25 @@ def checkpoints() -> Path:
 
 @contextmanager
 def saving(name: str) -> Iterator[Path]:
-    """A path to write, which then replaces the checkpoint `name` in one go. A kill leaves the old one or the new."""
+    """A path for a file or a folder, which then replaces the checkpoint `name`. A kill never leaves half of it."""
+    import shutil
+
     target = checkpoints() / name
-    # Beside the folder, and with the same extension, by which some libraries choose the format.
-    unfinished = checkpoints().with_name(f".saving-{os.getpid()}-{target.name}")
+    # Beside the folder, and with the same name, by which some libraries choose the format.
+    staging = checkpoints().with_name(f".saving-{os.getpid()}-{os.urandom(4).hex()}")
+    unfinished = staging / "new" / target.name
+    unfinished.parent.mkdir(parents=True)
     try:
         yield unfinished
-        with unfinished.open("r+b") as file:
-            os.fsync(file.fileno())
+        for path in filter(Path.is_file, staging.rglob("*")):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
         target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir() and unfinished.exists():
+            target.rename(staging / "old")
         unfinished.replace(target)
     finally:
-        unfinished.unlink(missing_ok=True)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def log(step: int, /, **metrics: SupportsFloat) -> None:

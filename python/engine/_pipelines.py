@@ -18,6 +18,7 @@ class Pipeline:
     def __init__(self, given: Any, workspace: _native.Workspace) -> None:
         self.workspace, self.steps = workspace, dict[str, Any]()
         self.addresses: dict[int, str] = {}
+        self.codes: list[Any] = []
         # The name of each `Step` by its `id`. The step is kept, so that no other gets that.
         self.names: dict[int, tuple[str, Step]] = {}
         self.pending: list[tuple[str, Any]] = []
@@ -64,6 +65,7 @@ class Pipeline:
 
         if id(code) not in self.addresses:
             self.addresses[id(code)] = address_of(code, self.workspace, for_tracebacks)
+            self.codes.append(code)
         return self.addresses[id(code)]
 
     def config_of(self, step: Any) -> Any:

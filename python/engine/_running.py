@@ -71,6 +71,10 @@ def run(
         arguments.append(f"--text={write_text(written.text(), place)}")
     functions = [written.address_of(it) for own, it in _steps.known.items() if own in types and own != "python"]
     arguments += [f"--include-package={it}" for it in (*listed(include_package), *functions)]
+    if written.codes:
+        from ._patches import refuse_patches
+
+        refuse_patches(written.codes)
 
     status, printed = call([*arguments, "--", file], quiet)
     return conclude(status, printed, place, written, check)

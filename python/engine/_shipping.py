@@ -1,5 +1,6 @@
 """Getting a function or a value to a worker: by its name if that can import it, and else as a pickle."""
 
+import functools
 import hashlib
 import io
 import linecache
@@ -15,10 +16,12 @@ from typing import Any
 
 from . import _native
 from ._errors import PipelineError
+from ._steps import Item, Step
 
 OTHER = "ENGINE_PYTHON is another version of Python than the one that defined this"
 # What makes no difference to what a function or a class does.
 INCIDENTAL = {"__firstlineno__", "__static_attributes__", "_abc_impl", "__dict__", "__weakref__", "__slotnames__"}
+CACHED: Any = type(functools.cache(len))
 
 
 @dataclass
@@ -56,13 +59,14 @@ class Fingerprint:
                 return outer.stand_in(it)
 
         hasher = Hasher(types.SimpleNamespace(write=digest.update), 5)
-        hasher.fast = not shares
+        hasher.fast, numbers = not shares, dict(self.numbers)
         try:
             hasher.dump(value)
         except (RecursionError, ValueError):
             # Only with a record of what it has seen can it get through data that holds itself.
             if shares:
                 raise
+            self.numbers = numbers
             return self.of(value, True)
         return digest.hexdigest()
 
@@ -79,6 +83,11 @@ class Fingerprint:
             return type(value).__name__, sorted(map(self.of, value))
         if isinstance(value, types.CodeType):
             return self.parts_of(value)
+        if isinstance(value, Step | Item):
+            hint = "pass it as an argument, alone or in lists and in dicts whose keys are strings"
+            raise PipelineError(f"a step stands in a global or an object, where it would never be run ({hint})")
+        if type(value) is CACHED and not is_importable(value):
+            return "cached", value.__wrapped__
         if not isinstance(value, type | types.FunctionType) or is_importable(value):
             return None
         if id(value) in self.numbers:
@@ -93,7 +102,8 @@ class Fingerprint:
             name: value.__globals__[name] for name in names if name in value.__globals__ and reads(value.__code__, name)
         }
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        code = self.parts_of(value.__code__, value.__doc__ if value is self.root else None)
+        is_unread = value is self.root and not {"__doc__", "getdoc"} & set(names)
+        code = self.parts_of(value.__code__, value.__doc__ if is_unread else None)
         return code, used, cells, value.__defaults__, value.__kwdefaults__, value.__annotations__, vars(value)
 
     def parts_of(self, code: types.CodeType, docstring: str | None = None) -> Any:
@@ -101,7 +111,11 @@ class Fingerprint:
 
         self.codes.append(code)
         # By their values, since a constant's position moves with the docstring.
-        steps = [(it.opname, it.argval) for it in dis.get_instructions(code) if it.opname != "NOP"]
+        steps = [
+            (it.opname, code.co_consts[it.arg or 0] if it.opcode in dis.hasconst else it.argval)
+            for it in dis.get_instructions(code)
+            if it.opname != "NOP"
+        ]
         described = code.co_consts[:1] if docstring is None and code.co_consts[:1] != (None,) else ()
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & 0x3FF
         return code.co_name, steps, described, counts, code.co_varnames, getattr(code, "co_exceptiontable", b"")
@@ -139,11 +153,24 @@ def sources_of(codes: list[types.CodeType]) -> dict[str, list[str]]:
     return sources
 
 
+def written_defaults(function: Any) -> list[str]:
+    """Those that are strings and stand in its source. Any other could be a secret."""
+    import inspect
+
+    try:
+        source, parameters = inspect.getsource(function), inspect.signature(function).parameters.values()
+    except (OSError, TypeError, ValueError):
+        return []
+    return [it.default for it in parameters if isinstance(it.default, str) and it.default in source]
+
+
 def pickled(value: Any) -> bytes:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, it: Any) -> Any:
+            if type(it) is CACHED and not is_importable(it):
+                return functools.lru_cache if it.cache_info().maxsize else functools.cache, (it.__wrapped__,)
             # cloudpickle would drop the file's name, which a traceback needs.
             is_code = isinstance(it, types.CodeType)
             return (marshal.loads, (marshal.dumps(it),)) if is_code else super().reducer_override(it)
@@ -175,6 +202,7 @@ def ship(value: Any, name: str, workspace: _native.Workspace, for_tracebacks: bo
                 f"assert sys.version_info[:2] == {sys.version_info[:2]}, {OTHER!r}\n"
                 f"__engine_digest__ = {digest!r}\n"
                 f"__engine_names__ = {sorted(names)!r}\n__engine_strings__ = {strings!r}\n"
+                f"__engine_defaults__ = {written_defaults(fingerprint.root)!r}\n"
                 f"linecache.cache.update({cells!r})\n"
                 f"{name} = pickle.loads(base64.b64decode({base64.b64encode(pickled(value))!r}))\n"
             )

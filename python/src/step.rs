@@ -213,6 +213,7 @@ impl Step for PythonStep {
         let launch = Launch { untracked: untracked.collect(), ..project.python.launch() };
 
         let mut recorder = Recorder::new(context, &launch)?;
+        recorder.ignore_variables(&fields.inherit_env);
         recorder.add_paths(self.named_paths(strings));
         let mut loaded = project.take(place, context.threads(), context)?;
         recorder.inherit(&mut loaded.startup, &loaded.modules)?;

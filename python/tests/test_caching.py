@@ -200,6 +200,16 @@ def test_a_moved_project_stays_cached(lab):
         "import math\ndef patch(): return 1\nmath.thing = patch\ndef f(name): return math.thing()",
         "import inspect\ndef thing():\n  'return 1'\ndef f(name): return int(inspect.getdoc(thing)[-1])",
         "import pydoc\ndef thing(): return 1\ndef f(name): return pydoc.locate(__name__ + '.' + name)()",
+        "import pandas\nTHING = 'return 1'\ndef f(name):\n"
+        "  return int(pandas.DataFrame({'x': [0]}).eval('@' + name.upper())[-1])",
+        "class Note:\n  def __set_name__(self, owner, name): ALL.append(owner)\nALL, note = [], Note()\n"
+        "class T:\n  n = note\n  def go(): return 1\ndef f(name): return ALL[0].go()",
+        "class B: pass\nclass T(B):\n  def go(): return 1\nkinds = B.__subclasses__\ndef f(name): return kinds()[0].go()",
+        "import collections\nIDS = collections.defaultdict(int)\nA = IDS['return 1']\n"
+        "def f(name): return int(min(IDS)[-1])",
+        "import engine, inspect\n@engine.step\ndef f(name):\n  'return 1'\n  return int(inspect.getdoc(f)[-1])",
+        "import engine\n@engine.step(metadata={'a': 'return 1'})\ndef g(): pass\n"
+        "def f(name): return int(g.options['metadata']['a'][-1])",
     ],
 )
 def test_code_that_is_reached_without_its_name_counts(project, code):
@@ -218,6 +228,100 @@ def test_files_that_only_compiled_code_reads_count(project):
         for name, number in zip("ab", numbers):
             project.write(f"{name}.csv", f"x\n{number}\n")
         assert json.loads(Path(project.run()["it"]["path"], "value.json").read_text()) == numbers
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "polars.read_csv(FOLDER + '/a.csv')",
+        "polars.scan_csv(FOLDER + '/*.csv').collect()",
+        "polars.from_arrow(pyarrow.csv.read_csv(FOLDER + '/a.csv'))",
+    ],
+)
+def test_a_computed_path_that_a_known_reader_gets_counts(project, read):
+    project.write("a.py", f"import polars, pyarrow.csv\nFOLDER = 'data'\ndef f(): return int({read}[0, 0])")
+    project.pipeline(it={"type": "python", "function": "a.py:f"})
+    for number in (1, 2):
+        project.write("data/a.csv", f"x\n{number}\n")
+        assert value_of(project) == number
+
+
+def value_of(project, **variables):
+    return json.loads(Path(project.run(**variables)["it"]["path"], "value.json").read_text())
+
+
+@pytest.mark.parametrize("lookup", ["getattr(b, name, 0)", "vars(b).get(name, 0)"])
+def test_a_name_that_was_sought_in_vain_counts(project, lookup):
+    project.write("a.py", f"import b\ndef f(name): return {lookup}")
+    project.pipeline(it={"type": "python", "function": "a.py:f", "args": {"name": "X"}})
+    for text, wanted in (("", 0), ("X = 1", 1)):
+        project.write("b.py", text)
+        assert value_of(project) == wanted
+
+
+def test_variables_count_however_they_are_read_and_secrets_stay_out(project):
+    project.write("a.py", """
+        import os, engine
+        KEY = os.environ["KEY"]
+        @engine.step(inherit_env="KEY")
+        def f(token=os.environ["TOKEN"]):
+            return [os.environ["HF_MODEL"], os.environ.pop("USER_GROUP"), os.getenv("USER_GROUP"), token[-1]]
+    """)  # fmt: skip
+    project.pipeline(it={"type": "python", "function": "a.py:f"})
+    variables = {"KEY": "0", "HF_MODEL": "1", "USER_GROUP": "1", "TOKEN": "hunter-1"}
+    for change, wanted in [
+        ({}, ["1", "1", None, "1"]),
+        ({"HF_MODEL": "2"}, ["2", "1", None, "1"]),
+        ({"USER_GROUP": "2"}, ["1", "2", None, "1"]),
+        ({"TOKEN": "hunter-2"}, ["1", "1", None, "2"]),
+    ]:
+        assert value_of(project, **variables | change) == wanted
+    assert project.run(**variables | {"KEY": "1"})["it"]["status"] == "cached"
+    assert not [it for it in project.folder.rglob("*") if it.is_file() and b"hunter" in it.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def f(): return dict(a=1, b=2)['a']|dict(a=1, b=2)|dict(b=1, a=2)",
+        "LOOP = [lambda: 1]\nLOOP.append(LOOP)\ndef f(): return LOOP[0]()|: 1|: 2",
+        "@functools.cache\ndef g(n): return g(n - 1) if n else 1\ndef f(): return g(3)|else 1|else 2",
+    ],
+)
+def test_code_in_memory_counts_whole(project, code):
+    code, old, new = code.split("|")
+    project.write("a.py", f"import engine, functools\n{code}\nprint(engine.step(f)().result())")
+    assert project.script("a.py") == "1\n"
+    project.edit("a.py", old, new)
+    assert project.script("a.py") == "2\n"
+
+
+def test_what_a_script_sets_in_a_module_is_not_lost_in_silence(project):
+    project.write("settings.py", "K = 1")
+    project.write("plots.py", "STYLE = 1")
+    code = "import engine, plots, settings\nplots.STYLE = 2\n@engine.step\ndef f(): return settings.K\n"
+    project.write("a.py", code + "print(f().result())\nsettings.K = 2\nf().result()")
+    assert project.script("a.py", status=1) == "1\n" and "`settings.K` is set here" in project.stderr
+
+
+def test_a_step_that_is_not_cached_drops_stale_checkpoints(project):
+    project.write("a.py", """
+        import engine
+        @engine.step(cacheable=False)
+        def f():
+            saved = engine.checkpoints() / "state" / "text"
+            for _ in range(0 if saved.exists() else 2):
+                with engine.saving("state") as folder:
+                    folder.mkdir()
+                    (folder / "text").write_text(open("in.txt").read())
+            assert saved.read_text() == "new"
+            return 1
+    """)  # fmt: skip
+    project.pipeline(it={"type": "python", "function": "a.py:f"})
+    project.write("in.txt", "old")
+    project.engine("run", status=1)
+    project.write("in.txt", "new")
+    assert value_of(project) == 1
 
 
 def test_a_cached_run_starts_no_python_and_status_says_why_not(project):
@@ -256,3 +360,10 @@ def test_steps_of_one_worker_share_no_state_and_no_random_numbers(project):
         project.write("a.py", code + seeding)
         one, other = (json.loads(Path(it["path"], "value.json").read_text()) for it in project.run("-j1").values())
         assert [a == b for a, b in zip(one, other)] == [True, are_equal, are_equal]
+
+
+def test_a_generator_deep_in_a_module_is_not_shared(project):
+    code = "import numpy\nclass Noise:\n  all = {'a': numpy.random.default_rng()}\ndef f(at): return Noise.all['a'].random()"
+    project.write("a.py", code)
+    project.pipeline(it={"type": "python", "function": "a.py:f", "sweep": {"args.at": [1, 2]}})
+    assert len({it["path"] for it in project.run("-j1").values()}) == 2

@@ -203,6 +203,10 @@ def test_a_preparation_that_new_rows_would_not_repeat_is_refused(project):
     centred = engine.step(keep="rows")(lambda rows: rows[["weight"]] - rows.weight.mean())
     with pytest.raises(engine.StepError, match="`weight` of a row depends on the other rows"):
         engine.run(centred(people()))
+    for column in (lambda it: it.cumsum(), lambda it: it.factorize()[0], lambda it: it.shift(fill_value=0)):
+        ordered = engine.step(keep="rows")(lambda rows, column=column: rows.assign(weight=column(rows.weight)))
+        with pytest.raises(engine.StepError, match="`weight` of a row depends on the other rows"):
+            engine.run(ordered(people()))
     shifted = engine.step(keep="rows")(lambda rows: rows[["weight"]] - int(open("shift.txt").read()))
     with pytest.raises(engine.StepError, match="reads a file"):
         engine.run(shifted(people()))

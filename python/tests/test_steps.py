@@ -223,6 +223,19 @@ def test_a_worker_that_dies_fails_only_its_step(project, deterministic):
     assert "before the function returned" in run["exit"].error and run["fine"].value == "fine"
 
 
+def test_a_pool_of_processes_ends_quietly(project):
+    code = "import multiprocessing, time\ndef f():\n  with multiprocessing.Pool(2) as pool:\n"
+    project.write("a.py", code + "    pool.map_async(time.sleep, [60, 60])\n    time.sleep(0.3)\n  return 1")
+    result = engine.run({"it": {"type": "python", "function": "a.py:f"}})["it"]
+    assert result.value == 1 and "KeyboardInterrupt" not in result.log
+
+
+def test_a_step_that_would_never_run_is_refused(project):
+    one, first = engine.step(lambda: 1), engine.step(lambda items: items[0])
+    with pytest.raises(engine.PipelineError, match="would never be run"):
+        engine.run(first({0: one()}))
+
+
 def test_nothing_in_a_pipeline_ends_the_interpreter(project):
     for text in ("std.range(0, 2147483647)", "local f(x) = f(x + 1); f(0)", "{"):
         project.write("a.jsonnet", text)

@@ -165,7 +165,8 @@ pub fn model_or_checkpoint(engine: &Engine, address: &str) -> Result<(PathBuf, b
         return Ok((engine.fetch_as(engine_models::CHECKPOINT_ROLE, address)?, false));
     }
     let (folder, found) = model(&engine.workspace, address)?;
-    let is_result = found.is_some() || folder.starts_with(engine.workspace.area(Area::Results));
+    let places = folder.canonicalize().ok().zip(engine.workspace.area(Area::Results).canonicalize().ok());
+    let is_result = found.is_some() || places.is_some_and(|(folder, results)| folder.starts_with(results));
     Ok((folder, is_result))
 }
 

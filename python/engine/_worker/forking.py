@@ -1,6 +1,7 @@
 """Running each step in a copy of the process that has imported its module."""
 
 import atexit
+import gc
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from . import sources
 
@@ -36,9 +38,26 @@ def can_fork(files_before: set[str]) -> bool:
         return False
     # jemalloc, which Arrow brings, starts its own again.
     threads = [it for it in TASKS.iterdir() if not (it / "comm").read_text().startswith("jemalloc")]
-    values = (value for module in sources.compiled for value in sources.namespace(module).values())
-    has_generator = any(type(it).__name__ in ("Generator", "RandomState", "Random") for it in values)
-    return len(threads) == 1 and not has_generator
+    return len(threads) == 1 and not holds_generator()
+
+
+def holds_generator() -> bool:
+    """Whether the user's modules lead to a random number generator other than those that `draw_afresh` knows."""
+    numpy = sys.modules.get("numpy.random")
+    seen = {id(random.random.__self__), id(numpy and numpy.mtrand._rand)}  # type: ignore[attr-defined]
+    pending = [value for module in sources.compiled for value in sources.namespace(module).values()]
+    own = {"__main__", *sources.compiled}
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        is_module = issubclass(kind, ModuleType) or kind is dict and "__spec__" in value
+        if id(value) in seen or is_module or issubclass(kind, type) and value.__module__ not in own:
+            continue
+        if kind.__name__ in ("Generator", "RandomState", "Random"):
+            return True
+        seen.add(id(value))
+        pending += filter(gc.is_tracked, gc.get_referents(value))
+    return False
 
 
 def draw_afresh() -> None:

@@ -30,7 +30,10 @@ class Keeper:
             hint = "pass one, or annotate it with `pandas.DataFrame` and pass a file"
             raise Refusal(f"`keep` names `{parameter}`, which is not a pandas DataFrame", hint)
         raw = args[parameter]
-        self.parameter, self.rows = parameter, raw.head(min(CHECKED_ROWS, len(raw) // 2 + 1)).copy()
+        self.parameter, self.count, size = parameter, len(raw), min(CHECKED_ROWS, len(raw) // 2 + 1)
+        # The first rows alone would pass a running sum, or codes in the order of appearance.
+        places = [slice(size), slice(-1, -size - 1, -1), slice(-1, None)]
+        self.samples = [(place, raw.iloc[place].reset_index(drop=True).copy()) for place in places]
         self.others = copy.deepcopy({name: it for name, it in args.items() if name != parameter})
 
     def write(self, output: Path, texts: dict[str, str], function: tuple[str, str], table: Any) -> None:
@@ -44,19 +47,22 @@ class Keeper:
             path = folder.joinpath("code", *name.split("."), *["__init__"] * is_package).with_suffix(".py")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-        columns = {str(name): str(kind) for name, kind in self.rows.dtypes.items()}
+        columns = {str(name): str(kind) for name, kind in self.samples[0][1].dtypes.items()}
         made = [str(name) for name in table.columns if str(name) not in columns]
         description = {"function": function, "parameter": self.parameter, "columns": columns, "made": made}
         (folder / "preparation.json").write_text(json.dumps(description, indent=2), "utf-8")
-        self.check(folder, table)
+        kept = Preparation(folder)
+        for place, rows in self.samples if len(table) == self.count else self.samples[:1]:
+            self.check(kept, rows, table.iloc[place])
 
-    def check(self, folder: Path, table: Any) -> None:
+    @staticmethod
+    def check(kept: "Preparation", rows: Any, table: Any) -> None:
         """Away from the project, the kept code must give some of the rows as they were among all."""
         project = os.getcwd()
         with tempfile.TemporaryDirectory() as empty:
             os.chdir(empty)
             try:
-                found = Preparation(folder).call(self.rows)
+                found = kept.call(rows)
             except OSError as error:
                 raise Refusal(f"the function cannot be kept, since it reads a file: {error}", AS_ARGUMENT) from None
             finally:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from . import sources
 from .replies import Refusal
 from .values import is_json
 
@@ -68,6 +69,13 @@ def accepted_by(annotation: Any) -> list[str] | None:
     return None if "?" in kinds else sorted(set(kinds))
 
 
+def can_be_recorded(default: Any) -> bool:
+    """A string that is not in the source may be a secret."""
+    if isinstance(default, str):
+        return any(repr(default)[1:-1].encode() in text for _, text in sources.compiled.values())
+    return not isinstance(default, list | dict) and is_json(default, finite=True)
+
+
 def describe(function: Callable[..., Any], is_bound: bool) -> dict[str, Any]:
     parameters, takes_any = {}, False
     for name, it in list(parameters_of(function).items())[is_bound:]:
@@ -76,7 +84,7 @@ def describe(function: Callable[..., Any], is_bound: bool) -> dict[str, Any]:
             accepts = accepted_by(it.annotation)
             if accepts and it.default is None:
                 accepts.append("None")
-            default = [it.default] if is_json(it.default, finite=True) and "path" not in (accepts or ()) else []
+            default = [it.default] if can_be_recorded(it.default) and "path" not in (accepts or ()) else []
             parameters[name] = {"is_required": it.default is it.empty, "default": default, "accepts": accepts}
     return {"parameters": parameters, "takes_any": takes_any}
 

@@ -62,6 +62,10 @@ def options_of(value: Any) -> dict[str, Any] | None:
     return value.options if type(value).__name__ == "StepFunction" else None
 
 
+def learns_its_name(member: Any) -> bool:
+    return hasattr(type(member), "__set_name__") and type(member).__module__ not in ("builtins", "functools")
+
+
 def is_main_guard(node: ast.stmt) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
 
@@ -85,7 +89,9 @@ class Program:
         self.passed = {
             last_name(it) for it in nodes if isinstance(it, ast.Name | ast.Attribute) and id(it) not in called
         }
-        self.called = {last_name(node) for node in nodes if isinstance(node, ast.Call)}
+        self.words = {last_name(it) for it in nodes if isinstance(it, ast.Name | ast.Attribute)}
+        self.reads_docstrings = bool({"__doc__", "getdoc"} & self.words)
+        self.modules = set(trees)
         self.statements = [it for name, tree in trees.items() for it in self.statements_of(name, tree)]
         self.definers = defaultdict(list)
         for position, statement in enumerate(self.statements):
@@ -93,7 +99,7 @@ class Program:
                 self.definers[name].append(position)
 
     def statements_of(self, module: str, tree: ast.Module) -> Iterator[Statement]:
-        body = tree.body if "__doc__" in self.passed else without_docstring(tree.body)
+        body = tree.body if self.reads_docstrings else without_docstring(tree.body)
         for written in body:
             for node in self.split(module, written):
                 defines = self.defined_by(module, node)
@@ -110,9 +116,14 @@ class Program:
         if isinstance(node, Function):
             node, is_step = copy.copy(node), options_of(sources.namespace(module).get(node.name)) is not None
             # Those of its options that matter count by their values.
-            if is_step and node.decorator_list and last_name(node.decorator_list[0]) == "step":
+            if (
+                is_step
+                and node.decorator_list
+                and last_name(node.decorator_list[0]) == "step"
+                and "options" not in self.words
+            ):
                 node.decorator_list = node.decorator_list[1:]
-            if not node.decorator_list and not {"__doc__", *[node.name] * (not is_step)} & self.passed:
+            if not node.decorator_list and not self.reads_docstrings and (is_step or node.name not in self.passed):
                 node.body = without_docstring(node.body) or [ast.Pass()]
         return [node]
 
@@ -125,9 +136,9 @@ class Program:
             return {it.asname or it.name for it in node.names} - {"*"}
         if isinstance(node, Function) and self.is_inert(module, node):
             return {node.name}
-        if isinstance(node, ast.ClassDef) and self.is_inert(module, node) and "__subclasses__" not in self.called:
+        if isinstance(node, ast.ClassDef) and self.is_inert(module, node) and "__subclasses__" not in self.words:
             made: Any = sources.namespace(module).get(node.name)
-            is_plain = type(made) in (type, abc.ABCMeta)
+            is_plain = type(made) in (type, abc.ABCMeta) and not any(map(learns_its_name, vars(made).values()))
             if is_plain and not any("__init_subclass__" in vars(base) for base in inspect.getmro(made)[1:-1]):
                 return {node.name}
         if isinstance(node, ast.Assign | ast.AnnAssign) and self.is_inert(module, node):
@@ -152,6 +163,9 @@ class Program:
             is_step = options_of(sources.namespace(module).get(last_name(node))) is not None
             if not is_step and ast.unparse(node.func) not in ("engine.Step", "Path", "pathlib.Path", "re.compile"):
                 return False
+        elif isinstance(node, ast.Name) and isinstance(sources.namespace(module).get(node.id), dict):
+            # Looking into a `defaultdict` fills it.
+            return not hasattr(sources.namespace(module)[node.id], "__missing__")
         elif (
             isinstance(node, ast.NamedExpr | ast.AugAssign | ast.Delete | ast.Starred | ast.comprehension)
             or isinstance(node, ast.Attribute | ast.Subscript)
@@ -194,6 +208,10 @@ def mentions_in(node: ast.stmt) -> tuple[set[str], set[str]]:
                 names.add("*")
         elif isinstance(it, ast.Call) and last_name(it) == "vars" and not it.args:
             names.add("*")
+        elif isinstance(it, ast.Call) and last_name(it) in ("query", "eval"):
+            # pandas looks up what follows an `@` in the text.
+            texts = [*it.args[:1], *(each.value for each in it.keywords if each.arg == "expr")]
+            names.update("*" for text in texts if not isinstance(text, ast.Constant))
         elif isinstance(it, ast.alias):
             names.update(it.name.split(".") if it.name != "*" else ())
         elif isinstance(it, ast.Constant) and isinstance(it.value, str):

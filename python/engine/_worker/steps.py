@@ -99,7 +99,7 @@ class Worker:
         if request["name"] not in self.members or self.code_of(found) != request["code"]:
             raise Refusal("its code changed since the run began", "run the pipeline again")
         enter(request)
-        count_lookups(found.dropped)
+        count_lookups({module: found.dropped.get(module, set()) for module in self.program.modules})
         function, output = unwrapped(self.members[request["name"]]), Path(os.environ["ENGINE_OUTPUT"])
         parameters = signatures.parameters_of(function)
         args = {name: self.argument(name, it, parameters) for name, it in request["args"].items()}
@@ -111,13 +111,10 @@ class Worker:
         if kept:
             lazy = {name: ast.unparse(ast.parse(text)) for name, (_, text) in sources.compiled.items()}
             texts = {
-                name: text if name not in self.loaded else found.sources().get(name, "") for name, text in lazy.items()
+                name: text if name not in self.program.modules else found.sources().get(name, "")
+                for name, text in lazy.items()
             }
             kept.write(output, texts, (self.module.__name__, request["name"]), value)
-
-    @cached_property
-    def loaded(self) -> set[str]:
-        return {it.module for it in self.program.statements}
 
     def argument(self, name: str, tree: values.Tree, parameters: dict[str, inspect.Parameter]) -> Any:
         annotation = parameters[name].annotation if name in parameters else Any
@@ -169,13 +166,16 @@ def enter(request: Request) -> None:
     hook().move_to(request["trace"])
     tempfile.tempdir = None
     signal.signal(signal.SIGTERM, interrupt)
+    if hasattr(os, "register_at_fork"):
+        # `multiprocessing` ends its processes with this signal.
+        os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
 
 
 def count_lookups(dropped: dict[str, set[str]]) -> None:
-    """If the step finds what its slice left out, as through `getattr` or a pickle, the whole file counts."""
+    """If the step looks for what is not in its slice, as through `getattr` or a pickle, the whole file counts."""
 
     def on_lookup(module: str, name: str, _: FrameType) -> None:
-        if module in dropped and (name == sources.WHOLE or name in dropped[module]):
+        if module in dropped and (name in dropped[module] or name not in sources.namespace(module)):
             # What it found may lead to any of the others.
             dropped.clear()
             for file, _text in list(sources.compiled.values()):

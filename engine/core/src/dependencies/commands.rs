@@ -40,6 +40,8 @@ pub(super) struct Commands {
     variables: BTreeMap<String, String>,
     /// Those of the engine's own environment that were read.
     pub read_variables: BTreeSet<String>,
+    /// Those of them that cannot change the result.
+    pub untracked_variables: BTreeSet<String>,
     /// Places in which nothing counts.
     pub untracked: Vec<PathBuf>,
     /// Names that are looked for on `PATH`.

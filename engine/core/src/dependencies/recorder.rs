@@ -125,6 +125,13 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
+    /// These do not count, even if Python reads them.
+    pub fn ignore_variables(&mut self, names: &[String]) {
+        self.recording
+            .iter_mut()
+            .for_each(|it| it.commands.untracked_variables.extend(names.iter().cloned()));
+    }
+
     /// Lets the programs keep checkpoints and log metrics, and returns the variables that say where.
     ///
     /// Earlier checkpoints stay only if all that was used up to them is as it was. That then counts for the result.
@@ -176,10 +183,10 @@ impl Drop for Recorder<'_> {
 
 impl Recording<'_> {
     fn report_commands(&self) {
-        let Commands { programs, paths, read_variables, .. } = &self.commands;
+        let Commands { programs, paths, read_variables, untracked_variables, .. } = &self.commands;
         let programs = programs.iter().cloned().map(Dependency::Program);
         let paths = paths.iter().map(|(path, place)| self.commands.content(path, place.clone()));
-        let variables = read_variables.iter().cloned().map(Dependency::Variable);
+        let variables = read_variables.difference(untracked_variables).cloned().map(Dependency::Variable);
         programs.chain(paths).chain(variables).for_each(|dependency| self.tracker.add(dependency, |_| ()));
     }
 

@@ -9,9 +9,9 @@ use super::{FIXED, INHERITED};
 use crate::dependencies::{Argument, Launch, Surroundings};
 use crate::{Error, Result};
 
-/// The starts of the variables by which libraries find their files and the network. No other reaches it,
-/// since a change to one would go unnoticed.
-const PASSED_ON: [&str; 13] = [
+/// The variables by which libraries find their files and the network; a last `_` makes one a prefix. No other
+/// reaches it, since a change to one would go unnoticed.
+const PASSED_ON: [&str; 14] = [
     "LD_LIBRARY_PATH",
     "DYLD_",
     "HF_",
@@ -25,6 +25,7 @@ const PASSED_ON: [&str; 13] = [
     "NO_PROXY",
     "PYENV_",
     "USER",
+    "USERNAME",
 ];
 
 /// A Python, and the folders in which it is to look first.
@@ -98,7 +99,8 @@ impl Python {
     pub fn command(program: &OsStr, search_path: Option<OsString>, temporary: &Path) -> Command {
         let is_passed_on = |name: &OsString| {
             let name = name.to_string_lossy().to_uppercase();
-            INHERITED.contains(&&*name) || PASSED_ON.iter().any(|start| name.starts_with(start))
+            INHERITED.contains(&&*name)
+                || PASSED_ON.iter().any(|it| name == *it || it.ends_with('_') && name.starts_with(it))
         };
         let mut command = super::command(program, std::env::var_os("PATH"));
         command

@@ -101,10 +101,10 @@ impl Attempt<'_> {
         if context.checkpoints.names()?.is_empty() && !has_files {
             engine.workspace.retire_log(key)?;
         }
+        // Even a result that is not kept must not come from stale checkpoints.
+        let track = |surroundings| Tracker::new(engine.workspace.clone(), self.plan.folder(), surroundings);
+        context.tracker = self.resolved.surroundings.clone().map(track);
         if self.is_kept() {
-            let track =
-                |surroundings| Tracker::new(engine.workspace.clone(), self.plan.folder(), surroundings);
-            context.tracker = self.resolved.surroundings.clone().map(track);
             let (states, is_forced) = (self.run.states(key), self.is_forced);
             context.open_states =
                 Box::new(move |hash| if is_forced { states.open_afresh(hash) } else { states.open(hash) });

@@ -27,6 +27,12 @@ COMMON = (os.path.expanduser("~"), "/tmp", "/var/tmp", "/dev/shm")
 # What opens its first argument in compiled code, of which no audit event tells.
 READERS = {
     "h5py": ("File.__init__",),
+    "polars": tuple(
+        f"{way}_{kind}" for way in ("read", "scan") for kind in ("csv", "ipc", "json", "ndjson", "parquet")
+    ),
+    "pyarrow.csv": ("open_csv", "read_csv"),
+    "pyarrow.feather": ("read_feather", "read_table"),
+    "pyarrow.json": ("read_json",),
     "pyarrow.dataset": ("dataset",),
     "pyarrow.parquet": ("ParquetDataset.__init__", "ParquetFile.__init__"),
     "safetensors": ("safe_open",),
@@ -126,6 +132,8 @@ def on_read(source: "Any", mode: "Any" = None) -> None:
     for path in source if isinstance(source, (list, tuple)) else [source]:
         if isinstance(path, (str, os.PathLike)):
             path = os.path.expanduser(os.fsdecode(path))
+            if "*" in path and not os.path.exists(path):
+                path = os.path.dirname(path.partition("*")[0])
             if os.path.exists(path) and mode != "w":
                 tell_path("tree" if os.path.isdir(path) else "read", path)
             if mode in ("w", "w-", "x", "a", "r+"):
@@ -247,7 +255,7 @@ class Watched:
 
 
 def before_reader(arguments: "tuple[Any, ...]", named: "dict[str, Any]") -> None:
-    sources = (named[name] for name in ("filename", "name", "source", "path_or_paths") if name in named)
+    sources = (named[name] for name in ("filename", "name", "source", "input_file", "path_or_paths") if name in named)
     mode = arguments[1] if len(arguments) > 1 else named.get("mode")
     on_read(arguments[0] if arguments else next(sources, None), mode if isinstance(mode, str) else None)
 
