@@ -8,15 +8,18 @@ use serde_json::{Value, json};
 use crate::planner::Planner;
 
 /// The types and fields that cannot change a byte of a result. Nothing else may stay out of the ID.
-const OUTSIDE_THE_ID: [&str; 8] = [
+const OUTSIDE_THE_ID: [&str; 11] = [
     "parameter_statistics",
+    "predict.trust_code",
     "shell_step.deterministic",
     "shell_step.inherit_env",
+    "shell_step.resumes",
     "train.checkpoint_every",
     "train.device_count",
     "train.keep_checkpoints",
     "train.log_every",
     "train.stall_timeout",
+    "wandb",
 ];
 
 /// Pairs of values that a schema may allow, each of two different meanings.

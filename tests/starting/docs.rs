@@ -146,6 +146,8 @@ fn every_pipeline_and_piece_of_one_is_accepted() {
         let pieces = blocks(&page).filter(|block| block.language == "json");
         pieces.map(|block| (block.text, path.clone())).collect::<Vec<_>>()
     });
+    // Reading a Python step takes Python, so the package's own tests run that page.
+    let pieces = pieces.filter(|(text, _)| !text.contains(r#""type": "python", "function""#));
     for (text, path) in pieces.chain(examples) {
         let train = |fields: &str| {
             let usual = [
