@@ -182,7 +182,7 @@ fn training_that_is_warned_of_its_time_limit_or_preempted_saves_and_goes_on() {
 }
 
 #[test]
-#[ignore = "needs Slurm"]
+#[ignore = "needs Slurm and Python"]
 fn a_python_step_that_is_warned_of_its_time_limit_goes_on_from_its_checkpoint() {
     let sandbox = Sandbox::new();
     let code = r#"
@@ -199,7 +199,9 @@ def count():
         saved.write_text("2")
 "#;
     sandbox.write("long.py", code).pipeline(json!({"long": {"type": "python", "function": "long.py:count"}}));
-    let submitter = submit_until(&sandbox, "long: counting");
+    let python = crate::sandbox::python().get_program().to_owned();
+    let submitter =
+        start_until(&sandbox, submit(&sandbox, &[]).env("ENGINE_PYTHON", python), "long: counting");
     slurm(&sandbox, "scancel", &["--batch", "--signal=TERM", &job(&sandbox, "long")]);
     assert_eq!(Call::wait(submitter).succeeds().metrics("long")["count"], 2);
     assert_eq!(queue(&sandbox, &job(&sandbox, "long"), "RestartCnt"), "1");

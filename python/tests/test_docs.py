@@ -42,8 +42,10 @@ def test_the_notebook_draws_its_progress_and_is_cached_in_a_new_kernel(project):
         nbclient.execute(notebook, cwd="examples/python", kernel_name="python3")
         return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
-    first = outputs("assert run['test'].metrics['accuracy'] > 0.93")
-    assert "features: running" in str(first) and "<iframe" in first[-1]["data"]["text/html"]
+    # Only a step that takes a while gets a bar.
+    slow = "_ = engine.run(engine.Step('train', dataset=data, model={'type': 'mlp', 'hidden': [256]}, optimizer='sgd', train_steps=30000))"
+    first = outputs("assert run['test'].metrics['accuracy'] > 0.93", slow)
+    assert "features: running" in str(first) and "<iframe" in str(first)
     assert any(it["output_type"] == "display_data" for it in first)
     failing = "@engine.step\ndef bad():\n    return {}['key']\ntry:\n    bad().result()\nexcept engine.StepError as e:\n    print(e)"
     second = outputs(

@@ -147,7 +147,7 @@ fn every_pipeline_and_piece_of_one_is_accepted() {
         pieces.map(|block| (block.text, path.clone())).collect::<Vec<_>>()
     });
     // Reading a Python step takes Python, so the package's own tests run that page.
-    let pieces = pieces.filter(|(text, _)| !text.contains(r#""type": "python", "function""#));
+    let pieces = pieces.filter(|(_, path)| !path.ends_with("python-steps.md"));
     for (text, path) in pieces.chain(examples) {
         let train = |fields: &str| {
             let usual = [

@@ -4,6 +4,7 @@ usage: opinfo.py SAMPLES [NAME...]
 """
 
 import contextlib
+import copy
 import json
 import logging
 import random
@@ -57,9 +58,24 @@ class Sample(nn.Module):
 class Samples(Subject):
     def forward(self):
         outputs = {f"{at}.{place}": it for at, sample in enumerate(self.module) for place, it in enumerate(sample())}
-        floats = [it.flatten() for it in outputs.values() if it.is_floating_point()]
-        terms = [it * (torch.arange(it.numel()) % 7 - 2.5) for it in floats]
-        return outputs | {"objective": torch.cat([torch.zeros(1), *terms]).float()}
+        return outputs | {"objective": objective(outputs.values()).float()}
+
+
+def objective(outputs):
+    floats = [it.flatten() for it in outputs if it.is_floating_point()]
+    return torch.cat([torch.zeros(1), *(it * (torch.arange(it.numel()) % 7 - 2.5) for it in floats)])
+
+
+def is_noise(sample):
+    """Whether PyTorch's own gradient is off in f32, as that of a norm over one number is."""
+    try:
+        single, double = (
+            torch.autograd.grad(objective(it()).sum(), list(it.parameters()), materialize_grads=True)
+            for it in (sample, copy.deepcopy(sample).double())
+        )
+    except Exception:
+        return False
+    return any((a - b).abs().max() > 1e-4 * b.abs().max().clamp(min=1) for a, b in zip(single, double))
 
 
 def is_usable(sample):
@@ -127,7 +143,9 @@ def main():
                 all_samples = list(op.sample_inputs("cpu", dtype, op.supports_autograd and dtype == torch.float32))
                 all_samples = [it for it in all_samples if not it.kwargs.get("dropout_p")]
                 drawn = rng.sample(all_samples, min(count, len(all_samples)))
-                samples = [it for it in (Sample(op, sample, rng) for sample in drawn) if is_usable(it)]
+                samples = [
+                    it for it in (Sample(op, sample, rng) for sample in drawn) if is_usable(it) and not is_noise(it)
+                ]
                 if samples:
                     write(samples, Path("cases", f"{name} {dtype}"), supported, bool(names))
             except Exception as error:
