@@ -5,9 +5,11 @@ loading, logging and the history count and start-up does not. The peers time war
 """
 
 import argparse
+import math
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from processes import engine_binary, print_header, print_row, run_script
 from training import time_engine
@@ -22,6 +24,11 @@ HELD_TO_AVX2 = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
+
+
+def has_bf16() -> bool:
+    """Without instructions for it, PyTorch's bf16 is many times slower than its f32."""
+    return "bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def on_one_core(measure: Callable[[], tuple[float, float]]) -> tuple[float, float]:
@@ -42,33 +49,37 @@ def time_peer(peer: str, workload: str, env: dict[str, str]) -> tuple[float, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--bf16", action="store_true", help="train in bf16, against peers in either precision")
+    parser.add_argument("--precisions", nargs="+", default=["f32", "int16"], help="the engine's")
     parser.add_argument("--avx2", action="store_true", help="hold every side to AVX2")
     parser.add_argument("--peers", nargs="*", choices=F32_PEERS + BF16_PEERS, help="only these peers")
     parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
     parser.add_argument("--one-core", action="store_true", help="also time the engine on one core")
     args = parser.parse_args()
-    peers = args.peers if args.peers is not None else F32_PEERS + (BF16_PEERS if args.bf16 else [])
+    peers = args.peers if args.peers is not None else F32_PEERS + (BF16_PEERS if has_bf16() and not args.avx2 else [])
     env, binary = HELD_TO_AVX2 if args.avx2 else {}, engine_binary()
 
-    titles = ["best peer / engine", "engine MB", "PyTorch MB", "nominal GFLOP/s", *["one core / all"] * args.one_core]
-    print_header("ms per update", "engine", *peers, *titles)
+    own = ["ms", "ratio", "ratio to f32 peers", "MB", "nominal GFLOP/s", *["one core / all"] * args.one_core]
+    print_header("workload", "precision", *own, *peers, "PyTorch MB")
     for name in args.workloads:
-        measure = partial(time_engine, binary, WORKLOADS[name], "bf16" if args.bf16 else "f32", env, args.rounds)
-        ours, our_peak = measure()
-        scaling = [f"{on_one_core(measure)[0] / ours:.2f}"] if args.one_core else []
         theirs = {peer: time_peer(peer, name, env) for peer in peers}
-        times = [ms for ms, _ in theirs.values()]
-        torch_peaks = [peak for peer, (_, peak) in theirs.items() if peer.startswith("torch")]
-        print_row(
-            name,
-            *(f"{ms:.4g}" for ms in [ours, *times]),
-            f"{min(times) / ours:.2f}" if times else "",
-            f"{our_peak:.0f}",
-            f"{min(torch_peaks):.0f}" if torch_peaks else "",
-            f"{flops(WORKLOADS[name]) / ours / 1e6:.0f}",
-            *scaling,
-        )
+        best = [
+            min((theirs[peer][0] for peer in some if peer in theirs), default=math.nan) for some in (peers, F32_PEERS)
+        ]
+        torch_peak = min((peak for peer, (_, peak) in theirs.items() if peer.startswith("torch")), default=math.nan)
+        for precision in args.precisions:
+            measure = partial(time_engine, binary, WORKLOADS[name], precision, env, args.rounds)
+            ours, our_peak = measure()
+            print_row(
+                name,
+                precision,
+                f"{ours:.4g}",
+                *(f"{ms / ours:.2f}" for ms in best),
+                f"{our_peak:.0f}",
+                f"{flops(WORKLOADS[name]) / ours / 1e6:.0f}",
+                *([f"{on_one_core(measure)[0] / ours:.2f}"] if args.one_core else []),
+                *(f"{ms:.4g}" for ms, _ in theirs.values()),
+                f"{torch_peak:.0f}",
+            )
 
 
 if __name__ == "__main__":

@@ -31,12 +31,15 @@ def time_peer(work: Work, seconds: float) -> float:
     return ms - (ms_per_update(work.peer_start, lambda: None, steps, rounds) if work.peer_start else 0)
 
 
-def time_work(binary: str, work: Work, folder: Path, units: int, rounds: int) -> float:
+def time_work(binary: str, work: Work, folder: Path, units: int, rounds: int, precision: str = "f32") -> float:
     """Milliseconds per unit."""
     workspace = tempfile.mkdtemp(dir=folder)
 
     def seconds(units: int, seed: int) -> float:
         steps = work.steps(units, seed)
+        for step in steps.values():
+            if step["type"] in ("train", "eval", "predict") and precision != "f32":
+                step["precision"] = precision
         command = [binary, "run", str(write_steps(folder, steps)), "-w", workspace]
         if "rows" in steps:
             run([*command, "-s", "rows"])
@@ -56,6 +59,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seconds", type=float, default=4, help="about how long PyTorch works on each case")
     parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
+    parser.add_argument("--precision", default="f32", help="the engine's")
     args = parser.parse_args()
     binary = engine_binary()
     torch.set_flush_denormal(True)
@@ -66,7 +70,9 @@ def main() -> None:
             torch.manual_seed(0)
             work = CASES[name](Path(folder))
             theirs = time_peer(work, args.seconds)
-            ours = time_work(binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds)
+            ours = time_work(
+                binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds, args.precision
+            )
         print_row(name, f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}")
 
 

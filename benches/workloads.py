@@ -1,9 +1,10 @@
 """The training workloads that the engine and its peers are timed on.
 
 All use f32, cross-entropy, AdamW (lr 1e-3, weight decay 0.01) and a fresh batch every update.
-`batch` is the number of examples in one update, over all replicas.
+`batch` is the number of examples in one update, over all replicas. `pool` is the number of different batches.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -17,8 +18,8 @@ Spec = dict[str, Any]
 
 WORKLOADS: dict[str, Spec] = {
     # ReLU between layers.
-    "tabular": {"kind": "mlp", "sizes": [32, 64, 64, 2], "batch": 64, "steps": 2000},
-    "mlp": {"kind": "mlp", "sizes": [784, 512, 256, 10], "batch": 128, "steps": 400},
+    "tabular": {"kind": "mlp", "sizes": [32, 64, 64, 2], "batch": 64, "pool": 4096, "steps": 2000},
+    "mlp": {"kind": "mlp", "sizes": [784, 512, 256, 10], "batch": 128, "pool": 512, "steps": 600},
     # Per entry of `channels`: 3x3 same-padded convolution, ReLU, 2x2 max pool. Then two dense layers.
     "cnn": {
         "kind": "cnn",
@@ -27,10 +28,21 @@ WORKLOADS: dict[str, Spec] = {
         "hidden": 128,
         "classes": 10,
         "batch": 128,
-        "steps": 40,
+        "pool": 128,
+        "steps": 100,
     },
     # Pre-norm decoder, no biases, GELU, tied embeddings, gradient norm clipped to 1.
-    "gpt": {"kind": "gpt", "vocab": 65, "context": 64, "width": 128, "layers": 4, "heads": 4, "batch": 12, "steps": 60},
+    "gpt": {
+        "kind": "gpt",
+        "vocab": 65,
+        "context": 64,
+        "width": 128,
+        "layers": 4,
+        "heads": 4,
+        "batch": 12,
+        "pool": 256,
+        "steps": 100,
+    },
     "gpt-large": {
         "kind": "gpt",
         "vocab": 65,
@@ -39,7 +51,8 @@ WORKLOADS: dict[str, Spec] = {
         "layers": 6,
         "heads": 6,
         "batch": 8,
-        "steps": 6,
+        "pool": 64,
+        "steps": 8,
     },
 }
 
@@ -62,16 +75,27 @@ def flops(spec: Spec) -> int:
     return int(2 * spec["batch"] * (3 * sum(layers) - layers[0]))
 
 
-def pool(spec: Spec, batches: int = 16) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-    """Random (inputs, labels) batches of the workload's shape."""
-    rng, n = np.random.default_rng(0), spec["batch"]
+def pool(spec: Spec) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """(inputs, labels) batches that can be learned, and are too many to learn by heart.
+
+    Noise with random labels would soon leave ReLU mostly zeros, which the engine skips.
+    """
+    rng, size = np.random.default_rng(0), (spec["pool"], spec["batch"])
     if spec["kind"] == "gpt":
-        tokens = rng.integers(0, spec["vocab"], (batches, n, spec["context"] + 1))
+        # Each token has four likely successors.
+        vocab = spec["vocab"]
+        successors, tokens = rng.integers(0, vocab, (vocab, 4)), rng.integers(0, vocab, (*size, spec["context"] + 1))
+        for at in range(spec["context"]):
+            likely = successors[tokens[..., at], rng.integers(0, 4, size)]
+            tokens[..., at + 1] = np.where(rng.random(size) < 0.9, likely, tokens[..., at + 1])
         return [(t[:, :-1].copy(), t[:, 1:].copy()) for t in tokens]
     shape, classes = (
         (spec["sizes"][:1], spec["sizes"][-1]) if spec["kind"] == "mlp" else (spec["image"], spec["classes"])
     )
-    return [(rng.random((n, *shape), dtype=np.float32), rng.integers(0, classes, n)) for _ in range(batches)]
+    # Each class is a cloud about a point of its own, and the clouds overlap.
+    centres = rng.standard_normal((classes, *shape), dtype=np.float32) * 2 / math.sqrt(math.prod(shape))
+    labels = rng.integers(0, classes, size)
+    return [((centres - centres.mean(0))[y] + rng.standard_normal((len(y), *shape), np.float32), y) for y in labels]
 
 
 def ms_per_update(update: Callable[[int], None], finish: Callable[[], object], steps: int, rounds: int = 5) -> float:
