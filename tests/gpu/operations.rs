@@ -20,7 +20,9 @@ macro_rules! keep {
 fn formulas() {
     use Activation::*;
     check_decomposed_too(|case| {
-        for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
+        for activation in
+            [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Relu6, Hardsigmoid, Hardswish]
+        {
             let x = case.operand(&[7, 45]);
             let x = case.graph.scale(x, 4.0);
             keep!(case: case.graph.activate(x, activation));
@@ -51,7 +53,9 @@ fn no_comparison_loses_a_nan() {
         let x = case.floats(&[1, 4, 4, 3], |index| if index == 7 { f32::NAN } else { index as f32 - 20.0 });
         let (bias, labels) = (case.operand(&[3]), case.integers(&[1, 4, 4], |_| 0));
         let x = case.graph.add(x, bias)?;
-        for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
+        for activation in
+            [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Relu6, Hardsigmoid, Hardswish]
+        {
             keep!(case: case.graph.activate(x, activation));
         }
         keep!(case:

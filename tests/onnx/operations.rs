@@ -186,8 +186,10 @@ fn layers(graph: &mut Graph, batch: usize) -> Result<Vec<Value>> {
     let (pooling, gain) =
         (Pooling { size: 3, stride: 2, padding: 1 }, graph.parameter("gain", &[24], Init::Normal(1.0))?);
     let y = graph.convolution("down", x, layer)?;
-    let mut outputs =
-        Vec::from([Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh].map(|it| graph.activate(y, it)));
+    let mut outputs = Vec::from(
+        [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Relu6, Hardsigmoid, Hardswish]
+            .map(|it| graph.activate(y, it)),
+    );
     outputs.extend([
         x,
         graph.transposed_convolution("up", x, layer)?,

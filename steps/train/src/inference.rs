@@ -8,7 +8,7 @@ use engine_core::machine::{MemoryUse, require_memory};
 use engine_core::{Error, Result};
 use engine_data::{BatchShape, Loader};
 use engine_nn::kernels::Team;
-use engine_nn::{Key, Shard};
+use engine_nn::{Key, Precision, Shard};
 
 use crate::executor::{Executor, Job, Programs, activations};
 use crate::footprint::Footprint;
@@ -25,6 +25,8 @@ pub struct Inference<'a> {
     pub head: usize,
     /// The weights, in the layout of its parameters.
     pub weights: &'a [f32],
+    /// What its products are rounded to.
+    pub precision: Precision,
     /// The cores to use.
     pub cores: usize,
     /// The most bytes to plan with.
@@ -52,7 +54,7 @@ impl Inference<'_> {
         mut take: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let scorer = Scorer::new(self.network, self.head, &[], &[])?;
-        let mut runner = Runner::new(self.network, &scorer);
+        let mut runner = Runner::new(self.network, &scorer, self.precision);
         let mut backend = runner.backend(
             loader,
             &runner.footprint(loader, gpu.is_none())?,
@@ -84,8 +86,12 @@ pub enum Event<'a, T = ()> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(network: &'a Network, scorer: &'a Scorer) -> Self {
-        Self { scorer, executor: Executor::new(Programs { network, scorer, training: None }), repeats: false }
+    pub fn new(network: &'a Network, scorer: &'a Scorer, precision: Precision) -> Self {
+        Self {
+            scorer,
+            executor: Executor::new(Programs { network, scorer, precision, training: None }),
+            repeats: false,
+        }
     }
 
     /// The memory that `loader`'s batches take. A GPU has their activations in its own.

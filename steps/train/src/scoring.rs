@@ -6,6 +6,7 @@ use engine_core::{Auto, Context, Error, Input, OneOrMany, Part, Ref, Result, Res
 use engine_data::{
     Dataloader, Dataset, DatasetKind, DefaultDataloader, HeldOut, Loader, Purpose, Seen, SeenRows, Split,
 };
+use engine_nn::Precision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -46,6 +47,9 @@ pub struct Scoring {
     /// How the split is cut into batches. By default they have a size that is fast for the data.
     #[serde(default)]
     dataloader: Option<Part<dyn Dataloader>>,
+    /// What matrix products are rounded to.
+    #[serde(default, skip_serializing_if = "Precision::is_f32")]
+    precision: Precision,
     /// Where the model runs.
     #[serde(default, skip_serializing_if = "Device::is_cpu")]
     pub device: Device,
@@ -135,7 +139,7 @@ impl Scoring {
         note.iter().for_each(|note| context.notice(note));
         let loader = scoring_loader(self.dataloader.as_ref(), &split, head).at("dataset")?;
         loader.notes().iter().for_each(|note| context.notice(note));
-        let mut runner = Runner::new(&network, &task);
+        let mut runner = Runner::new(&network, &task, self.precision);
         let (footprint, of_weights) =
             (runner.footprint(&*loader, self.device.is_cpu())?, weights::memory_use(&network.parameters));
         let [least, most] =

@@ -28,9 +28,10 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// It compiles nothing yet.
-    pub fn new(Inference { network, head, weights, cores, .. }: Inference<'a>) -> Result<Self> {
-        let programs =
-            Programs::new(Scorer::new(network, head, &[], &[])?, |scorer| Runner::new(network, scorer));
+    pub fn new(Inference { network, head, weights, precision, cores, .. }: Inference<'a>) -> Result<Self> {
+        let programs = Programs::new(Scorer::new(network, head, &[], &[])?, |scorer| {
+            Runner::new(network, scorer, precision)
+        });
         let mut backend = device::cpu(1, if weights.len() < WEIGHTS_FOR_THREADS { 1 } else { cores })?;
         Ok(Self { programs, weights: (weights, backend.upload(weights, None)?), backend: Box::new(backend) })
     }

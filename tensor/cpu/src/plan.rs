@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use engine_ir::{DType, Result, Value};
-use engine_passes::{Allocator, Group, Home, Program, Schedule, round_around_matmuls};
+use engine_passes::{Allocator, Group, Home, Program, Schedule, join_output_loss, round_around_matmuls};
 
 use crate::epilogue::Epilogue;
 use crate::kernels::{self, Kernel};
@@ -61,6 +61,8 @@ pub(crate) struct Operand {
 impl Plan {
     /// Compiles a program. That takes no memory to speak of, so the plan can tell what running it would.
     pub fn new(program: &Program) -> Result<Self> {
+        let joined = join_output_loss(program)?;
+        let program = joined.as_ref().unwrap_or(program);
         let mut schedule = Schedule::new(program, kernels::has_kernel, round_around_matmuls)?;
         for (state, len) in Vec::from_iter(kernels::cache_lens(&schedule)) {
             schedule.buffers[state].len = len;

@@ -8,14 +8,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::RwLock;
 
-use engine_ir::{Role, Value};
+use engine_ir::{Node, Precision, Role, Value};
 use engine_passes::{Group, Home, Program, Schedule};
 
 /// Hashing a number takes about as long as 60 multiply-adds, and should not show when nothing is found.
 const LEAST_WORK_PER_INPUT: usize = 2000;
 
-/// An example's digest, and the stem's operations and width, in case plans of two shapes disagree on it.
-type Name = (blake3::Hash, [usize; 2]);
+/// An example's digest, and the stem's operations, width and batch, in case plans of two shapes disagree on it.
+type Name = (blake3::Hash, [usize; 3]);
 
 /// The stems' results for examples seen so far. It serves plans of one model and mode, while its frozen
 /// weights stay as they are.
@@ -43,6 +43,8 @@ pub(crate) struct Stem {
     /// Where its input lies in the arena.
     pub input: Range<usize>,
     examples: usize,
+    /// The same, if the bits depend on it, and else zero. In `int16`, a small batch has more products in `f32`.
+    batch: usize,
     /// For each step of the plan.
     pub parts: Vec<Part>,
     /// The numbers remembered per example.
@@ -110,13 +112,16 @@ impl Stem {
                 width += graph.len(group.result()) / examples;
             }
         }
-        let input = input.range.clone();
-        (work / input.len() >= LEAST_WORK_PER_INPUT).then_some(Self { input, examples, parts, width })
+        let is_int16 = |node: &Node| node.op.precision() == Some(Precision::Int16);
+        let (input, batch) =
+            (input.range.clone(), if graph.nodes().iter().any(is_int16) { examples } else { 0 });
+        (work / input.len() >= LEAST_WORK_PER_INPUT).then_some(Self { input, examples, batch, parts, width })
     }
 
     /// Looks the examples of `input` up.
     pub fn visit<'a>(&self, memo: &'a Memo, input: &[f32]) -> Visit<'a> {
-        let extent = [self.parts.iter().filter(|part| **part != Part::Outside).count(), self.width];
+        let extent =
+            [self.parts.iter().filter(|part| **part != Part::Outside).count(), self.width, self.batch];
         let keys: Vec<_> = input
             .chunks(input.len() / self.examples)
             .map(|example| (blake3::hash(bytemuck::cast_slice(example)), extent))

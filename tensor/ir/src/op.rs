@@ -183,7 +183,17 @@ impl Op {
         }
     }
 
-    /// What its operands are rounded to, if it is a matmul of any kind.
+    /// What its operands are rounded to, if it is a matmul, a dense layer or a convolution.
+    pub fn precision(&self) -> Option<Precision> {
+        match self {
+            Self::Matmul(matmul) => Some(matmul.precision),
+            Self::Linear(linear) => Some(linear.precision),
+            Self::Convolution(convolution) => Some(convolution.precision),
+            _ => None,
+        }
+    }
+
+    /// The same to change, also for their gradients.
     pub fn precision_mut(&mut self) -> Option<&mut Precision> {
         match self {
             Self::Matmul(matmul) => Some(&mut matmul.precision),

@@ -1,7 +1,7 @@
 //! The three products of a dense layer, each computed in the way that its numbers make quickest.
 
 use crate::buffer::Scratch;
-use crate::matmul::{Axis, DEPTH_BLOCK, Left, Method, Output, ROW_BLOCK, Right, multiply_by};
+use crate::matmul::{Axis, DEPTH_BLOCK, Factors, Left, Method, Output, ROW_BLOCK, Right, multiply_by};
 use crate::sample::sample;
 use crate::{Epilogue, LANES, Team};
 
@@ -19,17 +19,19 @@ pub struct Dense {
     pub inputs: usize,
     /// The width of its output.
     pub outputs: usize,
-    /// Whether the factors are rounded to bfloat16.
-    pub bf16: bool,
+    /// What the factors are rounded to.
+    pub factors: Factors,
 }
 
 impl Dense {
     /// The output, given the input.
     pub fn forward(self, team: &Team, [input, weights]: [&[f32]; 2], output: &mut [f32], epilogue: Epilogue) {
         let Self { rows, inputs, outputs, .. } = self;
-        // One row is bound by reading the weights, and the sparse kernel reads several panels at once.
-        let method =
-            if rows == 1 && !self.bf16 { Method::SkippingZeros } else { self.method(input, inputs, outputs) };
+        let method = match self.method(input, [rows, inputs, outputs]) {
+            // One row is bound by reading the weights, and the sparse kernel reads several panels at once.
+            Method::Plain if rows == 1 => Method::SkippingZeros,
+            method => method,
+        };
         let factors = (Left::rows(input, [rows, inputs], inputs), Right::panels(weights, [inputs, outputs]));
         multiply_by(method, team, factors, Output::rows(output, Axis::new(rows, outputs)), epilogue);
     }
@@ -45,7 +47,7 @@ impl Dense {
         let Self { rows, inputs, outputs, .. } = self;
         let left = Left::rows(upstream, [rows, outputs], outputs);
         let factors = (left, Right::transposed_panels(weights, [inputs, outputs]));
-        let method = self.method(upstream, outputs, inputs);
+        let method = self.method(upstream, [rows, outputs, inputs]);
         multiply_by(method, team, factors, Output::rows(gradient, Axis::new(rows, inputs)), epilogue);
     }
 
@@ -58,15 +60,17 @@ impl Dense {
         epilogue: Epilogue,
     ) {
         let Self { rows, inputs, outputs, .. } = self;
-        let direct = self.sparse_time(input, rows, outputs);
-        // Transposing a result takes about as long as this many terms.
-        let transposed = self.sparse_time(upstream, rows, inputs) + 16.0 / rows as f32;
-        if transposed < direct.min(1.0) && epilogue.is_empty() {
-            return self.transposed_weight_gradient(team, [input, upstream], gradient);
+        let sizes = [inputs, rows, outputs];
+        if self.factors.method(sizes) == Method::Plain && epilogue.is_empty() {
+            // Transposing a result takes about as long as this many terms.
+            let transposed = sparse_time(upstream, rows, inputs) + 16.0 / rows as f32;
+            if transposed < sparse_time(input, rows, outputs).min(1.0) {
+                return self.transposed_weight_gradient(team, [input, upstream], gradient);
+            }
         }
         let left = Left::rows(input, [rows, inputs], inputs).transposed();
         let factors = (left, Right::rows(upstream, [rows, outputs], outputs));
-        multiply_by(self.method_for(direct), team, factors, Output::panels(gradient), epilogue);
+        multiply_by(self.method(input, sizes), team, factors, Output::panels(gradient), epilogue);
     }
 
     /// Only a left factor's zeros can be skipped, so this computes the transpose, in blocks.
@@ -98,27 +102,22 @@ impl Dense {
         });
     }
 
-    fn method(self, left: &[f32], depth: usize, columns: usize) -> Method {
-        self.method_for(self.sparse_time(left, depth, columns))
-    }
-
-    fn method_for(self, sparse_time: f32) -> Method {
-        match self.bf16 {
-            true => Method::Bf16,
-            false if sparse_time < 1.0 => Method::SkippingZeros,
-            false => Method::Plain,
+    fn method(self, left: &[f32], sizes @ [_, depth, columns]: [usize; 3]) -> Method {
+        match self.factors.method(sizes) {
+            Method::Plain if sparse_time(left, depth, columns) < 1.0 => Method::SkippingZeros,
+            method => method,
         }
     }
+}
 
-    /// The time of a product that skips the zeros of `left` over that of a plain one, judged by a sample.
-    fn sparse_time(self, left: &[f32], depth: usize, columns: usize) -> f32 {
-        if self.bf16 || columns < LEAST_SPARSE_COLUMNS || left.len() * columns < LEAST_SPARSE_WORK {
-            return f32::INFINITY;
-        }
-        let nonzeros = sample(SAMPLES, left.len()).filter(|&place| left[place] != 0.0).count();
-        // A term that is kept costs half as much again. Each row pays for its stretches, for finding them and for storing.
-        1.5 * nonzeros as f32 / SAMPLES as f32 + 0.12 + 6.0 / columns as f32 + 6.0 / depth as f32
+/// The time of a product that skips the zeros of `left` over that of a plain one, judged by a sample.
+fn sparse_time(left: &[f32], depth: usize, columns: usize) -> f32 {
+    if columns < LEAST_SPARSE_COLUMNS || left.len() * columns < LEAST_SPARSE_WORK {
+        return f32::INFINITY;
     }
+    let nonzeros = sample(SAMPLES, left.len()).filter(|&place| left[place] != 0.0).count();
+    // A term that is kept costs half as much again. Each row pays for its stretches, for finding them and for storing.
+    1.5 * nonzeros as f32 / SAMPLES as f32 + 0.12 + 6.0 / columns as f32 + 6.0 / depth as f32
 }
 
 #[cfg(test)]
@@ -132,11 +131,11 @@ mod tests {
     #[test]
     fn the_transposed_weight_gradient_has_the_bits_of_the_plain_one() {
         for [rows, inputs, outputs] in [[40, 300, 37], [64, 70, 150]] {
-            let layer = Dense { rows, inputs, outputs, bf16: false };
+            let layer = Dense { rows, inputs, outputs, factors: Factors::F32 };
             let input = random(Key::new(0), rows * inputs);
             let mut upstream = random(Key::new(1), rows * outputs);
             upstream.iter_mut().for_each(|slope| *slope = (*slope - 0.8).max(0.0));
-            assert!(layer.sparse_time(&upstream, rows, inputs) < 0.55);
+            assert!(sparse_time(&upstream, rows, inputs) < 0.55);
             let found = same_everywhere(panels_len(inputs, outputs), |team, gradient| {
                 layer.weight_gradient(team, [&input, &upstream], gradient, Epilogue::default());
             });

@@ -10,6 +10,9 @@ pub struct InstructionSet(pub(crate) Kind);
 pub(crate) enum Kind {
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// AVX2, with AVX-VNNI for products of integers.
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "aarch64")]
@@ -35,6 +38,8 @@ impl InstructionSet {
         let kinds = [
             #[cfg(target_arch = "x86_64")]
             level.as_avx512().map(|_| Kind::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            level.as_avx2().filter(|_| is_x86_feature_detected!("avxvnni")).map(|_| Kind::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             level.as_avx2().map(|_| Kind::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -85,6 +90,8 @@ impl InstructionSet {
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
+            Kind::AvxVnni => "avx-vnni",
+            #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "avx2",
             #[cfg(target_arch = "aarch64")]
             Kind::Neon => "neon",
@@ -104,7 +111,9 @@ macro_rules! simd {
             #[cfg(target_arch = "x86_64")]
             $crate::instruction_set::Kind::Avx512 => simd!(@with fearless_simd::Avx512, 4, $vector, $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::instruction_set::Kind::Avx2 => simd!(@with fearless_simd::Avx2, 1, $vector, $body),
+            $crate::instruction_set::Kind::Avx2 | $crate::instruction_set::Kind::AvxVnni => {
+                simd!(@with fearless_simd::Avx2, 1, $vector, $body)
+            }
             #[cfg(target_arch = "aarch64")]
             $crate::instruction_set::Kind::Neon => simd!(@with fearless_simd::Neon, 1, $vector, $body),
             $crate::instruction_set::Kind::Scalar => simd!(@with fearless_simd::Fallback, 1, $vector, $body),

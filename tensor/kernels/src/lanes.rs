@@ -5,6 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use fearless_simd::{Fallback, Select, Simd, SimdBase, SimdFloat, f32x4, f32x8, f32x16};
 
 use crate::Number;
+use crate::words::Words;
 
 /// The number of logical lanes in a vector.
 pub const LANES: usize = 16;
@@ -18,7 +19,7 @@ pub(crate) trait Stored: Number {
     fn store(self, to: &mut [f32]);
 }
 
-pub(crate) trait Lanes: Stored {
+pub(crate) trait Lanes: Stored + Words {
     /// The same, but it loads and stores only its first [`HALF`] lanes. The compiler drops the work on the rest.
     type Half: Lanes;
     /// How many vectors wide a product's register tile is.
@@ -42,9 +43,20 @@ pub(crate) trait Lanes: Stored {
     fn transpose(rows: [[f32; 4]; 4]) -> [[f32; 4]; 4];
 }
 
+/// `values` in the first `count` lanes, and `rest` in the others.
+#[inline(always)]
+pub(crate) fn first_lanes<V: Lanes>(values: V, count: usize, rest: f32) -> V {
+    const LANE: [f32; LANES] =
+        [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.0, 13.0, 14.0, 15.0];
+    if count >= LANES {
+        return values;
+    }
+    V::load(&LANE).if_below(V::of(f32::from(count as u8)), values, V::of(rest))
+}
+
 /// Only `simd!` names this type, and only for an `InstructionSet`, which proves that the CPU has `S`.
 #[derive(Clone, Copy)]
-pub(crate) struct Vector<S: Token, const TILE_WIDTH: usize, const WIDTH: usize = LANES>(f32x16<S>);
+pub(crate) struct Vector<S: Token, const TILE_WIDTH: usize, const WIDTH: usize = LANES>(pub f32x16<S>);
 
 pub(crate) trait Token: Simd {
     const HAS_FMA: bool = true;

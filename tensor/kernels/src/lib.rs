@@ -33,6 +33,7 @@ pub mod map;
 pub mod matmul;
 pub mod max_pool;
 mod number;
+pub mod output_loss;
 mod prefetch;
 pub mod reduce;
 pub mod resample;
@@ -42,10 +43,12 @@ pub mod rule;
 mod runs;
 mod sample;
 pub mod softmax;
+pub mod strided;
 mod team;
 #[cfg(test)]
 mod testing;
 mod window;
+mod words;
 
 pub use buffer::Buffer;
 pub use disjoint::{Lender, Shared};

@@ -128,12 +128,15 @@ impl Team {
         let parts = self.parts_for(work).min(units);
         let outputs = outputs.map(Shared::new);
         self.run(parts, &|part| {
-            let units = share(units, parts, part);
+            // In the smallest kernels, divisions would show.
+            let units = if parts == 1 { 0..units } else { share(units, parts, part) };
             let mine = units.start * unit..rows.min(units.end * unit);
             let pieces = outputs.each_ref().map(|output| {
-                let width = output.len() / rows;
+                let width = || output.len() / rows;
+                let range =
+                    if parts == 1 { 0..output.len() } else { mine.start * width()..mine.end * width() };
                 // SAFETY: different parts have different rows.
-                unsafe { output.part(mine.start * width..mine.end * width) }
+                unsafe { output.part(range) }
             });
             task(mine, pieces);
         });

@@ -3,6 +3,7 @@
 use engine_ir::{Backward, DType, Graph, Op, Result, Role, Value};
 
 use crate::Objective;
+use crate::gradients::Gradients;
 
 /// Appends the backward pass for the sum of `objectives`, and returns each value's gradient, by its index. Only what
 /// depends on a learned parameter gets one. A statistic gets what was observed of it.
@@ -11,15 +12,15 @@ pub(crate) fn differentiate(
     objectives: &[Objective],
 ) -> Result<(Graph, Vec<Option<Value>>)> {
     let (forward, learns) = (graph.nodes().to_vec(), learning(&graph));
-    let mut gradients = vec![None; graph.value_count()];
+    let mut gradients = Gradients::new(&graph);
     graph.move_to(&"".into(), true);
     for &Objective { terms, factor } in objectives.iter().filter(|objective| learns[objective.terms.index()])
     {
         let seed = graph.broadcast(factor, &graph.shape(terms))?;
-        accumulate(&mut graph, &mut gradients, terms, seed)?;
+        gradients.add(&mut graph, terms, seed)?;
     }
     for node in forward.iter().rev().filter(|node| !node.inputs.is_empty()) {
-        let Some(upstream) = node.outputs.first().and_then(|output| gradients[output.index()]) else {
+        let Some(upstream) = node.outputs.first().and_then(|output| gradients.sums[output.index()]) else {
             continue;
         };
         let needs = Vec::from_iter(node.inputs.iter().map(|input| learns[input.index()]));
@@ -27,17 +28,18 @@ pub(crate) fn differentiate(
         let backward = Backward { inputs: &node.inputs, outputs: &node.outputs, upstream, needs: &needs };
         for (&input, term) in node.inputs.iter().zip(node.op.gradient(&mut graph, &backward)?) {
             let Some(term) = term.filter(|_| learns[input.index()]) else { continue };
-            accumulate(&mut graph, &mut gradients, input, term)?;
+            gradients.note(&graph, node, [upstream, term]);
+            gradients.add(&mut graph, input, term)?;
         }
     }
     for node in forward.iter().filter(|node| matches!(node.op, Op::Observe(_))) {
-        accumulate(&mut graph, &mut gradients, node.inputs[0], node.inputs[1])?;
+        gradients.add(&mut graph, node.inputs[0], node.inputs[1])?;
     }
-    graph.check().map(|()| (graph, gradients))
+    graph.check().map(|()| (graph, gradients.sums))
 }
 
 /// For each value, whether it depends on a learned parameter.
-fn learning(graph: &Graph) -> Vec<bool> {
+pub(crate) fn learning(graph: &Graph) -> Vec<bool> {
     let mut learns = vec![false; graph.value_count()];
     for node in graph.nodes() {
         let Some(&output) = node.outputs.first() else { continue };
@@ -48,13 +50,4 @@ fn learning(graph: &Graph) -> Vec<bool> {
         };
     }
     learns
-}
-
-fn accumulate(graph: &mut Graph, gradients: &mut [Option<Value>], of: Value, term: Value) -> Result<()> {
-    graph.require(graph.lengths(term) == graph.lengths(of), || {
-        "these values have no gradient without their padding".into()
-    })?;
-    let term = graph.reshape_like(term, of)?;
-    gradients[of.index()] = Some(gradients[of.index()].map_or(Ok(term), |sum| graph.add(term, sum))?);
-    Ok(())
 }

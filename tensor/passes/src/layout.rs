@@ -10,6 +10,7 @@ use crate::Parameters;
 pub(crate) fn wanted(graph: &Graph, node: &Node, position: usize) -> Layout {
     match (&node.op, position) {
         (Op::Linear(linear), 1) => linear.weight_layout(),
+        (Op::OutputLoss(joined), 1) => joined.layer.weight_layout(),
         (Op::Convolution(convolution), 1) => convolution.weight_layout(&graph.types_of(&node.inputs)),
         (Op::Embedding(_), 0) if graph.type_of(node.inputs[0]).layout == Layout::MATRIX => Layout::MATRIX,
         _ => Layout::Dense,

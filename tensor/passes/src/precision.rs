@@ -9,6 +9,9 @@ pub fn set_precision(mut graph: Graph, precision: Precision) -> Result<Graph> {
     if precision != Precision::F32 {
         graph.rewrite(0, |_, node| {
             node.op.precision_mut().into_iter().for_each(|own| *own = precision);
+            if let Op::Attention(attention) = &mut node.op {
+                attention.is_int16 = precision == Precision::Int16;
+            }
             Ok(None)
         })?;
     }
@@ -17,15 +20,13 @@ pub fn set_precision(mut graph: Graph, precision: Precision) -> Result<Graph> {
 
 /// For a back end without kernels in `fp16`: such matmuls get rounded operands, and have their results rounded.
 pub fn round_around_matmuls(mut graph: Graph) -> Result<Graph> {
-    let is_half = |op: &mut Op| op.precision_mut().is_some_and(|precision| *precision == Precision::Fp16);
-    let may_be = |op: &Op| matches!(op, Op::Linear(_) | Op::Convolution(_) | Op::Matmul(_));
-    let Some(first) = graph.nodes().iter().position(|node| may_be(&node.op) && is_half(&mut node.op.clone()))
-    else {
+    let is_half = |op: &Op| op.precision() == Some(Precision::Fp16);
+    let Some(first) = graph.nodes().iter().position(|node| is_half(&node.op)) else {
         return Ok(graph);
     };
     let mut rounded = BTreeMap::new();
     graph.rewrite(first, |graph, node| {
-        if !is_half(&mut node.op) {
+        if node.op.precision_mut() != Some(&mut Precision::Fp16) {
             return Ok(None);
         }
         node.op.precision_mut().into_iter().for_each(|precision| *precision = Precision::F32);

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use engine_core::{Engine, Error, Result, ResultExt};
 use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
+use engine_nn::Precision;
 use engine_python::preparation::Preparation;
 use engine_train::device;
 use serde_json::{Value, json};
@@ -36,6 +37,9 @@ pub(crate) struct Predict {
     /// The head to use, if the model has several
     #[arg(long)]
     head: Option<String>,
+    /// Multiply in 16-bit integers, which is faster and has about 12 significant bits
+    #[arg(long, conflicts_with = "gpu")]
+    int16: bool,
     /// Run the model on a GPU
     #[arg(long)]
     gpu: bool,
@@ -73,6 +77,7 @@ impl Predict {
         let destination = Destination {
             format: if self.jsonl || is_jsonl { Format::Jsonl } else { Format::Csv },
             top: self.top,
+            precision: if self.int16 { Precision::Int16 } else { Precision::F32 },
             masks: self.masks.as_deref(),
             cores: engine_core::machine::cores(),
             memory: engine_core::machine::available_memory(),

@@ -27,7 +27,8 @@ macro_rules! activations {
 
 activations!(
     "relu" => Relu, "leaky_relu" => LeakyRelu, "gelu" => Gelu, "gelu_tanh" => GeluTanh,
-    "silu" => Silu, "sigmoid" => Sigmoid, "tanh" => Tanh
+    "silu" => Silu, "sigmoid" => Sigmoid, "tanh" => Tanh, "relu6" => Relu6, "hardsigmoid" => Hardsigmoid,
+    "hardswish" => Hardswish
 );
 
 /// In training, zeroes numbers at random and scales the rest.

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use engine_core::{Error, Result};
 use engine_data::{Dataloader, Dataset, DefaultDataloader, Loader, Purpose, Reading, Split, TargetKind};
+use engine_nn::Precision;
 use engine_train::backend::Backend;
 use engine_train::{Head, Inference};
 
@@ -41,6 +42,8 @@ pub struct Destination<'a> {
     pub top: Option<NonZeroUsize>,
     /// The folder for masks, which only a model that predicts them needs.
     pub masks: Option<&'a Path>,
+    /// What the model's products are rounded to.
+    pub precision: Precision,
     /// The cores to use.
     pub cores: usize,
     /// The most bytes to plan with.
@@ -138,22 +141,30 @@ impl<'a> Prediction<'a> {
         };
         sink.write_all(&Rows::new(to.format, &columns).header())?;
         let ReadyModel { network, weights, head } = self.model;
-        Inference { network, head: *head, weights, cores: to.cores, memory: to.memory }.predict_on(
-            gpu,
-            &*self.loader,
-            convert,
-            |converted| {
-                let (count, bytes) = converted?;
-                sink.write_all(&bytes)?;
-                advance(count)
-            },
-        )?;
+        Inference {
+            network,
+            head: *head,
+            weights,
+            precision: to.precision,
+            cores: to.cores,
+            memory: to.memory,
+        }
+        .predict_on(gpu, &*self.loader, convert, |converted| {
+            let (count, bytes) = converted?;
+            sink.write_all(&bytes)?;
+            advance(count)
+        })?;
         Ok(sink.flush()?)
     }
 }
 
 fn require_finite(head: &Head, outputs: &[f32], example: usize) -> Result<()> {
-    if !head.unscaled(outputs).all(|output| (output as f32).is_finite()) {
+    let is_finite = match head.signature.target {
+        TargetKind::Values { .. } => head.unscaled(outputs).all(|output| (output as f32).is_finite()),
+        // Without an early exit, this is done in vectors.
+        _ => outputs.iter().fold(true, |all, output| all & output.is_finite()),
+    };
+    if !is_finite {
         let error = Error::new(format!("the model's output for example {} is not finite", example + 1));
         return Err(error.hint("look for a value that is far beyond those it was trained on"));
     }

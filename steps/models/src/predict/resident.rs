@@ -97,7 +97,14 @@ impl Cells for Writer<'_> {
 }
 
 fn inference(model: &ReadyModel, cores: usize, memory: u64) -> Inference<'_> {
-    Inference { network: &model.network, head: model.head, weights: &model.weights, cores, memory }
+    Inference {
+        network: &model.network,
+        head: model.head,
+        weights: &model.weights,
+        precision: engine_nn::Precision::F32,
+        cores,
+        memory,
+    }
 }
 
 impl Predictor {

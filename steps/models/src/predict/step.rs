@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use engine_core::dependencies::Surroundings;
 use engine_core::{Config, Context, Error, Files, Input, Ref, Result, ResultExt, Step};
 use engine_data::{Dataset, DatasetKind, Reading};
+use engine_nn::Precision;
 use engine_python::preparation::Preparation;
 use engine_train::ModelKind;
 use engine_train::device::Device;
@@ -40,6 +41,9 @@ pub struct Predict {
     format: Format,
     /// Gives only this many of the likeliest classes, in place of a probability for each.
     top: Option<NonZeroUsize>,
+    /// What matrix products are rounded to.
+    #[serde(default, skip_serializing_if = "Precision::is_f32")]
+    precision: Precision,
     /// Where the model runs.
     #[serde(default, skip_serializing_if = "Device::is_cpu")]
     device: Device,
@@ -81,7 +85,7 @@ impl Predict {
 
 impl Config for Predict {
     const NAME: &str = "predict";
-    const VERSION: Option<u32> = engine_train::numeric_version(4);
+    const VERSION: Option<u32> = engine_train::numeric_version(5);
 
     fn validate(&self) -> Result<()> {
         match (&self.input, &self.dataset) {
@@ -112,6 +116,7 @@ impl Step for Predict {
         let destination = Destination {
             format: self.format,
             top: self.top,
+            precision: self.precision,
             masks: Some(&masks),
             cores: context.cores(),
             memory: context.memory_limit(),

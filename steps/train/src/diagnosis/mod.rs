@@ -40,7 +40,8 @@ pub fn write(
     let Some(mut diagnosis) = report.shift_remove(Diagnosis::NAME) else { return Ok(()) };
     if let TargetKind::Pixels { height, width, .. } = network.heads[head].signature.target {
         let (cores, memory) = (context.cores(), context.memory_limit());
-        let inference = Inference { network, head, weights, cores, memory };
+        let inference =
+            Inference { network, head, weights, precision: engine_nn::Precision::F32, cores, memory };
         diagnosis["masks"] = masks::write(context.output(), &inference, split, [height, width])?;
     }
     context.write("diagnosis.json", format!("{diagnosis}\n"))

@@ -26,13 +26,13 @@ pub const FACTOR: &str = "factor";
 pub struct Programs<'a> {
     pub network: &'a Network,
     pub scorer: &'a Scorer<'a>,
+    pub precision: Precision,
     pub training: Option<Training>,
 }
 
 #[derive(Clone)]
 pub struct Training {
     pub frozen: BTreeSet<String>,
-    pub precision: Precision,
     /// Whether examples have a second class.
     pub mixes: bool,
 }
@@ -41,12 +41,15 @@ impl<'a> Programs<'a> {
     /// The model alone.
     pub fn forward(&self, shape: BatchShape) -> Result<Pass<'a>> {
         let (network, head) = (self.network, self.scorer.position);
-        let Some(Training { frozen, precision, .. }) = &self.training else {
-            let build = if self.scorer.terms.is_empty() { Network::forward } else { Network::scored };
-            return build(network, head, shape, Mode::Evaluation);
+        let pass = match &self.training {
+            Some(Training { frozen, .. }) => {
+                let pass = network.scored(head, shape, Mode::Training)?;
+                Pass { graph: passes::freeze(pass.graph, frozen)?, ..pass }
+            }
+            None if self.scorer.terms.is_empty() => network.forward(head, shape, Mode::Evaluation)?,
+            None => network.scored(head, shape, Mode::Evaluation)?,
         };
-        let pass = network.scored(head, shape, Mode::Training)?;
-        Ok(Pass { graph: passes::set_precision(passes::freeze(pass.graph, frozen)?, *precision)?, ..pass })
+        Ok(Pass { graph: passes::set_precision(pass.graph, self.precision)?, ..pass })
     }
 
     /// Its outputs are each term's losses, and then the model's outputs if they are needed.

@@ -1,7 +1,10 @@
 //! The tasks that choose among labels.
 
+use std::sync::LazyLock;
+
 use engine_core::{Config, Part, Result};
 use engine_data::{Signature, TargetKind};
+use engine_nn::kernels::{InstructionSet, Team, softmax};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,12 +58,7 @@ impl Task for Classification {
     }
 
     fn predict(&self, head: &Head, logits: &mut [f32], top: Option<usize>, cells: &mut dyn Cells) {
-        let mut ranks = vec![metric::predicted_class(logits)];
-        if let Some(top) = top {
-            ranks = (0..logits.len()).collect();
-            ranks.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-            ranks.truncate(top);
-        }
+        let ranks = likeliest(logits, top.unwrap_or(1));
         softmax(logits, logits[ranks[0]]);
         for class in ranks {
             cells.text(&head.signature.target.labels()[class]);
@@ -157,8 +155,56 @@ fn for_each_label(head: &Head, what: &str) -> impl Iterator<Item = String> {
     head.signature.target.labels().iter().map(move |label| format!("{what}_{label}"))
 }
 
+/// The `count` classes with the highest logits, in descending order. Of equals the first comes first.
+fn likeliest(logits: &[f32], count: usize) -> Vec<usize> {
+    /// Most stretches this long have no logit that counts, and vectors can tell so.
+    const STRETCH: usize = 32;
+    let (count, mut found, mut floor) = (count.min(logits.len()), Vec::new(), f32::NEG_INFINITY);
+    let keep_best = |found: &mut Vec<usize>| {
+        found.sort_by(|&a, &b| (logits[b] + 0.0).total_cmp(&(logits[a] + 0.0)));
+        found.truncate(count);
+    };
+    for (first, stretch) in (0..).step_by(STRETCH).zip(logits.chunks(STRETCH)) {
+        if stretch.iter().fold(false, |any, &logit| any | (logit > floor)) {
+            found.extend((first..first + stretch.len()).filter(|&class| logits[class] > floor));
+            if found.len() >= 2 * count {
+                keep_best(&mut found);
+                floor = logits[found[count - 1]];
+            }
+        }
+    }
+    keep_best(&mut found);
+    found
+}
+
 fn softmax(logits: &mut [f32], highest: f32) {
+    /// From here on, rounding the last digit right would take longer than the model does.
+    const MANY_CLASSES: usize = 2048;
+    static SET: LazyLock<InstructionSet> = LazyLock::new(InstructionSet::best);
+    if logits.len() >= MANY_CLASSES {
+        let copy = logits.to_vec();
+        return softmax::softmax(&Team::solo(*SET), &copy, copy.len(), logits);
+    }
     logits.iter_mut().for_each(|logit| *logit = libm::expf(*logit - highest));
     let total: f64 = logits.iter().map(|&weight| f64::from(weight)).sum();
     logits.iter_mut().for_each(|weight| *weight = (f64::from(*weight) / total) as f32);
+}
+
+#[cfg(test)]
+mod tests {
+    use engine_nn::Key;
+
+    #[test]
+    fn the_likeliest_classes_are_the_first_of_a_stable_sort() {
+        for key in (0..300).map(Key::new) {
+            let (classes, count, levels) =
+                (1 + key.below(0, 300), 1 + key.below(1, 40), 1 + key.below(2, 400));
+            let logits =
+                Vec::from_iter((0..classes).map(|class| key.at(0).below(class, levels) as f32 - 5.0));
+            let mut sorted = Vec::from_iter(0..logits.len());
+            sorted.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+            sorted.truncate(count as usize);
+            assert_eq!(super::likeliest(&logits, count as usize), sorted);
+        }
+    }
 }

@@ -36,10 +36,11 @@ impl<'a> Stage<'a> {
         frozen: &BTreeSet<String>,
     ) -> Result<Self> {
         let (Setup { network, config, .. }, loader) = (setup, &*set.loader);
-        let training =
-            Training { frozen: frozen.clone(), precision: config.precision, mixes: loader.mixes() };
-        let (programs, largest) =
-            (Programs { network, scorer, training: Some(training) }, largest_shape(loader));
+        let training = Training { frozen: frozen.clone(), mixes: loader.mixes() };
+        let (programs, largest) = (
+            Programs { network, scorer, precision: config.precision, training: Some(training) },
+            largest_shape(loader),
+        );
         // Most batches of text are shorter than the longest.
         let typical = programs.forward(loader.shape(0))?.graph;
         let least_examples = sharding::least_examples(&typical);

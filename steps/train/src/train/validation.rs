@@ -39,7 +39,10 @@ impl<'a> Validator<'a> {
                 };
                 Set { name, loader: &**loader }
             });
-            (Runner::new(&setup.network, &tasks.validation), sets.collect::<Vec<_>>())
+            (
+                Runner::new(&setup.network, &tasks.validation, engine_nn::Precision::F32),
+                sets.collect::<Vec<_>>(),
+            )
         });
         let datasets: Vec<_> = datasets.collect();
         Self {

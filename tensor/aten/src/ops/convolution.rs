@@ -49,13 +49,24 @@ fn convolution(call: &mut Call) -> Result<Tensor> {
     add(call.graph, y, bias)
 }
 
-/// Depth, and an axis with dilation, become more channels.
+/// Depth becomes more channels, and dilation more examples or, failing that, more channels.
 fn plain(
     graph: &mut Graph,
     [mut x, mut weight]: [Tensor; 2],
     mut windows: Vec<Window>,
     groups: usize,
 ) -> Result<Tensor> {
+    for axis in 2..x.rank() {
+        // A plain weight would lose more by being copied.
+        if groups > 1 || windows[axis - 2].dilation > 1 {
+            weight = without_idle_taps(graph, &weight, (axis, x.shape[axis]), &mut windows[axis - 2])?;
+        }
+    }
+    let is_regular =
+        |it: &Window| it.dilation > 1 && it.stride == 1 && it.padding.is_multiple_of(it.dilation);
+    if let Some(axis) = windows.iter().position(is_regular) {
+        return by_phases(graph, [x, weight], (windows, 2 + axis), groups);
+    }
     for axis in 2..x.rank() {
         let Window { stride, padding, dilation } = windows[axis - 2];
         if dilation == 1 && (x.rank(), axis) != (5, 2) {
@@ -77,6 +88,51 @@ fn plain(
         weight = weight.moved(axis, 2).reshape(graph, &shape)?;
     }
     by_kernel(graph, [x, weight], &windows, groups, false)
+}
+
+/// On a small image, the outer taps along an axis of `len` positions may meet nothing but padding.
+fn without_idle_taps(
+    graph: &mut Graph,
+    weight: &Tensor,
+    (axis, len): (usize, usize),
+    window: &mut Window,
+) -> Result<Tensor> {
+    let (Window { padding, dilation, .. }, taps) = (*window, weight.shape[axis]);
+    // The first tap goes no further than this into the padded image, and the last as far from its other end.
+    let travel = (len + 2 * padding).saturating_sub((taps - 1) * dilation + 1);
+    let idle = padding.saturating_sub(travel).div_ceil(dilation).min(padding / dilation).min((taps - 1) / 2);
+    window.padding -= idle * dilation;
+    if taps - 2 * idle == 1 {
+        window.dilation = 1;
+    }
+    weight.slice(graph, axis, idle..taps - idle, 1)
+}
+
+/// Every `dilation`-th position along `axis` makes an image of its own, on which the window is a plain one.
+fn by_phases(
+    graph: &mut Graph,
+    [x, weight]: [Tensor; 2],
+    (mut windows, axis): (Vec<Window>, usize),
+    groups: usize,
+) -> Result<Tensor> {
+    let (Window { padding, dilation, .. }, rank) = (windows[axis - 2], x.rank());
+    let (examples, len) = (x.shape[0], x.shape[axis]);
+    let kept = (len + 2 * padding).saturating_sub((weight.shape[axis] - 1) * dilation);
+    let mut shape = x.shape.clone();
+    shape.splice(axis..=axis, [len.div_ceil(dilation), dilation]);
+    let x = x
+        .pad(graph, axis, [0, len.next_multiple_of(dilation) - len], 0.0)?
+        .reshape(graph, &shape)?
+        .moved(axis + 1, 1);
+    let order = Vec::from_iter([0, 1].into_iter().chain(3..=rank).chain([2]));
+    let phases = x.dense(graph, &order)?.reshape(graph, &[&[examples * dilation], &x.shape[2..]].concat())?;
+
+    windows[axis - 2] = Window { padding: padding / dilation, ..STILL };
+    let y = plain(graph, [phases, weight], windows, groups)?;
+    let mut shape = [&[examples], &y.shape[1..]].concat();
+    shape[axis] *= dilation;
+    let y = y.reshape(graph, &[&[examples, dilation], &y.shape[1..]].concat())?.moved(1, axis + 1);
+    y.dense(graph, &channels_last(rank + 1))?.reshape(graph, &shape)?.slice(graph, axis, 0..kept, 1)
 }
 
 /// In one dimension the height is 1. In three, depth must need no window, and joins the examples.

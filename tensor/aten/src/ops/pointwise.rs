@@ -46,6 +46,8 @@ pub(super) const OPS: Table = &[
     ("sigmoid", One(|call| unary(call, |x| x.sigmoid()))),
     ("relu", One(relu)),
     ("silu", One(|call| activate(call, Activation::Silu))),
+    ("hardsigmoid", One(|call| activate(call, Activation::Hardsigmoid))),
+    ("hardswish", One(|call| activate(call, Activation::Hardswish))),
     ("gelu", One(gelu)),
     ("leaky_relu", One(leaky_relu)),
     ("elu", One(elu)),
@@ -255,6 +257,9 @@ fn softplus(call: &mut Call) -> Result<Tensor> {
 /// Unlike `clamp`, it has no gradient at its bounds.
 fn hardtanh(call: &mut Call) -> Result<Tensor> {
     let [least, most] = [call.number("min_val")?, call.number("max_val")?];
+    if (least, most, call.dtype()?) == (0.0, 6.0, DType::F32) {
+        return activate(call, Activation::Relu6);
+    }
     unary(call, |x| x.unless(x.at_most(least), least).unless(x.at_least(most), most))
 }
 

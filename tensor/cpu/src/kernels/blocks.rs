@@ -1,17 +1,24 @@
 //! Runs of pointwise nodes. They go block by block, so that what one hands to the next stays in the first-level cache.
 
+use std::cell::RefCell;
+
 use engine_ir::primitives::formulas::WithFormula;
 use engine_ir::{DType, Op, Pointwise, Value, View};
-use engine_kernels::Team;
 use engine_kernels::map::{Formula, WORK_PER_ELEMENT, map, scale_rows};
+use engine_kernels::{Buffer, Team};
 use engine_passes::{Group, Schedule};
 
 use super::moves::copy_view;
 use super::{Kernel, plain, scalar};
 
-const BLOCK: usize = 512;
+const BLOCK: usize = 1024;
 /// Shorter rows would be mostly the loop around them.
 const LEAST_ROW: usize = 8;
+
+thread_local! {
+    /// Two blocks for what links hand on, in turns, and one for each operand that broadcasts.
+    static BLOCKS: RefCell<Buffer> = RefCell::new(Buffer::zeros(5 * BLOCK));
+}
 
 /// Writes a function of operands that are as long as the output.
 pub(super) type Function = Box<dyn Fn(&Team, &[&[f32]], &mut [f32]) + Send + Sync>;
@@ -69,19 +76,21 @@ pub(super) fn kernel(schedule: &Schedule, group: &Group) -> (Kernel, Vec<Value>)
             output.len() * links.len() * WORK_PER_ELEMENT,
             [output],
             |range, [output]| {
-                let (mut spread, mut passed) = ([[0.0; BLOCK]; 3], [0.0; BLOCK]);
-                for (first, block) in range.step_by(BLOCK).zip(output.chunks_mut(BLOCK)) {
-                    for (position, link) in links.iter().enumerate() {
-                        passed[..block.len() * position.min(1)]
-                            .copy_from_slice(&block[..block.len() * position.min(1)]);
-                        link.run(
-                            &Team::solo(set),
-                            (inputs, first),
-                            (&passed[..block.len()], &mut spread),
-                            block,
-                        );
+                BLOCKS.with_borrow_mut(|blocks| {
+                    let [passed, next, spread @ ..] = blocks.as_chunks_mut().0 else {
+                        unreachable!("there are five")
+                    };
+                    let (mut passed, mut next, team) = (passed, next, Team::solo(set));
+                    let (last, others) = links.split_last().expect("a group has a node");
+                    for (first, block) in range.step_by(BLOCK).zip(output.chunks_mut(BLOCK)) {
+                        let len = block.len();
+                        for link in others {
+                            link.run(&team, (inputs, first), (&passed[..len], spread), &mut next[..len]);
+                            std::mem::swap(&mut passed, &mut next);
+                        }
+                        last.run(&team, (inputs, first), (&passed[..len], spread), block);
                     }
-                }
+                });
             },
         );
     });
@@ -94,7 +103,7 @@ impl Link {
         &self,
         team: &Team,
         (inputs, first): (&[&[f32]], usize),
-        (passed, spread): (&[f32], &mut [[f32; BLOCK]; 3]),
+        (passed, spread): (&[f32], &mut [[f32; BLOCK]]),
         block: &mut [f32],
     ) {
         let (len, mut operands) = (block.len(), [passed; 3]);
@@ -103,7 +112,7 @@ impl Link {
             *operand = if view.is_dense() {
                 &inputs[*input][first..first + len]
             } else {
-                copy_view(view, inputs[*input], first, &mut room[..len]);
+                copy_view(team.instruction_set(), view, inputs[*input], first, &mut room[..len]);
                 &room[..len]
             };
         }

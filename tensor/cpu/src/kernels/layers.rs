@@ -9,20 +9,19 @@ use engine_ir::composites::packing::{Repack, real_rows};
 use engine_ir::composites::resample::{Resample, Terms};
 use engine_ir::composites::weighted::{Pass, WeightedPass};
 use engine_ir::primitives::random::Seeding;
-use engine_ir::{Call, GradientKernel, Graph, Node, Op, Precision, Type};
+use engine_ir::{Call, GradientKernel, Graph, Node, Op, Type};
 use engine_kernels::attention::{Attention, Operands};
 use engine_kernels::convolution::Convolution;
-use engine_kernels::cross_entropy::{Targets, cross_entropy};
 use engine_kernels::dense::Dense;
 use engine_kernels::layer_norm::{self, Saved};
 use engine_kernels::{Epilogue, batch_norm, dropout, max_pool, resample, rotary, softmax};
 use smallvec::SmallVec;
 
-use super::{Kernel, dice, plain};
+use super::{Kernel, dice, losses, plain};
 
 pub(super) fn weighted(WeightedPass { pass, sizes, is_dense, precision }: WeightedPass) -> Kernel {
-    let sizes @ Convolution { inputs, outputs, bf16, .. } =
-        Convolution { bf16: precision == Precision::Bf16, ..sizes };
+    let sizes @ Convolution { inputs, outputs, factors, .. } =
+        Convolution { factors: precision.factors(), ..sizes };
     Box::new(move |mut call, epilogue| {
         let ((operands, [result]), team) = (call.operands(), call.team);
         // Without padding there are fewer rows than the shape says.
@@ -30,7 +29,7 @@ pub(super) fn weighted(WeightedPass { pass, sizes, is_dense, precision }: Weight
             rows: operands[0].len() / if pass == Pass::InputGradient { outputs } else { inputs },
             inputs,
             outputs,
-            bf16,
+            factors,
         };
         match (is_dense, pass) {
             (true, Pass::Forward) => dense().forward(team, operands, result, epilogue),
@@ -49,21 +48,8 @@ pub(super) fn kernel(graph: &Graph, node: &Node) -> Kernel {
         Op::Gradient(ref gradient) => of_gradient(graph, node, &gradient.kernel),
         Op::Attention(layer) => attention(graph, node, layer, false),
         Op::BatchStatistics(_) => plain(batch_statistics),
-        Op::CrossEntropy(ref loss) => {
-            let (smoothing, weights) = (
-                loss.smoothing,
-                LazyLock::new({
-                    let loss = loss.clone();
-                    move || loss.weights(width)
-                }),
-            );
-            plain(move |mut call| {
-                let ([logits, labels], [losses, slopes]) = call.operands();
-                let targets =
-                    Targets { labels: bytemuck::cast_slice(labels), smoothing, class_weights: &weights };
-                cross_entropy(call.team, logits, targets, losses, slopes);
-            })
-        }
+        Op::CrossEntropy(ref loss) => losses::cross_entropy(loss, width),
+        Op::OutputLoss(ref op) => losses::output_loss(op, op.layer.pass(&graph.types_of(&node.inputs[..2]))),
         Op::Dice(ref loss) => dice::kernel(width, loss.smoothing),
         Op::Dropout(layer) => {
             let unit = if layer.stream.per == Seeding::Token {

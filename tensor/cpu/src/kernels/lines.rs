@@ -82,34 +82,33 @@ pub(super) fn cumulative_sum(&CumulativeSum { axis, reverse }: &CumulativeSum, i
     })
 }
 
-/// Where an index that stands at `at` points, if that is within `len` positions.
-fn target(index: f32, at: usize, [len, inner]: [usize; 2]) -> Option<usize> {
-    usize::try_from(to_integer(index))
-        .ok()
-        .filter(|&index| index < len)
-        .map(|index| index * inner + at % inner)
+/// Where each of `indices` points, if that is within `len` positions.
+fn targets(indices: &[f32], [len, inner]: [usize; 2]) -> impl Iterator<Item = Option<usize>> {
+    indices.iter().zip((0..inner).cycle()).map(move |(&index, line)| {
+        usize::try_from(to_integer(index)).ok().filter(|&index| index < len).map(|index| index * inner + line)
+    })
 }
 
 pub(super) fn gather(axis: usize, input: &Type) -> Kernel {
     let [_, len, inner] = input.along(axis);
     plain(move |call| {
         each_outer(call, len * inner, |[values, indices], [picked]| {
-            for (at, (to, &index)) in picked.iter_mut().zip(indices).enumerate() {
-                *to = target(index, at, [len, inner]).map_or(0.0, |place| values[place]);
+            for (to, target) in picked.iter_mut().zip(targets(indices, [len, inner])) {
+                *to = target.map_or(0.0, |place| values[place]);
             }
         });
     })
 }
 
 pub(super) fn scatter_add(&ScatterAdd { axis, len }: &ScatterAdd, input: &Type) -> Kernel {
-    let ([_, count, inner], add) = (input.along(axis), combination(Reduction::Sum, input.dtype));
+    let ([_, count, inner], dtype) = (input.along(axis), input.dtype);
+    let add = combination(Reduction::Sum, dtype);
     plain(move |call| {
         each_outer(call, count * inner, |[terms, indices], [sums]| {
             sums.fill(0.0);
-            for (at, (&term, &index)) in terms.iter().zip(indices).enumerate() {
-                target(index, at, [len, inner])
-                    .into_iter()
-                    .for_each(|place| sums[place] = add(sums[place], term));
+            for (&term, target) in terms.iter().zip(targets(indices, [len, inner])) {
+                let Some(sum) = target.map(|place| &mut sums[place]) else { continue };
+                *sum = if dtype == DType::F32 { *sum + term } else { add(*sum, term) };
             }
         });
     })
@@ -128,7 +127,11 @@ pub(super) fn top_k(&TopK { axis, k }: &TopK, input: &Type) -> Kernel {
                 let value = |position: usize| all[position * inner + line];
                 let rank =
                     |a: &usize, b: &usize| -> Ordering { compare(value(*b), value(*a)).then(a.cmp(b)) };
-                order.select_nth_unstable_by(k - 1, rank).0.sort_unstable_by(rank);
+                if k == 1 {
+                    order[0] = (0..len).min_by(rank).expect("an axis is not empty");
+                } else {
+                    order.select_nth_unstable_by(k - 1, rank).0.sort_unstable_by(rank);
+                }
                 for (place, &position) in (line..).step_by(inner).zip(&order[..k]) {
                     (values[place], indices[place]) = (value(position), from_integer(position as i32));
                 }

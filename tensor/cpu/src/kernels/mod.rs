@@ -4,12 +4,13 @@ mod blocks;
 mod dice;
 mod layers;
 mod lines;
+mod losses;
 mod moves;
 mod scalar;
 
 use engine_ir::composites::weighted::WeightedPass;
 use engine_ir::primitives::random::Seeding;
-use engine_ir::{Call, GradientKernel, GradientOp, Graph, Node, Op, Precision, Value};
+use engine_ir::{Call, GradientKernel, GradientOp, Graph, Node, Op, Value};
 use engine_kernels::matmul;
 use engine_passes::{Group, Home, Schedule};
 
@@ -40,6 +41,7 @@ pub(crate) fn has_kernel(graph: &Graph, node: &Node) -> bool {
         | Op::LayerNorm(_)
         | Op::Linear(_)
         | Op::MaxPool(_)
+        | Op::OutputLoss(_)
         | Op::Pointwise(_)
         | Op::Repack(_)
         | Op::Resample(_)
@@ -114,7 +116,7 @@ fn of_node(graph: &Graph, node: &Node) -> Kernel {
             let sizes = op.sizes(&inputs);
             plain(move |call| {
                 let operands = [0, 1].map(|at| (call.inputs[at], op.transposed[at]));
-                matmul::batched(call.team, sizes, operands, call.outputs[0], op.precision == Precision::Bf16);
+                matmul::batched(call.team, sizes, operands, call.outputs[0], op.precision.factors());
             })
         }
         Op::Custom(custom) => {

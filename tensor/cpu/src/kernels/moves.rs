@@ -3,7 +3,9 @@
 use engine_ir::primitives::random::Random;
 use engine_ir::primitives::rearrange::Pad;
 use engine_ir::{Type, View};
+use engine_kernels::InstructionSet;
 use engine_kernels::dropout::uniform;
+use engine_kernels::strided::copy_matrix;
 
 use super::{Kernel, plain};
 
@@ -27,28 +29,33 @@ pub(super) fn random(Random { stream, shape }: Random) -> Kernel {
 pub(super) fn view(view: View) -> Kernel {
     let work = WORK_PER_COPY * if matches!(view.axes.last(), Some((_, 0 | 1))) { 1 } else { 4 };
     plain(move |mut call| {
-        let ([input], [output]) = call.operands();
+        let (([input], [output]), set) = (call.operands(), call.team.instruction_set());
         call.team.split(output.len(), output.len() * work, [output], |range, [output]| {
-            copy_view(&view, input, range.start, output);
+            copy_view(set, &view, input, range.start, output);
         });
     })
 }
 
 /// Fills `output` with the elements of a view from position `index` on.
-pub(super) fn copy_view(view: &View, input: &[f32], mut index: usize, mut output: &mut [f32]) {
-    let (len, stride) = view.axes[view.axes.len() - 1];
+pub(super) fn copy_view(
+    set: InstructionSet,
+    view: &View,
+    input: &[f32],
+    mut index: usize,
+    mut output: &mut [f32],
+) {
+    let (&(width, stride), outer) = view.axes.split_last().expect("a view has an axis");
+    let (height, row_stride) = outer.last().copied().unwrap_or((1, 0));
     while !output.is_empty() {
-        let run = output.split_off_mut(..output.len().min(len - index % len)).expect("it is within the rest");
-        let first = view.place(index);
-        match stride {
-            0 => run.fill(input[first]),
-            1 => run.copy_from_slice(&input[first..first + run.len()]),
-            _ => run
-                .iter_mut()
-                .zip(0..)
-                .for_each(|(to, at)| *to = input[first.wrapping_add_signed(at * stride)]),
-        }
-        index += run.len();
+        // The rest of a row, or else the whole rows that are left of the last two axes.
+        let (column, row) = (index % width, index / width % height);
+        let (rows, len) = match output.len() / width {
+            whole @ 1.. if column == 0 => (whole.min(height - row), width),
+            _ => (1, output.len().min(width - column)),
+        };
+        let matrix = output.split_off_mut(..rows * len).expect("it is within the rest");
+        copy_matrix(set, input, view.place(index), [row_stride, stride], len, matrix);
+        index += rows * len;
     }
 }
 

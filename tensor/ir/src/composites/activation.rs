@@ -27,9 +27,16 @@ pub enum Activation {
     Sigmoid,
     /// The hyperbolic tangent.
     Tanh,
+    /// `x` kept between 0 and 6.
+    Relu6,
+    /// `relu6(x + 3) / 6`.
+    Hardsigmoid,
+    /// `x * hardsigmoid(x)`.
+    Hardswish,
 }
 
 const LEAK: f32 = 0.01;
+const SIXTH: f32 = 1.0 / 6.0;
 /// `gelu_tanh(x)` is `x * sigmoid(x * (LINEAR + CUBIC * x^2))`.
 const LINEAR: f32 = 1.595_769_2;
 const CUBIC: f32 = LINEAR * 0.044_715;
@@ -42,7 +49,21 @@ formula!(Activation, 1, |this, [x]| match this {
     Activation::Silu => x * x.sigmoid(),
     Activation::Sigmoid => x.sigmoid(),
     Activation::Tanh => x.hyperbolic_tangent(),
+    Activation::Relu6 => relu6(x),
+    Activation::Hardsigmoid => relu6(x + 3.0) * SIXTH,
+    Activation::Hardswish => x * (relu6(x + 3.0) * SIXTH),
 });
+
+#[inline(always)]
+fn relu6<N: Number>(x: N) -> N {
+    x.at_least(N::of(0.0)).at_most(N::of(6.0))
+}
+
+/// `slope` where `x` is strictly between the bounds, zero below them, and `above` above.
+#[inline(always)]
+fn between<N: Number>(x: N, [low, high]: [f32; 2], slope: N, above: N) -> N {
+    N::of(low).if_below(x, x.if_below(N::of(high), slope, above), N::of(0.0))
+}
 
 /// The gradient, from the upstream one and whichever of the input and output [`Activation::saves_output`] says.
 pub(crate) struct Slope(pub Activation);
@@ -62,6 +83,9 @@ formula!(Slope, 2, |this, [upstream, saved]| match this.0 {
     Activation::Silu => upstream * gated_slope(saved, saved.sigmoid()),
     Activation::Sigmoid => upstream * saved * (N::of(1.0) - saved),
     Activation::Tanh => upstream * (N::of(1.0) - saved * saved),
+    Activation::Relu6 => between(saved, [0.0, 6.0], upstream, N::of(0.0)),
+    Activation::Hardsigmoid => between(saved, [-3.0, 3.0], upstream * SIXTH, N::of(0.0)),
+    Activation::Hardswish => between(saved, [-3.0, 3.0], upstream * (saved * (2.0 * SIXTH) + 0.5), upstream),
 });
 
 /// The derivative of `x * sigmoid(u)`, given `x * du/dx` and the sigmoid.
@@ -73,7 +97,7 @@ fn gated_slope<N: Number>(stretch: N, gate: N) -> N {
 impl Activation {
     /// The next layer keeps the output anyway, so a gradient that needs no more than that is free in memory.
     fn saves_output(self) -> bool {
-        !matches!(self, Self::Gelu | Self::GeluTanh | Self::Silu)
+        !matches!(self, Self::Gelu | Self::GeluTanh | Self::Silu | Self::Hardsigmoid | Self::Hardswish)
     }
 
     pub(crate) fn chain(self, graph: &mut Graph, node: &Backward) -> Result<Value> {
@@ -91,6 +115,17 @@ impl Activation {
                 let is_below = graph.less_or_equal(x, zero)?;
                 return graph.select(is_below, below, x).map(Some);
             }
+            Self::Relu6 => {
+                let (positive, six) = (graph.activate(x, Self::Relu), graph.scalar(6.0));
+                let is_above = graph.less_or_equal(six, x)?;
+                return graph.select(is_above, six, positive).map(Some);
+            }
+            Self::Hardsigmoid => {
+                let three = graph.scalar(3.0);
+                let kept = graph.add(x, three).map(|shifted| graph.activate(shifted, Self::Relu6))?;
+                return Ok(Some(graph.scale(kept, SIXTH)));
+            }
+            Self::Hardswish => graph.activate(x, Self::Hardsigmoid),
             Self::Gelu => {
                 let (scaled, one) = (graph.scale(x, FRAC_1_SQRT_2), graph.scalar(1.0));
                 let doubled = graph.erf(scaled).and_then(|erf| graph.add(erf, one))?;

@@ -70,6 +70,8 @@ pub struct AttentionOp {
     pub is_cached: bool,
     /// Dropout on the probabilities.
     pub dropout: Option<Dropout>,
+    /// Whether its large products are in [`int16`](crate::Precision::Int16). No other precision gains here.
+    pub is_int16: bool,
 }
 
 impl AttentionOp {
@@ -105,6 +107,7 @@ impl AttentionOp {
             lengths,
             first_rows,
             dropout,
+            is_int16: self.is_int16,
         };
         (sizes, columns)
     }
@@ -275,7 +278,16 @@ impl Graph {
         let lengths = self.lengths(inputs[0]).or(layer.lengths);
         let dropout = self.dropout_of(layer.dropout, Seeding::Query)?;
         let (is_joined, is_padded, is_cached) = (inputs.len() == 1, lengths.is_some(), cache.is_some());
-        let op = AttentionOp { heads, key_heads, causal, is_joined, is_padded, is_cached, dropout };
+        let op = AttentionOp {
+            heads,
+            key_heads,
+            causal,
+            is_joined,
+            is_padded,
+            is_cached,
+            dropout,
+            is_int16: false,
+        };
         inputs.extend(lengths);
         if let Some(Cache { start, room }) = cache {
             let width = width / op.heads_in_first().max(1) * key_heads;

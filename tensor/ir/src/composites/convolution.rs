@@ -125,7 +125,7 @@ impl ConvolutionOp {
         };
         Ok(WeightedPass {
             pass,
-            sizes: Sizes { window, inputs, outputs, groups, bf16: false },
+            sizes: Sizes { window, inputs, outputs, groups, factors: self.precision.factors() },
             is_dense: false,
             precision,
         })

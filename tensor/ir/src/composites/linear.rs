@@ -79,7 +79,13 @@ impl LinearOp {
         let (examples, outputs) =
             (count(&inputs[0].shape[..inputs[0].shape.len() - 1]), self.outputs(inputs[1]));
         let window = Window { examples, input: [1; 2], kernel: [1; 2], stride: [1; 2], padding: [0; 2] };
-        let sizes = Convolution { window, inputs: inputs[0].width(), outputs, groups: 1, bf16: false };
+        let sizes = Convolution {
+            window,
+            inputs: inputs[0].width(),
+            outputs,
+            groups: 1,
+            factors: self.precision.factors(),
+        };
         WeightedPass { pass: Pass::Forward, sizes, is_dense: true, precision: self.precision }
     }
 

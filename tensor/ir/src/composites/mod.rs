@@ -27,6 +27,7 @@ composites! {
     layer_norm: LayerNorm(LayerNorm);
     linear: Linear(LinearOp);
     max_pool: MaxPool(Pooling);
+    output_loss: OutputLoss(OutputLoss);
     packing: Repack(Repack);
     pointwise_losses: ;
     resample: Resample(Resample);

@@ -1,5 +1,6 @@
 //! Batched matmul.
 
+use engine_kernels::matmul::Factors;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,25 @@ pub enum Precision {
     Bf16,
     /// IEEE half precision: 11 significant bits, up to 65,504. Results are rounded too.
     Fp16,
+    /// 16-bit integers with a scale for each stretch of a row or column: about 12 significant bits, and the
+    /// fastest on a CPU. Small products, and those on a GPU, stay `f32`.
+    Int16,
+}
+
+impl Precision {
+    /// Whether nothing is rounded.
+    pub fn is_f32(&self) -> bool {
+        *self == Self::F32
+    }
+
+    /// What the CPU's kernels round to. They have no `fp16`, for which the graph does the rounding.
+    pub fn factors(self) -> Factors {
+        match self {
+            Self::F32 | Self::Fp16 => Factors::F32,
+            Self::Bf16 => Factors::Bf16,
+            Self::Int16 => Factors::Int16,
+        }
+    }
 }
 
 /// `[..., rows, depth]` times `[..., depth, columns]`, with the same leading axes.

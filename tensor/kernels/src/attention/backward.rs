@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Attention, Operands, masked, product};
+use super::{Attention, Operands, masked};
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
 use crate::lanes::Lanes;
@@ -66,14 +66,14 @@ impl Attention<'_> {
                 for block in self.blocks(length) {
                     let seen = self.visible(block.end - 1, length);
                     let stride = seen.next_multiple_of(LANES);
-                    product(
+                    self.product(
                         set,
                         queries.left(&block),
                         Right::panels(keys_transposed, [width, stride]),
                         (scores, stride),
                         false,
                     );
-                    product(
+                    self.product(
                         set,
                         upstream.left(&block),
                         Right::panels(values_transposed, [width, stride]),
@@ -103,9 +103,9 @@ impl Attention<'_> {
                     });
                     let [scores, slopes] =
                         [&*scores, &*slopes].map(|matrix| Left::rows(matrix, [block.len(), seen], stride));
-                    product(set, scores.transposed(), upstream.right(&block), (by_values, width), true);
-                    product(set, slopes.transposed(), queries.right(&block), (by_keys, width), true);
-                    product(
+                    self.product(set, scores.transposed(), upstream.right(&block), (by_values, width), true);
+                    self.product(set, slopes.transposed(), queries.right(&block), (by_keys, width), true);
+                    self.product(
                         set,
                         slopes,
                         Right::rows_of_panels(keys, room, [seen, width]),

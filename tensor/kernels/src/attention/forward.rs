@@ -1,6 +1,6 @@
 //! The forward pass, over whole sequences or with a cache of earlier keys and values.
 
-use super::{Attention, Operands, masked, product};
+use super::{Attention, Operands, masked};
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
 use crate::lanes::Lanes;
@@ -120,7 +120,7 @@ impl Attention<'_> {
             for block in self.blocks(length) {
                 let seen = self.visible(memory.start + block.end - 1, keys);
                 let stride = seen.next_multiple_of(LANES);
-                product(
+                self.product(
                     set,
                     queries.left(&block),
                     Right::panels(memory.keys, [width, stride]),
@@ -141,7 +141,13 @@ impl Attention<'_> {
                     }
                 });
                 let values = Right::rows_of_panels(memory.values, memory.room, [seen, width]);
-                product(set, Left::rows(scores, [block.len(), seen], stride), values, (mixed, width), false);
+                self.product(
+                    set,
+                    Left::rows(scores, [block.len(), seen], stride),
+                    values,
+                    (mixed, width),
+                    false,
+                );
                 simd!(set, |V| {
                     for (row, mixed) in mixed.chunks_exact(width).take(block.len()).enumerate() {
                         let (output, scale) = (output(block.start + row), 1.0 / totals[row]);

@@ -11,10 +11,10 @@ use std::ops::Range;
 
 use crate::disjoint::Shared;
 use crate::dropout::Mask;
-use crate::lanes::Lanes;
-use crate::matmul::{Axis, Left, Output, Right, multiply};
+use crate::lanes::{Lanes, first_lanes};
+use crate::matmul::{Axis, Factors, Left, Output, Right};
 use crate::team::share;
-use crate::{Epilogue, InstructionSet, LANES, Team};
+use crate::{InstructionSet, LANES, Team};
 
 /// The sizes and masks of an attention layer.
 #[derive(Clone, Copy)]
@@ -37,6 +37,8 @@ pub struct Attention<'a> {
     pub first_rows: Option<&'a [usize]>,
     /// Dropout on the probabilities.
     pub dropout: Option<Mask>,
+    /// Whether the products of long sequences are in 16-bit integers.
+    pub is_int16: bool,
 }
 
 /// Where the queries, keys or values lie in an array with a row per token.
@@ -166,7 +168,30 @@ impl Attention<'_> {
     /// Small blocks skip more of a causal mask; large ones make longer products. The gradients of keys and
     /// values add the blocks in order, so this is part of their result.
     fn block_len(&self) -> usize {
-        if self.causal && self.tokens <= 128 { 32 } else { 48 }
+        match self.factors() {
+            Factors::Int16 => 128,
+            _ if self.causal && self.tokens <= 128 => 32,
+            _ => 48,
+        }
+    }
+
+    /// Keys and values are rounded anew for each block of queries, which pays only with long blocks.
+    fn factors(&self) -> Factors {
+        let keys = if self.causal { self.tokens / 2 } else { self.tokens };
+        if self.is_int16 && keys >= 128 && self.head_width >= 48 { Factors::Int16 } else { Factors::F32 }
+    }
+
+    /// Writes `left * right` as rows that start `stride` apart, or adds it to them.
+    fn product(
+        &self,
+        set: InstructionSet,
+        left: Left,
+        right: Right,
+        (output, stride): (&mut [f32], usize),
+        accumulate: bool,
+    ) {
+        let output = Output::rows(output, Axis::new(left.rows.len(), stride)).accumulating(accumulate);
+        self.factors().multiply(&Team::solo(set), (left, right), output);
     }
 
     fn blocks(&self, length: usize) -> impl Iterator<Item = Range<usize>> {
@@ -200,25 +225,8 @@ impl Attention<'_> {
     }
 }
 
-/// Writes `left * right` as rows that start `stride` apart, or adds it to them.
-fn product(
-    set: InstructionSet,
-    left: Left,
-    right: Right,
-    (output, stride): (&mut [f32], usize),
-    accumulate: bool,
-) {
-    let output = Output::rows(output, Axis::new(left.rows.len(), stride)).accumulating(accumulate);
-    multiply(&Team::solo(set), left, right, output, Epilogue::default());
-}
-
 /// `scores` where the key, counted from `first`, is among the `visible`, and minus infinity beyond.
 #[inline(always)]
 fn masked<V: Lanes>(scores: V, first: usize, visible: usize) -> V {
-    const LANE: [f32; LANES] =
-        [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 10.0, 11.0, 12.0, 13.0, 14.0, 15.0];
-    if first + LANES <= visible {
-        return scores;
-    }
-    V::load(&LANE).if_below(V::of((visible - first) as u8 as f32), scores, V::of(f32::NEG_INFINITY))
+    first_lanes(scores, visible - first, f32::NEG_INFINITY)
 }

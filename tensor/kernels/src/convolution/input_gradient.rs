@@ -99,7 +99,7 @@ impl Convolution {
                     let (rows, first) =
                         (target.positions(examples.len(), [y.count, x.count], window.stride), group * inputs);
                     multiply_by(
-                        self.method(),
+                        self.method([self.pixels_at_once(), depth, inputs]),
                         team,
                         (left, right),
                         Output::rows(&mut gradient[to + first..], rows),

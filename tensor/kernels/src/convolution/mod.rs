@@ -15,7 +15,7 @@ use std::ops::Range;
 use self::merged::Merged;
 use self::padded::Frame;
 use crate::buffer::Scratch;
-use crate::matmul::{Axis, Left, Method, Output, Right, multiply_by, panels_len};
+use crate::matmul::{Axis, Factors, Left, Method, Output, Right, multiply_by, panels_len};
 use crate::runs::{run_count, sum_in_runs};
 use crate::{Epilogue, LANES, Team, Window, share};
 
@@ -40,9 +40,9 @@ pub struct Convolution {
     pub outputs: usize,
     /// The number of groups that both are divided into.
     pub groups: usize,
-    /// Whether the factors are rounded to bfloat16. Narrow layers, and those that Winograd's method
-    /// takes, gain nothing by it and stay as they are.
-    pub bf16: bool,
+    /// What the factors are rounded to. Narrow layers, and those that Winograd's method takes, gain nothing
+    /// by it and stay as they are.
+    pub factors: Factors,
 }
 
 impl Convolution {
@@ -84,7 +84,8 @@ impl Convolution {
                     self.patches(padded, examples.len(), group),
                     Right::panels(weights, [self.depth(), columns]),
                 );
-                multiply_by(self.method(), team, factors, Output::rows(&mut output[first..], rows), epilogue);
+                let method = self.method([self.pixels_at_once(), self.depth(), columns]);
+                multiply_by(method, team, factors, Output::rows(&mut output[first..], rows), epilogue);
             }
         });
     }
@@ -112,7 +113,8 @@ impl Convolution {
                     let right = Right::rows(upstream, [examples.len() * pixels, columns], self.outputs);
                     let factors = (self.patches(padded, examples.len(), group).transposed(), right);
                     let output = Output::panels(sums).accumulating(index > 0);
-                    multiply_by(self.method(), team, factors, output, Epilogue::default());
+                    let method = self.method([self.depth(), self.pixels_at_once(), columns]);
+                    multiply_by(method, team, factors, output, Epilogue::default());
                 }
             }
         });
@@ -123,14 +125,18 @@ impl Convolution {
         if self.is_depthwise() { 1 } else { self.groups }
     }
 
-    fn method(&self) -> Method {
-        if self.is_depthwise() {
-            Method::Lanewise
-        } else if self.bf16 && self.depth().min(self.outputs / self.groups) >= LEAST_BF16_SIDE {
-            Method::Bf16
-        } else {
-            Method::Plain
+    /// How to compute a pass. Threads cut the examples as they like, so `sizes` are those of a whole batch.
+    fn method(&self, sizes: [usize; 3]) -> Method {
+        match self.factors.method(sizes) {
+            _ if self.is_depthwise() => Method::Lanewise,
+            Method::Bf16 if self.depth().min(self.outputs / self.groups) < LEAST_BF16_SIDE => Method::Plain,
+            method => method,
         }
+    }
+
+    /// The output pixels of a whole batch of [`examples_at_once`](Self::examples_at_once).
+    fn pixels_at_once(&self) -> usize {
+        self.examples_at_once() * self.pixels()
     }
 
     /// How many of the team one batch and group has work for.

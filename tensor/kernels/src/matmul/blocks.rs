@@ -8,6 +8,7 @@ use super::bf16::Rounding;
 use super::operands::Layout;
 use super::pack::{PACKED_ROWS, pack_left};
 use super::sparse::{self, Nonzeros};
+use super::target::Target;
 use super::tile::{Lanewise, Numbers, Rows, Strip, Vectors};
 use super::{Axis, DEPTH_BLOCK, LONGEST_BLOCK, Left, Method, ROW_BLOCK, Right, depth_blocks};
 use crate::buffer::Scratch;
@@ -32,6 +33,24 @@ pub(super) struct Product<'a> {
 }
 
 impl Product<'_> {
+    /// Where the terms `depth` of `width` panels from `panel` go.
+    #[inline(always)]
+    pub fn target(&self, depth: &Range<usize>, panel: usize, width: usize) -> Target<'_> {
+        let (start, column) = (panel * self.output_panel_stride, panel * LANES);
+        let epilogue = if depth.end == self.right.depth { self.epilogue } else { Epilogue::default() };
+        Target {
+            start: self.output.start().wrapping_add(start),
+            panel_stride: self.output_panel_stride,
+            columns: if self.has_padding {
+                width * LANES
+            } else {
+                (width * LANES).min(self.right.columns - column)
+            },
+            accumulate: self.accumulate || depth.start > 0,
+            epilogue: epilogue.from(start, column),
+        }
+    }
+
     /// The right factor as it stands, unless packing is needed or pays.
     fn right_in_place(&self, rows: usize) -> Option<Vectors<'_>> {
         let data = self.right.data;
@@ -51,7 +70,7 @@ impl Product<'_> {
         match self.method {
             Method::Plain => self.left.depth.stride() > 64 && panels >= 4 * V::TILE_WIDTH,
             Method::Bf16 => self.left.depth.stride() != 1,
-            Method::SkippingZeros | Method::Lanewise => false,
+            _ => false,
         }
     }
 
@@ -99,8 +118,6 @@ impl Product<'_> {
                 runs.extend(self.left.depth.runs(depth.clone()));
                 let (packed_run, rounded_run) =
                     ([(0, depth.len())], [(0, rounding.map_or(0, |rounding| rounding.len(depth.len())))]);
-                let epilogue =
-                    if depth.end == self.right.depth { self.epilogue } else { Epilogue::default() };
 
                 for first_row in rows.clone().step_by(ROW_BLOCK) {
                     let height = ROW_BLOCK.min(rows.end - first_row);
@@ -124,23 +141,19 @@ impl Product<'_> {
                     let mut panel = panels.start;
                     while panel < panels.end {
                         let widest = match self.method {
-                            Method::Plain | Method::Bf16 => V::TILE_WIDTH,
                             Method::SkippingZeros => sparse::WIDTH,
                             Method::Lanewise => 1,
+                            _ => V::TILE_WIDTH,
                         };
                         let width = widest.min(1 << (panels.end - panel).ilog2());
-                        let (start, column) = (panel * self.output_panel_stride, panel * LANES);
+                        let column = panel * LANES;
                         let columns = (width * LANES).min(self.right.columns - column);
                         let strip = Strip {
                             left: if self.method == Method::Lanewise { left.from(column) } else { left },
                             left_rows,
                             right: right.from(0, panel - panels.start),
-                            output: self.output.start().wrapping_add(start),
                             output_rows,
-                            output_panel_stride: self.output_panel_stride,
-                            columns: if self.has_padding { width * LANES } else { columns },
-                            accumulate: self.accumulate || depth.start > 0,
-                            epilogue: epilogue.from(start, column),
+                            target: self.target(&depth, panel, width),
                         };
                         // SAFETY: the right factor's bounds were checked above, packed and rounded factors
                         // lie in the slices that they were written to, and the caller vouches for the rest.
@@ -169,9 +182,9 @@ impl Product<'_> {
         unsafe {
             if columns <= HALF && self.has_padding {
                 for &row in strip.output_rows {
-                    strip.output.add(row + HALF).write_bytes(0, HALF);
+                    strip.target.start.add(row + HALF).write_bytes(0, HALF);
                 }
-                strip.columns = HALF;
+                strip.target.columns = HALF;
             }
             match (self.method, width) {
                 (Method::Lanewise, _) if columns <= HALF => strip.compute::<V::Half, Lanewise, 1>(),

@@ -8,9 +8,11 @@
 mod axis;
 pub(crate) mod bf16;
 mod blocks;
+mod int16;
 mod operands;
 mod pack;
 mod sparse;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -20,6 +22,7 @@ use std::ops::Range;
 pub use self::axis::Axis;
 use self::blocks::Product;
 pub use self::operands::{Left, Output, Right, panel_offset, panels_len};
+pub(crate) use self::pack::transpose;
 use crate::disjoint::Shared;
 use crate::team::share;
 use crate::{Epilogue, LANES, Team};
@@ -30,6 +33,35 @@ const LONGEST_BLOCK: usize = DEPTH_BLOCK * 3 / 2;
 /// A block of the left factor stays in the second-level cache while the panels pass over it.
 pub(crate) const ROW_BLOCK: usize = 144;
 
+/// What the factors of a layer's products are rounded to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Factors {
+    /// They are not.
+    #[default]
+    F32,
+    /// bfloat16.
+    Bf16,
+    /// 16-bit integers, in the products that are large enough to gain by it.
+    Int16,
+}
+
+impl Factors {
+    /// How to compute a product of these rows, terms and columns.
+    pub(crate) fn method(self, sizes: [usize; 3]) -> Method {
+        match self {
+            Self::Bf16 => Method::Bf16,
+            Self::Int16 if int16::pays(sizes) => Method::Int16,
+            Self::F32 | Self::Int16 => Method::Plain,
+        }
+    }
+
+    /// Writes `left * right` to `output`.
+    pub(crate) fn multiply(self, team: &Team, (left, right): (Left, Right), output: Output) {
+        let method = self.method([left.rows.len(), right.depth, right.columns]);
+        multiply_by(method, team, (left, right), output, Epilogue::default());
+    }
+}
+
 /// How the terms of a product are formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
@@ -39,6 +71,8 @@ pub(crate) enum Method {
     SkippingZeros,
     /// Rounds the factors and adds the terms as [`bf16`] says.
     Bf16,
+    /// Rounds the factors and adds the terms as [`int16`] says.
+    Int16,
     /// Column `c` has a left factor of its own, `c` numbers further on. That is read in whole vectors.
     Lanewise,
 }
@@ -54,7 +88,7 @@ pub fn batched(
     [count, rows, depth, columns]: [usize; 4],
     [(left, left_is_transposed), (right, right_is_transposed)]: [(&[f32], bool); 2],
     output: &mut [f32],
-    bf16: bool,
+    factors: Factors,
 ) {
     let multiply = |team: &Team, at: usize, output: &mut [f32]| {
         let (left, right) = (&left[at * rows * depth..], &right[at * depth * columns..]);
@@ -66,9 +100,7 @@ pub fn batched(
             true => Right::columns(right, [depth, columns], depth),
             false => Right::rows(right, [depth, columns], columns),
         };
-        let (method, output) =
-            (if bf16 { Method::Bf16 } else { Method::Plain }, Output::rows(output, Axis::new(rows, columns)));
-        multiply_by(method, team, (left, right), output, Epilogue::default());
+        factors.multiply(team, (left, right), Output::rows(output, Axis::new(rows, columns)));
     };
     let (work, len) = (count * rows * depth * columns, rows * columns);
     if count < team.parts_for(work) {
@@ -120,7 +152,10 @@ pub(crate) fn multiply_by(
     // With few rows the time goes into reading the right factor, as if there were more.
     let (set, parts) = (team.instruction_set(), team.parts_for(rows.max(6) * depth * panels * LANES));
     // SAFETY: the bounds were checked above, and each call below has its own rectangle of the output.
-    let compute = |rows, panels| simd!(set, |V| unsafe { product.compute::<V>(set, rows, panels) });
+    let compute = |rows, panels| match method {
+        Method::Int16 => simd!(set, |V| unsafe { product.compute_in_integers::<V>(set, rows, panels) }),
+        _ => simd!(set, |V| unsafe { product.compute::<V>(set, rows, panels) }),
+    };
     if parts == 1 {
         return compute(0..rows, 0..panels);
     }

@@ -89,6 +89,19 @@ impl<'a> Right<'a> {
     pub fn columns(data: &'a [f32], [depth, columns]: [usize; 2], stride: usize) -> Self {
         Self { data, depth, columns, layout: Layout::Columns { stride, depth: Axis::new(depth, 1) } }
     }
+
+    /// Its transpose.
+    pub(super) fn transposed(self) -> Left<'a> {
+        let (rows, depth) = match self.layout {
+            Layout::Panels { panel_stride } => {
+                let columns = Axis::new(LANES, 1).repeated(self.columns.div_ceil(LANES), panel_stride);
+                (columns.truncated(self.columns), Axis::new(self.depth, LANES))
+            }
+            Layout::Rows { stride } => (Axis::new(self.columns, 1), Axis::new(self.depth, stride)),
+            Layout::Columns { stride, depth } => (Axis::new(self.columns, stride), depth),
+        };
+        Left { data: self.data, rows, depth }
+    }
 }
 
 /// Where a product goes.

@@ -39,12 +39,12 @@ impl Right<'_> {
                 }
             }
             Layout::Columns { stride, depth: axis } => {
-                let mut row = 0;
+                let (mut row, starts) = (0, std::array::from_fn::<_, LANES, _>(|lane| lane * stride));
                 for (offset, len) in axis.runs(depth) {
                     for (panel, first) in columns.clone().step_by(LANES).enumerate() {
                         let to = &mut packed[panel * panel_stride + row * LANES..][..len * LANES];
                         let from = &self.data[first * stride + offset..];
-                        transpose::<V>(from, stride, LANES.min(columns.end - first), to.as_chunks_mut().0);
+                        transpose::<V>(from, &starts[..LANES.min(columns.end - first)], to.as_chunks_mut().0);
                     }
                     row += len;
                 }
@@ -53,13 +53,35 @@ impl Right<'_> {
     }
 }
 
-/// Turns `columns` runs that start `stride` apart into the lanes of `rows`.
+/// Turns the runs at `starts` into the first lanes of `rows`.
 #[inline(always)]
-fn transpose<V: Lanes>(from: &[f32], stride: usize, columns: usize, rows: &mut [[f32; LANES]]) {
-    let len = rows.len();
+pub(crate) fn transpose<V: Lanes>(from: &[f32], starts: &[usize], rows: &mut [[f32; LANES]]) {
+    let (len, columns) = (rows.len(), starts.len());
+    if V::TILE_WIDTH > 1
+        && len >= LANES
+        && let Ok(starts) = <&[usize; LANES]>::try_from(starts)
+    {
+        assert!(starts.iter().all(|&start| start <= from.len() && len <= from.len() - start));
+        for block in 0..len.div_ceil(LANES) {
+            // The last block overlaps the one before.
+            let first = (block * LANES).min(len - LANES);
+            let mut vectors = [V::of(0.0); LANES];
+            for lane in 0..LANES {
+                // SAFETY: each run was seen to be in bounds.
+                vectors[lane] = V::load(unsafe {
+                    from.get_unchecked(starts[lane] + first..starts[lane] + first + LANES)
+                });
+            }
+            let vectors = shuffled(shuffled(shuffled(shuffled(vectors))));
+            for (vector, row) in vectors.iter().zip(&mut rows[first..][..LANES]) {
+                vector.store(row);
+            }
+        }
+        return;
+    }
     let quads = rows.as_chunks_mut::<4>().0;
     for group in 0..columns / 4 {
-        let run = |lane: usize| &from[(group * 4 + lane) * stride..][..len].as_chunks::<4>().0[..len / 4];
+        let run = |lane: usize| &from[starts[group * 4 + lane]..][..len].as_chunks::<4>().0[..len / 4];
         let (a, b, c, d) = (run(0), run(1), run(2), run(3));
         for index in 0..len / 4 {
             let block = V::transpose([a[index], b[index], c[index], d[index]]);
@@ -70,10 +92,21 @@ fn transpose<V: Lanes>(from: &[f32], stride: usize, columns: usize, rows: &mut [
     }
     for column in 0..columns {
         let done = if column < columns / 4 * 4 { len / 4 * 4 } else { 0 };
-        for (row, &value) in rows[done..].iter_mut().zip(&from[column * stride..][done..len]) {
+        for (row, &value) in rows[done..].iter_mut().zip(&from[starts[column]..][done..len]) {
             row[column] = value;
         }
     }
+}
+
+/// Interleaves the first half of the vectors with the second. Four such shuffles transpose them.
+#[inline(always)]
+fn shuffled<V: Lanes>(vectors: [V; LANES]) -> [V; LANES] {
+    let mut shuffled = vectors;
+    for index in 0..LANES / 2 {
+        (shuffled[2 * index], shuffled[2 * index + 1]) =
+            vectors[index].interleave(vectors[index + LANES / 2]);
+    }
+    shuffled
 }
 
 /// A transposed left factor is packed in groups of this many rows, a whole number of tiles.

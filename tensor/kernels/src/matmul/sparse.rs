@@ -109,7 +109,7 @@ impl Strip<'_> {
                             }
                         } else {
                             // SAFETY: as the caller vouches.
-                            unsafe { self.store([sums], &self.output_rows[row..=row]) };
+                            unsafe { self.target.store([sums], &self.output_rows[row..=row]) };
                         }
                     }
                 }

@@ -6,6 +6,10 @@ use crate::testing::{bits, random, same_everywhere};
 /// The definition of the product, a number at a time.
 fn plain(method: Method, left: &[f32], right: &[f32], [rows, depth, columns]: [usize; 3]) -> Vec<f32> {
     let cell = |row: usize, column: usize| {
+        if method == Method::Int16 {
+            let column = Vec::from_iter(right[column..].iter().step_by(columns).copied());
+            return int16::tests::defined(&left[row * depth..][..depth], &column);
+        }
         let chain = |block: Range<usize>| {
             let (round, swap): (fn(f32) -> f32, _) = match method {
                 Method::Bf16 => (|value| half::bf16::from_f32(value).to_f32(), 1),
@@ -46,8 +50,8 @@ fn blocks_have_the_documented_lengths() {
 
 #[test]
 fn every_layout_gives_the_bits_of_the_definition() {
-    let large = [[150, 400, 70], [70, 20, 530], [13, 260, 300], [1, 700, 64], [160, 9, 16], [8, 64, 48]];
-    let methods = [Method::Plain, Method::SkippingZeros, Method::Bf16];
+    let large = [[150, 400, 70], [70, 20, 530], [13, 260, 300], [1, 700, 64], [300, 9, 16], [8, 64, 48]];
+    let methods = [Method::Plain, Method::SkippingZeros, Method::Bf16, Method::Int16];
     for (method, case) in methods.into_iter().flat_map(|method| (0..96).map(move |case| (method, case))) {
         let key = Key::new(case);
         let drawn = [0, 1, 2].map(|axis| 1 + key.below(axis, 70) as usize);

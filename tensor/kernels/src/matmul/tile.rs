@@ -2,10 +2,9 @@
 
 use std::slice;
 
+use super::target::Target;
+use crate::LANES;
 use crate::lanes::Lanes;
-use crate::loops::At;
-use crate::prefetch::prefetch_line;
-use crate::{Epilogue, LANES};
 
 /// One block of the depth of the left factor.
 #[derive(Clone, Copy)]
@@ -68,13 +67,8 @@ pub(super) struct Strip<'a> {
     pub left_rows: &'a [usize],
     /// It starts at the strip's first vector in the block's first row.
     pub right: Vectors<'a>,
-    /// The strip's first column in a row at offset zero. The epilogue starts there too.
-    pub output: *mut f32,
     pub output_rows: &'a [usize],
-    pub output_panel_stride: usize,
-    pub columns: usize,
-    pub accumulate: bool,
-    pub epilogue: Epilogue<'a>,
+    pub target: Target<'a>,
 }
 
 impl Strip<'_> {
@@ -139,18 +133,13 @@ impl Strip<'_> {
         let outputs = &self.output_rows[first..first + height];
         // A long chain leaves time to fetch what it is stored with.
         if self.left.runs[0].1 >= 64 {
-            let other =
-                self.epilogue.addend.or(self.epilogue.gate).map_or(self.output.cast_const(), <[f32]>::as_ptr);
-            for &row in outputs {
-                for panel in 0..WIDTH {
-                    prefetch_line(self.output.wrapping_add(row + panel * self.output_panel_stride));
-                    prefetch_line(other.wrapping_add(row + panel * self.output_panel_stride));
-                }
-            }
+            self.target.prefetch::<WIDTH>(outputs);
         }
         let mut sums = [[V::of(0.0); WIDTH]; HEIGHT];
         let mut right = self.right.data.as_ptr();
         for &(mut term, len) in self.left.runs {
+            // If the loop could be skipped, the compiler would keep two copies of the sums, and spill one.
+            assert!(len > 0);
             for _ in 0..len {
                 let mut vectors = [V::of(0.0); WIDTH];
                 for panel in 0..WIDTH {
@@ -178,92 +167,7 @@ impl Strip<'_> {
             }
         }
         // SAFETY: as the caller vouches.
-        unsafe { self.store(sums, outputs) };
+        unsafe { self.target.store(sums, outputs) };
         height
-    }
-
-    /// # Safety
-    /// As for [`compute`](Self::compute), and `rows` are among the strip's.
-    #[inline(always)]
-    pub unsafe fn store<V: Lanes, const HEIGHT: usize, const WIDTH: usize>(
-        &self,
-        mut sums: [[V; WIDTH]; HEIGHT],
-        rows: &[usize],
-    ) {
-        if rows.len() < HEIGHT || self.columns < WIDTH * V::WIDTH {
-            let mut numbers = [[[0.0; LANES]; WIDTH]; HEIGHT];
-            for row in 0..HEIGHT {
-                for panel in 0..WIDTH {
-                    sums[row][panel].store(&mut numbers[row][panel]);
-                }
-            }
-            // SAFETY: as the caller vouches.
-            return unsafe {
-                self.store_edge::<V>(numbers.as_flattened().as_flattened(), WIDTH * LANES, rows)
-            };
-        }
-        // Each step covers the whole tile, so that a tile asks only once whether it applies.
-        macro_rules! tile {
-            (|$sum:ident, $offset:ident, $column:ident| $body:expr) => {
-                for row in 0..HEIGHT {
-                    for panel in 0..WIDTH {
-                        let $sum = &mut sums[row][panel];
-                        let ($offset, $column) =
-                            (rows[row] + panel * self.output_panel_stride, panel * LANES);
-                        $body;
-                    }
-                }
-            };
-        }
-        // SAFETY: these are whole vectors of the strip's own outputs.
-        let output = |offset| unsafe { slice::from_raw_parts_mut(self.output.add(offset), V::WIDTH) };
-        let Epilogue { bias, addend, relu, gate } = self.epilogue;
-        let none = Epilogue::default();
-        // A sum that underflows can be -0 or 0, depending on the terms of zero that follow.
-        tile!(|sum, _offset, _column| *sum = *sum + 0.0);
-        if self.accumulate {
-            tile!(|sum, offset, _column| *sum = V::load(output(offset)) + *sum);
-        }
-        if bias.is_some() {
-            tile!(|sum, offset, column| *sum = Epilogue { bias, ..none }.apply(*sum, At::new(offset), column));
-        }
-        if addend.is_some() {
-            tile!(
-                |sum, offset, column| *sum = Epilogue { addend, ..none }.apply(*sum, At::new(offset), column)
-            );
-        }
-        if relu {
-            tile!(|sum, offset, column| *sum = Epilogue { relu, ..none }.apply(*sum, At::new(offset), column));
-        }
-        if gate.is_some() {
-            tile!(|sum, offset, column| *sum = Epilogue { gate, ..none }.apply(*sum, At::new(offset), column));
-        }
-        tile!(|sum, offset, _column| sum.store(output(offset)));
-    }
-
-    /// Stores a tile that hangs over the last row or column.
-    ///
-    /// # Safety
-    /// As for [`store`](Self::store).
-    #[inline(never)]
-    unsafe fn store_edge<V: Lanes>(&self, sums: &[f32], width: usize, rows: &[usize]) {
-        V::with_instructions(
-            #[inline(always)]
-            || {
-                for (sums, &row) in sums.chunks_exact(width).zip(rows) {
-                    for (panel, sums) in sums[..self.columns].chunks(LANES).enumerate() {
-                        let offset = row + panel * self.output_panel_stride;
-                        // SAFETY: these are the strip's own outputs.
-                        let output =
-                            unsafe { slice::from_raw_parts_mut(self.output.add(offset), sums.len()) };
-                        each!(V, sums.len(), |at| {
-                            let sum = at.get(sums) + 0.0;
-                            let sum = if self.accumulate { at.get(output) + sum } else { sum };
-                            at.set(output, self.epilogue.apply(sum, at.plus(offset), panel * LANES + at.0));
-                        });
-                    }
-                }
-            },
-        );
     }
 }

@@ -32,7 +32,7 @@ fn a_transposed_weight_is_exported_as_inputs_by_outputs() {
 #[test]
 fn activations() {
     use Activation::*;
-    for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh] {
+    for activation in [Relu, LeakyRelu, Gelu, GeluTanh, Silu, Sigmoid, Tanh, Relu6, Hardsigmoid, Hardswish] {
         check(|case| {
             let x = case.operand("x", &[3, 13]);
             Ok(case.graph.activate(x, activation))

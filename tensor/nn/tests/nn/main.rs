@@ -6,6 +6,8 @@ mod dense;
 mod dfdx_mlp;
 mod frozen;
 mod images;
+mod int16;
+mod output_loss;
 mod pinned;
 mod primitives;
 mod pytorch;

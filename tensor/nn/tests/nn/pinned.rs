@@ -5,15 +5,16 @@ use engine_nn::{
 
 use crate::check::{mix, prepare, solo};
 
-/// The digests in `f32` and `bf16` of each numerics version, from 1 on. A line stays as it is: other bits get a new one.
-const PINNED: [[u64; 2]; NUMERICS_VERSION as usize] = [[0x7494b314717c5f4d, 0xf1bf8820cf89a549]];
+/// The digests in `f32`, `bf16` and `int16` of each numerics version, from 1 on. A line stays as it is: other bits get a new one.
+const PINNED: [[u64; 3]; NUMERICS_VERSION as usize] =
+    [[0x7494b314717c5f4d, 0xf1bf8820cf89a549, 0x89b95441e243c23a]];
 
 /// The other tests compare the instruction sets of one machine. This one compares machines, and releases.
 #[test]
 fn a_graph_of_every_kind_of_kernel_gives_the_bits_of_the_numerics_version() {
     let (current, earlier) = PINNED.split_last().unwrap();
     assert_eq!(
-        [Precision::F32, Precision::Bf16].map(digest),
+        [Precision::F32, Precision::Bf16, Precision::Int16].map(digest),
         *current,
         "raise `NUMERICS_VERSION`, and add a line"
     );

@@ -101,9 +101,7 @@ impl Builder {
     fn operation(&mut self, node: &Node, operands: &[Operand], output: &Type) -> Result<Vec<Id>> {
         let refuse =
             |reason: &str| node.error(format!("`{}` cannot be written as ONNX: {reason}", node.op.name()));
-        if matches!(node.op, Op::Matmul(_) | Op::Linear(_) | Op::Convolution(_))
-            && node.op.clone().precision_mut() != Some(&mut Precision::F32)
-        {
+        if node.op.precision().is_some_and(|precision| precision != Precision::F32) {
             return Err(refuse("it is not in single precision"));
         }
         let ids = Vec::from_iter(operands.iter().map(|operand| operand.id));

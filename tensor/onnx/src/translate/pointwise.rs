@@ -16,6 +16,10 @@ pub(super) fn activation(activation: Activation) -> Option<(&'static str, Vec<(&
         Activation::GeluTanh => ("Gelu", vec![("approximate", Attribute::Text("tanh"))]),
         Activation::Sigmoid => ("Sigmoid", Vec::new()),
         Activation::Tanh => ("Tanh", Vec::new()),
+        Activation::Hardsigmoid => {
+            ("HardSigmoid", vec![("alpha", Attribute::FloatBits((1f32 / 6.0).to_bits()))])
+        }
+        Activation::Hardswish => ("HardSwish", Vec::new()),
         _ => return None,
     })
 }

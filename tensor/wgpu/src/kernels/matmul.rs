@@ -54,7 +54,7 @@ impl Shape {
 /// Defines `rounded`.
 pub(super) fn rounding(mut kernel: Kernel, precision: Precision) -> Kernel {
     let format = match precision {
-        Precision::F32 => "f32",
+        Precision::F32 | Precision::Int16 => "f32",
         Precision::Bf16 => "bf16",
         Precision::Fp16 => "fp16",
     };

@@ -1,0 +1,181 @@
+//! Rounding the lines of a factor, its rows or its columns, to 16-bit integers.
+//!
+//! A line's unit is the smallest that keeps its Euclidean length within [`LONGEST`] and its numbers within
+//! [`LARGEST`]. By the Cauchy-Schwarz inequality, the product of two lines then fits an `i32`.
+//!
+//! Sixteen lines make a panel, with a lane for each. Its first vector holds the units, the second what
+//! Winograd's inner product has to add, and each further one two terms.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::{LONGEST_BLOCK, STEP};
+use crate::lanes::{Lanes, first_lanes};
+use crate::matmul::{Left, transpose};
+use crate::prefetch::prefetch_line;
+use crate::{LANES, share};
+
+/// Rounding adds at most 10 to the length of a block, and 46,340 squared is the last square in an `i32`.
+pub(super) const LONGEST: f32 = 46_000.0;
+/// Winograd's inner product adds two numbers, and their sum has to fit 16 bits.
+pub(super) const LARGEST: f32 = 16_383.0;
+/// Outside this range of a line's peak, its squares may underflow or overflow.
+pub(super) const MEASURABLE: Range<f32> = 1e-15..1e15;
+/// No block is longer than its peak times this.
+pub(super) const LENGTH_PER_PEAK: f32 = 20.0;
+/// A line whose peak is below this counts as zero, because its unit would be denormal.
+pub(super) const SMALLEST: f32 = 1e-30;
+/// Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+pub(super) const HEADER: usize = 2;
+pub(super) const SCRATCH_LEN: usize = LONGEST_BLOCK * LANES;
+
+pub(super) fn panel_len(terms: usize) -> usize {
+    (HEADER + terms.next_multiple_of(STEP) / 2) * LANES
+}
+
+/// Some terms of all lines of a factor.
+pub(super) struct Block<'a> {
+    /// Its rows are the lines.
+    factor: Left<'a>,
+    runs: SmallVec<[(usize, usize); 32]>,
+    terms: usize,
+}
+
+impl<'a> Block<'a> {
+    #[inline(always)]
+    pub fn of(factor: Left<'a>, depth: Range<usize>) -> Self {
+        Self { factor, terms: depth.len(), runs: factor.depth.runs(depth).collect() }
+    }
+
+    /// Writes the panels of `lines`. `scratch` has [`SCRATCH_LEN`] numbers.
+    #[inline(never)]
+    pub fn quantise<V: Lanes>(&self, lines: Range<usize>, scratch: &mut [f32], panels: &mut [f32]) {
+        let terms = &mut scratch.as_chunks_mut::<LANES>().0[..self.terms.next_multiple_of(STEP)];
+        terms[self.terms..].fill([0.0; LANES]);
+        let mut starts = [0; LANES];
+        V::with_instructions(
+            #[inline(always)]
+            || {
+                for (first, panel) in
+                    lines.clone().step_by(LANES).zip(panels.chunks_exact_mut(panel_len(self.terms)))
+                {
+                    let starts = &mut starts[..LANES.min(lines.end - first)];
+                    self.factor.rows.offsets(first, starts);
+                    let terms = self.gather::<V>(starts, terms);
+                    let units = first_lanes(units::<V>(terms), starts.len(), 0.0);
+                    round(terms, units, panel.as_chunks_mut().0);
+                }
+            },
+        );
+    }
+
+    /// A vector for each term of the lines at `starts`, in `scratch` unless they are stored that way.
+    /// Lanes beyond the lines hold anything.
+    #[inline(always)]
+    fn gather<'b, V: Lanes>(
+        &'b self,
+        starts: &[usize],
+        scratch: &'b mut [[f32; LANES]],
+    ) -> &'b [[f32; LANES]] {
+        let (data, stride) = (self.factor.data, self.factor.depth.stride());
+        let side_by_side = starts.iter().zip(starts[0]..).all(|(&start, expected)| start == expected);
+        if let &[(offset, len)] = &self.runs[..]
+            && (side_by_side, stride, len) == (true, LANES, scratch.len())
+            && let Some(terms) = data[starts[0] + offset..].as_chunks().0.get(..len)
+        {
+            return terms;
+        }
+        let mut rest = &mut *scratch;
+        for &(offset, len) in &self.runs {
+            let (terms, data) = (rest.split_off_mut(..len).expect("room for the block"), &data[offset..]);
+            if side_by_side && starts[0] + (len - 1) * stride + LANES <= data.len() {
+                for (index, term) in terms.iter_mut().enumerate() {
+                    V::load(&data[starts[0] + index * stride..]).store(term);
+                }
+            } else if stride == 1 {
+                transpose::<V>(data, starts, terms);
+            } else {
+                for (index, term) in terms.iter_mut().enumerate() {
+                    term.iter_mut().zip(starts).for_each(|(to, start)| *to = data[start + index * stride]);
+                }
+            }
+        }
+        scratch
+    }
+
+    /// Asks for the `part`-th of `parts` of the numbers of `lines`.
+    #[inline(always)]
+    pub fn prefetch(&self, lines: Range<usize>, [parts, part]: [usize; 2]) {
+        let (data, stride) = (self.factor.data.as_ptr(), self.factor.depth.stride());
+        if let &[(offset, len)] = &self.runs[..]
+            && stride > 1
+        {
+            for (start, _) in self
+                .factor
+                .rows
+                .runs(lines)
+                .flat_map(|(start, len)| (0..len).step_by(LANES).map(move |lane| (start + lane, 0)))
+            {
+                share(len, parts, part)
+                    .for_each(|term| prefetch_line(data.wrapping_add(start + offset + term * stride)));
+            }
+        } else if stride == 1 {
+            let mine = share(lines.len(), parts, part);
+            let step = self.factor.rows.stride();
+            for (start, count) in self.factor.rows.runs(lines.start + mine.start..lines.start + mine.end) {
+                for &(offset, len) in &self.runs {
+                    for line in 0..count {
+                        (0..len).step_by(LANES).for_each(|term| {
+                            prefetch_line(data.wrapping_add(start + line * step + offset + term))
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Each line's unit. It is NaN if the line has a number that is not finite, and so will be its products.
+#[inline(always)]
+fn units<V: Lanes>(terms: &[[f32; LANES]]) -> V {
+    let zero = V::of(0.0);
+    let (mut squares, mut peaks) = ([zero; STEP], [zero; 2]);
+    for terms in terms.as_chunks::<STEP>().0 {
+        for chain in 0..STEP {
+            let term = V::load(&terms[chain]);
+            squares[chain] = term.mul_add(term, squares[chain]);
+            peaks[chain % 2] = peaks[chain % 2].at_least(term.abs());
+        }
+    }
+    let (squares, peak) =
+        ((squares[0] + squares[1]) + (squares[2] + squares[3]), peaks[0].at_least(peaks[1]));
+    let measured = (squares.sqrt() * (1.0 / LONGEST)).at_least(peak * (1.0 / LARGEST));
+    let bound = peak * (LENGTH_PER_PEAK / LONGEST);
+    let unit = peak.if_below(V::of(MEASURABLE.end), measured, bound);
+    let unit = peak.if_below(V::of(MEASURABLE.start), peak.if_below(V::of(SMALLEST), zero, bound), unit);
+    let not_finite = V::of(f32::NAN);
+    V::of(-1.0).if_below(squares, peak.if_below(V::of(f32::INFINITY), unit, not_finite), not_finite)
+}
+
+#[inline(always)]
+fn round<V: Lanes>(terms: &[[f32; LANES]], units: V, panel: &mut [[f32; LANES]]) {
+    let zero = V::of(0.0);
+    let scale = zero.if_below(units, V::of(1.0) / units, zero);
+    let (header, words) = panel.split_at_mut(HEADER);
+    let mut surplus = zero;
+    for (terms, words) in terms.as_chunks::<STEP>().0.iter().zip(words.as_chunks_mut::<2>().0) {
+        let mut whole = [zero; STEP];
+        for term in 0..STEP {
+            whole[term] = V::load(&terms[term]).mul_add(scale, V::of(ROUNDER));
+        }
+        let (first, second) = (whole[0].low_halves_with(whole[1]), whole[2].low_halves_with(whole[3]));
+        surplus = surplus.add_products(first, second);
+        first.store(&mut words[0]);
+        second.store(&mut words[1]);
+    }
+    units.store(&mut header[0]);
+    surplus.negate_sums().store(&mut header[1]);
+}

@@ -1,0 +1,47 @@
+use engine_cpu::Plan;
+use engine_nn::{CrossEntropy, Graph, Linear, Mode, Objective, Program, passes};
+
+use crate::check::{Case, Prepared};
+
+const CLASSES: usize = 4099;
+
+/// Its objective is the sum of the losses. Some rows have no label.
+fn classifier(tokens: usize, layer: Linear) -> Prepared {
+    let mut case = Case { graph: Graph::new(Mode::Training), inputs: Vec::new() };
+    let (x, labels) = (
+        case.operand("x", &[2, tokens, 5]),
+        case.integers(&[2, tokens], |row| (row * 37 % (CLASSES + 400)) as u32),
+    );
+    let logits = case.graph.linear("head", x, layer).unwrap();
+    let terms = case
+        .graph
+        .cross_entropy(logits, labels, CrossEntropy { smoothing: 0.1, ..CrossEntropy::default() })
+        .unwrap();
+    let objectives = vec![Objective { terms, factor: case.graph.scalar(0.3) }];
+    Prepared { outputs: vec![terms], objectives, ..case.prepare(&[]) }
+}
+
+#[test]
+fn a_wide_layer_and_its_loss_are_one_kernel_that_agrees_with_the_two() {
+    for (tokens, layer, frozen) in [
+        (3, Linear::new(CLASSES), "none"),
+        (270, Linear::new(CLASSES), "x"),
+        (270, Linear::new(CLASSES).bias(false).transposed(), "none"),
+        (3, Linear::new(CLASSES), "head.weight"),
+    ] {
+        let prepared =
+            classifier(tokens, layer).after(|graph| passes::freeze(graph, &[frozen.into()].into()));
+        assert_eq!(prepared.kernels(), ["output layer and loss"]);
+        prepared.assert_agrees_with_decomposition();
+        prepared.assert_same_bits_everywhere();
+    }
+}
+
+#[test]
+fn memory_does_not_grow_with_the_logits() {
+    let it = classifier(4096, Linear::new(CLASSES));
+    for objectives in [&it.objectives[..], &[]] {
+        let program = Program::new(it.graph.clone(), &it.parameters, &it.outputs, objectives).unwrap();
+        assert!(Plan::new(&program).unwrap().memory() < 2 * 4096 * CLASSES * size_of::<f32>() / 10);
+    }
+}
