@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use engine_ir::{Graph, Op, Role, count};
+use engine_ir::{Graph, Op, Precision, Role, count};
 
 /// Batch norm's statistics get noisy below this many examples.
 const LEAST_EXAMPLES_FOR_STATISTICS: usize = 32;
@@ -27,7 +27,10 @@ pub fn default_shards(graph: &Graph, batch: usize) -> usize {
     let work = graph.nodes().iter().fold(0usize, |work, node| work.saturating_add(graph.work(node)));
     let trained = graph.declarations().filter(|(parameter, _)| parameter.role == Role::Learned);
     let parameters = trained.fold(0usize, |sum, (parameter, _)| sum.saturating_add(count(&parameter.shape)));
-    let worthwhile = work / parameters.saturating_mul(LEAST_WORK_PER_PARAMETER).max(LEAST_WORK);
+    // Integers are twice as fast, and each shard rounds the weights anew.
+    let is_int16 = graph.nodes().iter().any(|node| node.op.precision() == Some(Precision::Int16));
+    let per_parameter = LEAST_WORK_PER_PARAMETER * if is_int16 { 2 } else { 1 };
+    let worthwhile = work / parameters.saturating_mul(per_parameter).max(LEAST_WORK);
     let two_pay = parameters <= SMALL_MODEL && work >= LEAST_WORK_FOR_TWO.max(parameters * 60);
     1 << usable_shards(least_examples(graph), worthwhile.max(1 + usize::from(two_pay)), batch).ilog2()
 }

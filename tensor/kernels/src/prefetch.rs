@@ -13,6 +13,40 @@ pub(crate) fn prefetch(start: *const f32, range: &Range<usize>, [parts, part]: [
     }
 }
 
+/// Cache lines along two axes, which are asked for a part at a time.
+pub(crate) struct Grid {
+    start: *const f32,
+    /// The count and the stride of each. The outer one's count is of what is left.
+    outer: (usize, usize),
+    inner: (usize, usize),
+    position: usize,
+    at_once: usize,
+}
+
+impl Grid {
+    #[inline]
+    pub fn new(start: *const f32, [one, other]: [(usize, usize); 2], parts: usize) -> Self {
+        let (outer, inner) = if one.1 > other.1 { (one, other) } else { (other, one) };
+        Self { start, outer, inner, position: 0, at_once: (one.0 * other.0).div_ceil(parts) }
+    }
+
+    /// Asks for the next part, if one is left.
+    #[inline]
+    pub fn advance(&mut self) {
+        for _ in 0..self.at_once {
+            if self.outer.0 == 0 {
+                return;
+            }
+            prefetch_line(self.start.wrapping_add(self.position.wrapping_mul(self.inner.1)));
+            self.position += 1;
+            if self.position == self.inner.0 {
+                (self.start, self.position, self.outer.0) =
+                    (self.start.wrapping_add(self.outer.1), 0, self.outer.0 - 1);
+            }
+        }
+    }
+}
+
 /// Asks for one cache line.
 #[inline(always)]
 pub(crate) fn prefetch_line(_address: *const f32) {

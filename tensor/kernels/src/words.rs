@@ -12,6 +12,8 @@ pub(crate) trait Words: Copy {
     fn add_halves(self, other: Self) -> Self;
     fn add_sums(self, other: Self) -> Self;
     fn negate_sums(self) -> Self;
+    /// The larger of two magnitudes, with NaN the largest. As integers they compare in a single step.
+    fn larger_magnitude(self, other: Self) -> Self;
     /// Adds the product of the lower halves and that of the upper halves to each sum.
     fn add_products(self, left: Self, right: Self) -> Self;
     /// The same in one instruction.
@@ -50,6 +52,10 @@ impl<S: Token, const W: usize, const N: usize> Words for Vector<S, W, N> {
     #[inline(always)]
     fn negate_sums(self) -> Self {
         Self((-self.sums()).bitcast())
+    }
+    #[inline(always)]
+    fn larger_magnitude(self, other: Self) -> Self {
+        Self(S::get().max_i32x16(self.sums(), other.sums()).bitcast())
     }
     #[inline(always)]
     fn add_products(self, left: Self, right: Self) -> Self {

@@ -17,6 +17,7 @@ use self::tile::Multiplier;
 use super::blocks::Product;
 use crate::buffer::Scratch;
 use crate::lanes::Lanes;
+use crate::prefetch::Grid;
 use crate::{InstructionSet, LANES};
 
 /// The most terms in a block.
@@ -74,6 +75,15 @@ impl Product<'_> {
                     left_block.quantise::<V>(lines.clone(), gathered, left);
                     let output_rows = &mut output_rows[..lines.len()];
                     self.output_rows.offsets(first_row, output_rows);
+                    let groups = lines.len().div_ceil(LANES);
+                    let parts = groups * panels.len().div_ceil(width);
+                    let mut next_left = if lines.end == rows.end && depth.end < self.right.depth {
+                        let next = depth.end..self.right.depth.min(depth.end + depth.len());
+                        Block::of(self.left, next)
+                            .ahead(rows.start..rows.end.min(rows.start + row_block), parts)
+                    } else {
+                        left_block.ahead(lines.end..rows.end.min(lines.end + row_block), parts)
+                    };
 
                     for panel in panels.clone().step_by(width) {
                         let count = width.min(panels.end - panel);
@@ -82,17 +92,14 @@ impl Product<'_> {
                             (panel * LANES).min(self.right.columns)
                                 ..(panels.end.min(panel + width) * LANES).min(self.right.columns)
                         };
-                        let is_first = first_row == rows.start;
-                        if is_first {
+                        let mut next_right = None;
+                        if first_row == rows.start {
                             right_block.quantise::<V>(columns(panel), gathered, strip);
+                            next_right = Some(right_block.ahead(columns(panel + width), groups));
                         }
                         let target = self.target(&depth, panel, count);
-                        let groups = output_rows.chunks(LANES).zip(left.chunks_exact(len));
-                        let parts = groups.len();
-                        for (part, (rows, left)) in groups.enumerate() {
-                            if is_first {
-                                right_block.prefetch(columns(panel + width), [parts, part]);
-                            }
+                        for (rows, left) in output_rows.chunks(LANES).zip(left.chunks_exact(len)) {
+                            next_right.iter_mut().chain([&mut next_left]).for_each(Grid::advance);
                             // SAFETY: as the caller vouches.
                             unsafe { multiplier.multiply::<V>([left, strip], &target, rows) };
                         }

@@ -11,10 +11,10 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{LONGEST_BLOCK, STEP};
+use crate::LANES;
 use crate::lanes::{Lanes, first_lanes};
 use crate::matmul::{Left, transpose};
-use crate::prefetch::prefetch_line;
-use crate::{LANES, share};
+use crate::prefetch::Grid;
 
 /// Rounding adds at most 10 to the length of a block, and 46,340 squared is the last square in an `i32`.
 pub(super) const LONGEST: f32 = 46_000.0;
@@ -106,35 +106,24 @@ impl<'a> Block<'a> {
         scratch
     }
 
-    /// Asks for the `part`-th of `parts` of the numbers of `lines`.
+    /// Where the numbers of `lines` lie, to be asked for in `parts` parts. Patches of an image are left out: they
+    /// are irregular, and have just been written.
     #[inline(always)]
-    pub fn prefetch(&self, lines: Range<usize>, [parts, part]: [usize; 2]) {
-        let (data, stride) = (self.factor.data.as_ptr(), self.factor.depth.stride());
-        if let &[(offset, len)] = &self.runs[..]
-            && stride > 1
-        {
-            for (start, _) in self
-                .factor
-                .rows
-                .runs(lines)
-                .flat_map(|(start, len)| (0..len).step_by(LANES).map(move |lane| (start + lane, 0)))
-            {
-                share(len, parts, part)
-                    .for_each(|term| prefetch_line(data.wrapping_add(start + offset + term * stride)));
+    pub fn ahead(&self, lines: Range<usize>, parts: usize) -> Grid {
+        let (Left { data, rows, depth }, (offset, len)) = (self.factor, self.runs[0]);
+        let mut starts = [0; LANES + 1];
+        rows.offsets(lines.start, &mut starts[..lines.len().min(LANES + 1)]);
+        let axes = match (rows.stride(), &self.runs[1..]) {
+            (1, []) => {
+                [(lines.len().div_ceil(LANES), starts[LANES].wrapping_sub(starts[0])), (len, depth.stride())]
             }
-        } else if stride == 1 {
-            let mine = share(lines.len(), parts, part);
-            let step = self.factor.rows.stride();
-            for (start, count) in self.factor.rows.runs(lines.start + mine.start..lines.start + mine.end) {
-                for &(offset, len) in &self.runs {
-                    for line in 0..count {
-                        (0..len).step_by(LANES).for_each(|term| {
-                            prefetch_line(data.wrapping_add(start + line * step + offset + term))
-                        });
-                    }
-                }
+            (stride, []) => [(lines.len(), stride), (len.div_ceil(LANES), LANES)],
+            (LANES, [(next, _), ..]) if len == LANES => {
+                [(lines.len(), LANES), (self.runs.len(), next - offset)]
             }
-        }
+            _ => [(0, 0); 2],
+        };
+        Grid::new(data.as_ptr().wrapping_add(starts[0] + offset), axes, parts)
     }
 }
 
@@ -142,22 +131,21 @@ impl<'a> Block<'a> {
 #[inline(always)]
 fn units<V: Lanes>(terms: &[[f32; LANES]]) -> V {
     let zero = V::of(0.0);
-    let (mut squares, mut peaks) = ([zero; STEP], [zero; 2]);
+    let (mut squares, mut peaks) = ([zero; STEP], [zero; STEP]);
     for terms in terms.as_chunks::<STEP>().0 {
         for chain in 0..STEP {
             let term = V::load(&terms[chain]);
             squares[chain] = term.mul_add(term, squares[chain]);
-            peaks[chain % 2] = peaks[chain % 2].at_least(term.abs());
+            peaks[chain] = peaks[chain].larger_magnitude(term.abs());
         }
     }
-    let (squares, peak) =
-        ((squares[0] + squares[1]) + (squares[2] + squares[3]), peaks[0].at_least(peaks[1]));
+    let squares = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    let peak = peaks[0].larger_magnitude(peaks[1]).larger_magnitude(peaks[2].larger_magnitude(peaks[3]));
     let measured = (squares.sqrt() * (1.0 / LONGEST)).at_least(peak * (1.0 / LARGEST));
     let bound = peak * (LENGTH_PER_PEAK / LONGEST);
     let unit = peak.if_below(V::of(MEASURABLE.end), measured, bound);
     let unit = peak.if_below(V::of(MEASURABLE.start), peak.if_below(V::of(SMALLEST), zero, bound), unit);
-    let not_finite = V::of(f32::NAN);
-    V::of(-1.0).if_below(squares, peak.if_below(V::of(f32::INFINITY), unit, not_finite), not_finite)
+    peak.if_below(V::of(f32::INFINITY), unit, V::of(f32::NAN))
 }
 
 #[inline(always)]
