@@ -72,7 +72,7 @@ class Subject:
             peer,
         )
 
-    def inference(self, step: str) -> Work:
+    def inference(self, step: str, top: int | None = None) -> Work:
         """A unit is a batch of `eval` or `predict`."""
         self.module.eval()
         size = len(self.batches[0][0])
@@ -80,7 +80,11 @@ class Subject:
         @torch.inference_mode()
         def peer(unit: int) -> None:
             x, y = self.batches[unit % len(self.batches)]
-            _ = self.loss(x, y).item() if step == "eval" else self.module(x).softmax(-1).tolist()
+            if step == "eval":
+                self.loss(x, y).item()
+            else:
+                probabilities = self.module(x).softmax(-1)
+                (probabilities.topk(top).values if top else probabilities).tolist()
 
         def steps(units: int, seed: int) -> Spec:
             rows = {"train": "train", "test": f"train[{seed}:{seed + units * size}]"}
@@ -88,7 +92,8 @@ class Subject:
                 "data": self.dataset,
                 "model": self.train_step(1),
                 "rows": {"type": "dataset_remix", "input": {"ref": "data"}, "new_splits": rows},
-                "use": {"type": step, "model": {"ref": "model"}, "dataset": {"ref": "rows"}},
+                "use": {"type": step, "model": {"ref": "model"}, "dataset": {"ref": "rows"}}
+                | ({"top": top} if top else {}),
             }
 
         return Work(steps, peer, most_units=len(self.batches) - 1)

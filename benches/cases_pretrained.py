@@ -1,8 +1,10 @@
 """Cases of wide.py on checkpoints from the Hugging Face hub, with all their weights trained."""
 
+import dataclasses
 import random
 from pathlib import Path
 
+import onnxruntime
 import timm
 import torch
 from torch import Tensor, nn
@@ -79,6 +81,27 @@ def generation(name: str) -> Work:
     return Work(steps, lambda _: generate(1 + GENERATED), 8, lambda _: generate(1), check)
 
 
+def against_onnxruntime(folder: Path, subject: Subject) -> Work:
+    """`predict`, beside onnxruntime on PyTorch's export of the same model."""
+    module, path, batches = subject.module.eval(), folder / "model.onnx", [x for x, _ in subject.batches]
+    if isinstance(module, SentenceClassifier):
+        trimmed = [ids[:, : int((ids != module.pad).sum(1).max())] for ids in batches]
+        feeds = [{"input_ids": ids, "attention_mask": (ids != module.pad).long()} for ids in trimmed]
+        module, free = module.bert, {name: {1: "tokens"} for name in feeds[0]}
+    else:
+        feeds, free = [{"images": x.contiguous()} for x in batches], {}
+    torch.onnx.export(
+        module, tuple(feeds[0].values()), path, input_names=list(feeds[0]), dynamic_axes=free, dynamo=False
+    )
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def peer(unit: int) -> None:
+        session.run(None, {name: it.numpy() for name, it in feeds[unit % len(feeds)].items()})
+
+    return dataclasses.replace(subject.inference("predict"), peer=peer)
+
+
 PRETRAINED: dict[str, Case] = {
     "train-resnet18": lambda folder: resnet(folder).training(),
     "train-bert": lambda folder: bert(folder).training(),
@@ -87,6 +110,8 @@ PRETRAINED: dict[str, Case] = {
     "eval-bert": lambda folder: bert(folder).inference("eval"),
     "predict-resnet18": lambda folder: resnet(folder, 10).inference("predict"),
     "predict-bert": lambda folder: bert(folder).inference("predict"),
+    "onnxruntime-resnet18": lambda folder: against_onnxruntime(folder, resnet(folder, 20)),
+    "onnxruntime-bert": lambda folder: against_onnxruntime(folder, bert(folder)),
     "generate-distilgpt2": lambda _: generation("distilbert/distilgpt2"),
     "generate-smollm2": lambda _: generation("HuggingFaceTB/SmolLM2-135M-Instruct"),
 }

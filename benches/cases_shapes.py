@@ -120,5 +120,7 @@ SHAPES: dict[str, Case] = {
     "augment-224": lambda folder: augmented(folder, 224, 16),
     "table-2000": lambda folder: wide_table(folder, 2000, 64),
     "eval-mlp": lambda folder: mlp(folder, [300, 500, 300, 10], 1000, rows=200_000).inference("eval"),
+    "eval-10000-classes": lambda folder: mlp(folder, [100, 128, 10_000], 1000, rows=200_000).inference("eval"),
+    "top3-10000-classes": lambda folder: mlp(folder, [100, 128, 10_000], 1000, rows=200_000).inference("predict", 3),
     "predict-mlp": lambda folder: mlp(folder, [300, 500, 300, 10], 1000, rows=200_000).inference("predict"),
 } | {name: with_optimizer(name) for name in OPTIMIZERS}

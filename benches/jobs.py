@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import tempfile
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,12 @@ def scores() -> dict[str, Any]:
     return dict(json.loads((PIPELINES / "scores.json").read_text()))
 
 
-def run_job(binary: str, name: str, fashion: str = FASHION) -> tuple[Finished, float]:
+def run_job(binary: str, name: str, fashion: str = FASHION, settings: Iterable[str] = ()) -> tuple[Finished, float]:
     """The engine's cold run, and its score."""
     pipeline = PIPELINES / f"{name}.json"
     with tempfile.TemporaryDirectory() as workspace:
         command = [binary, "run", str(pipeline), "-w", workspace, "--json"]
+        command += [part for setting in settings for part in ("-o", f"steps.model.{setting}")]
         if name.startswith("fashion"):
             command += ["-o", f"steps.data.path={fashion}"]
         source = json.loads(pipeline.read_text())["steps"]["model"]["model"].get("path", "")
@@ -45,20 +47,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(scores()), help=", ".join(scores()))
     parser.add_argument("--fashion", default=FASHION, help="Fashion-MNIST's folder")
+    parser.add_argument("--seeds", type=int, default=0, help="further f32 seeds to give the scores of")
     args = parser.parse_args()
     binary = engine_binary()
 
-    print_header("job", "engine s", "PyTorch s", "ratio", "engine MB", "PyTorch MB", "metric", "engine", "PyTorch")
+    sides = [f"{side} {what}" for side in ("PyTorch", "f32", "int16") for what in ("s", "ratio", "MB", "score")]
+    print_header("job", "metric", *sides, *(f"f32 seed {seed + 1}" for seed in range(args.seeds)))
     for name in args.jobs:
-        (ours, our_score), metric = run_job(binary, name, args.fashion), scores()[name]["metric"]
+        metric = scores()[name]["metric"]
         theirs = run_script("torch_jobs.py", name, "--fashion", args.fashion, env={"ENGINE_PIPELINES": str(PIPELINES)})
-        print_row(
-            name,
-            *(f"{value:.3g}" for value in (ours.seconds, theirs.seconds, theirs.seconds / ours.seconds)),
-            *(f"{side.peak_mb:.0f}" for side in (ours, theirs)),
-            metric,
-            *(f"{value:.5g}" for value in (our_score, theirs.last_json_line()[metric])),
-        )
+        runs = [(theirs, theirs.last_json_line()[metric])]
+        runs += [run_job(binary, name, args.fashion, [f"precision={precision}"]) for precision in ("f32", "int16")]
+        cells = [
+            cell
+            for side, score in runs
+            for cell in (
+                f"{side.seconds:.3g}",
+                f"{theirs.seconds / side.seconds:.3g}",
+                f"{side.peak_mb:.0f}",
+                f"{score:.5g}",
+            )
+        ]
+        others = [run_job(binary, name, args.fashion, [f"seed={seed + 1}"])[1] for seed in range(args.seeds)]
+        print_row(name, metric, *cells, *(f"{score:.5g}" for score in others))
 
 
 if __name__ == "__main__":

@@ -59,21 +59,29 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seconds", type=float, default=4, help="about how long PyTorch works on each case")
     parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
-    parser.add_argument("--precision", default="f32", help="the engine's")
+    parser.add_argument("--precisions", nargs="+", default=["f32", "int16"], help="the engine's")
+    parser.add_argument("--bf16", action="store_true", help="give PyTorch the better of f32 and bf16")
     args = parser.parse_args()
     binary = engine_binary()
     torch.set_flush_denormal(True)
 
-    print_header("case", "engine ms", "PyTorch ms", "ratio")
+    print_header(
+        "case", "peer ms", *(f"{precision} {what}" for precision in args.precisions for what in ("ms", "ratio"))
+    )
     for name in args.cases:
         with tempfile.TemporaryDirectory() as folder:
             torch.manual_seed(0)
             work = CASES[name](Path(folder))
             theirs = time_peer(work, args.seconds)
-            ours = time_work(
-                binary, work, Path(folder), max(3, int(args.seconds * 1e3 / theirs)), args.rounds, args.precision
-            )
-        print_row(name, f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}")
+            if args.bf16:
+                # Its cache would keep the rounded weights from one update to the next.
+                with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+                    theirs = min(theirs, time_peer(work, args.seconds))
+            units = max(3, int(args.seconds * 1e3 / theirs))
+            ours = [
+                time_work(binary, work, Path(folder), units, args.rounds, precision) for precision in args.precisions
+            ]
+        print_row(name, f"{theirs:.4g}", *(cell for ms in ours for cell in (f"{ms:.4g}", f"{theirs / ms:.2f}")))
 
 
 if __name__ == "__main__":

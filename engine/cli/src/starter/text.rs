@@ -47,6 +47,10 @@ pub(super) fn propose(request: &Request) -> Result<Proposal> {
         "model",
         format_args!(r#"{{"type": "llama", "width": {width}, "layers": {layers}, "heads": 4}}"#),
     );
+    proposal
+        .model
+        .note("Products of 16-bit integers train it as well as `f32` does, and faster.")
+        .text("precision", "int16");
     proposal.optimize(0.002, BATCH_SIZE).json("clip_grad_norm", 1);
     proposal.model.note("More updates, and a wider model, give better text.").json("train_steps", updates);
     proposal.model.json("validate_every", updates / 10);
