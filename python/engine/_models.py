@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy
 from numpy.typing import NDArray
@@ -26,17 +26,19 @@ def load(
     workspace: str | os.PathLike[str] | Workspace | None = None,
     *,
     head: str | None = None,
+    precision: Literal["f32", "int16", "bf16", "fp16"] = "f32",
     trust_code: bool = False,
 ) -> Model:
     """Opens a result, `RUN/STEP`, a `STEP` of the latest run, a model's folder, or `hf://ORG/NAME`.
 
+    precision: what its matrix products are rounded to.
     trust_code: lets a model from outside the workspace run the Python code with which it prepares its rows.
     """
     if isinstance(model, Result):
-        return Model(_native.Model(model._workspace, model._address, head, trust_code))
+        return Model(_native.Model(model._workspace, model._address, head, trust_code, precision))
     place = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
     address = model if isinstance(model, str) else os.path.abspath(model)
-    return Model(_native.Model(place.native, address, head, trust_code))
+    return Model(_native.Model(place.native, address, head, trust_code, precision))
 
 
 class Model:
@@ -134,7 +136,7 @@ class Model:
 
         assert self._preparation
         if not (is_table(rows) or isinstance(rows, os.PathLike)):
-            raise Error("the model prepares its rows with Python code, so it takes a DataFrame or a file")
+            raise Error("the model prepares its rows with Python code, so it takes a DataFrame or a `Path`")
         frame = self._preparation.read(Path(rows)) if isinstance(rows, os.PathLike) else rows
         try:
             return self._preparation.apply(getattr(frame, "to_pandas", lambda: frame)(), self._facts["targets"])

@@ -207,6 +207,10 @@ def test_a_preparation_that_new_rows_would_not_repeat_is_refused(project):
         ordered = engine.step(keep="rows")(lambda rows, column=column: rows.assign(weight=column(rows.weight)))
         with pytest.raises(engine.StepError, match="`weight` of a row depends on the other rows"):
             engine.run(ordered(people()))
+    rare = pd.DataFrame({"a": [*range(300), None, *range(300, 600)], "b": [*range(310), 5, *range(310, 600)]})
+    for column in (lambda it: it.a.ffill(), lambda it: it.duplicated("b")):
+        with pytest.raises(engine.StepError, match="`c` of a row depends on the other rows"):
+            engine.run(engine.step(keep="rows")(lambda rows, column=column: rows.assign(c=column(rows)))(rare))
     shifted = engine.step(keep="rows")(lambda rows: rows[["weight"]] - int(open("shift.txt").read()))
     with pytest.raises(engine.StepError, match="reads a file"):
         engine.run(shifted(people()))

@@ -23,6 +23,7 @@ const USUAL: &str = "nn.functional.conv1d nn.functional.conv2d nn.functional.con
     scatter_reduce.amax scatter_reduce.mean slice_scatter topk sort matmul einsum add mul pow div.floor_rounding \
     div.trunc_rounding fmod remainder bitwise_xor eq clamp where sum cumsum prod std linalg.vector_norm reshape cat \
     repeat diagonal unfold cummax searchsorted bucketize native_layer_norm _batch_norm_with_update \
+    index_fill native_group_norm \
     nn.functional.hardswish nn.functional.hardsigmoid nn.functional.relu6 nn.functional.max_unpool1d torch.ops.aten._safe_softmax.default";
 
 /// Why a case differs from PyTorch, or `Err` if the engine says that it cannot compute it.

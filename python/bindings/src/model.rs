@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use engine_api::address;
-use engine_core::{Error, Result};
+use engine_core::{Error, Result, ResultExt};
 use engine_data::{Dataset, InputKind, Reading, TargetKind};
 use engine_models::ReadyModel;
 use engine_models::predict::{Answers, Cell, Prediction, Predictor};
@@ -46,13 +46,18 @@ impl Model {
         address: &str,
         head: Option<&str>,
         trust_code: bool,
+        precision: &str,
     ) -> PyResult<Self> {
         let open = || -> Result<_> {
+            let precision = engine_core::config::parse(&precision.into()).at("precision")?;
             let (folder, is_result) = address::model_or_checkpoint(&workspace.0, address)?;
             let trust = |it: Preparation| it.require_trust(is_result || trust_code, "pass `trust_code=True`");
             let preparation = Preparation::of(&folder).map(trust).transpose()?;
             Ok(Self {
-                predictor: Predictor::new(ReadyModel::open(&folder, head, &workspace.0.registry)?)?,
+                predictor: Predictor::new(
+                    ReadyModel::open(&folder, head, &workspace.0.registry)?,
+                    precision,
+                )?,
                 preparation,
             })
         };

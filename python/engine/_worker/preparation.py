@@ -18,7 +18,7 @@ from . import signatures, slices, sources, values
 from .replies import Refusal, end_request, reply
 
 FOLDER = ".preparation"
-CHECKED_ROWS = 200
+CHECKED_ROWS, CHECKED_ALONE = 200, 40
 lock = threading.Lock()
 
 
@@ -29,11 +29,7 @@ class Keeper:
         if not values.is_a(args.get(parameter), "pandas", "DataFrame"):
             hint = "pass one, or annotate it with `pandas.DataFrame` and pass a file"
             raise Refusal(f"`keep` names `{parameter}`, which is not a pandas DataFrame", hint)
-        raw = args[parameter]
-        self.parameter, self.count, size = parameter, len(raw), min(CHECKED_ROWS, len(raw) // 2 + 1)
-        # The first rows alone would pass a running sum, or codes in the order of appearance.
-        places = [slice(size), slice(-1, -size - 1, -1), slice(-1, None)]
-        self.samples = [(place, raw.iloc[place].reset_index(drop=True).copy()) for place in places]
+        self.parameter, self.raw = parameter, args[parameter].copy()
         self.others = copy.deepcopy({name: it for name, it in args.items() if name != parameter})
 
     def write(self, output: Path, texts: dict[str, str], function: tuple[str, str], table: Any) -> None:
@@ -47,13 +43,21 @@ class Keeper:
             path = folder.joinpath("code", *name.split("."), *["__init__"] * is_package).with_suffix(".py")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-        columns = {str(name): str(kind) for name, kind in self.samples[0][1].dtypes.items()}
+        columns = {str(name): str(kind) for name, kind in self.raw.dtypes.items()}
         made = [str(name) for name in table.columns if str(name) not in columns]
         description = {"function": function, "parameter": self.parameter, "columns": columns, "made": made}
         (folder / "preparation.json").write_text(json.dumps(description, indent=2), "utf-8")
-        kept = Preparation(folder)
-        for place, rows in self.samples if len(table) == self.count else self.samples[:1]:
-            self.check(kept, rows, table.iloc[place])
+        kept, size = Preparation(folder), min(CHECKED_ROWS, len(self.raw) // 2 + 1)
+        places = [slice(size)]
+        if len(table) == len(self.raw):
+            # The first rows alone would pass a running sum, or codes in the order of appearance.
+            places += [slice(-1, -size - 1, -1), *(slice(at, at + 1) for at in telling_rows(self.raw, table))]
+        else:
+            print(
+                f"it makes {len(table):,} rows of {len(self.raw):,}, so its models will refuse the rows that it drops"
+            )
+        for place in places:
+            self.check(kept, self.raw.iloc[place].reset_index(drop=True), table.iloc[place])
 
     @staticmethod
     def check(kept: "Preparation", rows: Any, table: Any) -> None:
@@ -75,6 +79,20 @@ class Keeper:
 
 
 AS_ARGUMENT = "compute what it needs in another step, and pass that as an argument"
+
+
+def telling_rows(raw: Any, table: Any) -> list[int]:
+    """Positions at which a function is likeliest to look at other rows: the last, gaps, and rare results."""
+    import numpy
+
+    marks = [column.isna() for _, column in raw.items()]
+    for name, column in table.items():
+        if column.dtype.kind in "biu" and (counts := column.value_counts()).size:
+            marks.append((column == counts.index[-1]).fillna(False))
+        if name in raw and column.dtype == raw[name].dtype and column.dtype.kind in "fiu":
+            marks.append(column.reset_index(drop=True).ne(raw[name].reset_index(drop=True)).fillna(False))
+    found = (int(at) for mark in marks for at in numpy.flatnonzero(mark.to_numpy(bool))[-1:])
+    return list(dict.fromkeys([len(raw) - 1, *found]))[: CHECKED_ALONE if len(raw) else 0]
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -139,7 +157,13 @@ class Preparation:
             )
         rows = rows.assign(**dict.fromkeys(absent, float("nan")))[list(columns)].reset_index(drop=True)
         rows = rows.astype({name: kind for name, kind in columns.items() if kind.startswith("datetime")})
-        table = self.call(rows)
+        try:
+            table = self.call(rows)
+        except Exception as error:
+            if not absent:
+                raise
+            problem = f"the model's preparation fails on rows without `{absent[0]}`, which it gets as NaN: {error}"
+            raise Refusal(problem, "add that column with any values, or have the function leave it alone") from error
         if len(table) != len(rows) or not table.index.is_monotonic_increasing:
             problem = f"the model's preparation drops or moves rows: it makes {len(table)} of {len(rows)}"
             raise Refusal(problem, "filter rows in an earlier step than the one that has `keep`")

@@ -5,10 +5,11 @@ use crate::buffer::Scratch;
 use crate::cross_entropy::{Targets, cross_entropy};
 use crate::dense::Dense;
 use crate::map::{WORK_PER_ELEMENT, scale_rows};
-use crate::matmul::{DEPTH_BLOCK, Left, Output, Right};
+use crate::matmul::{Axis, DEPTH_BLOCK, Left, Method, Output, Right, multiply_by, panel_offset};
 use crate::reduce::column_sums;
 use crate::rule::add_into;
-use crate::{Epilogue, Team};
+use crate::sample::sample;
+use crate::{Epilogue, LANES, Team};
 
 /// Each block reads all weights twice, and adds to all of their gradient.
 const ROWS_AT_ONCE: usize = 2 * DEPTH_BLOCK;
@@ -51,7 +52,11 @@ pub fn output_loss(
         to_slopes(team, (targets, operands.upstream), losses, logits);
 
         if let Some(gradient) = &mut by_input {
-            block.input_gradient(team, [logits, weights], &mut gradient[span], Epilogue::default());
+            let gradient = &mut gradient[span];
+            block.input_gradient(team, [logits, weights], gradient, Epilogue::default());
+            if layer.factors.method([block.rows, classes, inputs]) == Method::Int16 {
+                remove_bias(team, block, [logits, weights], gradient);
+            }
         }
         if let Some(gradient) = &mut by_weights {
             let factors = (
@@ -70,6 +75,26 @@ pub fn output_loss(
             }
             None => {}
         }
+    }
+}
+
+/// A row's slopes add up to zero, but not once the many small ones are rounded away. Trained embeddings have a large
+/// part in common, which then no longer cancels. In GPT-2 that is most of all error, so it is taken off again.
+fn remove_bias(team: &Team, layer: Dense, [slopes, weights]: [&[f32]; 2], gradient: &mut [f32]) {
+    const SAMPLES: usize = 64;
+    let (Dense { rows, inputs, outputs: classes, .. }, ones) = (layer, [1.0; LANES]);
+    let mut scratch = Scratch::holding([rows, inputs]);
+    let [sums, common] = scratch.pieces([rows, inputs]);
+    let factors = (Left::rows(slopes, [rows, classes], classes), Right::rows(&ones, [classes, 1], 0));
+    multiply_by(Method::Int16, team, factors, Output::rows(sums, Axis::new(rows, 1)), Epilogue::default());
+    common.fill(0.0);
+    for class in sample(SAMPLES, classes) {
+        for (input, sum) in common.iter_mut().enumerate() {
+            *sum += weights[panel_offset(inputs, input, class)] / SAMPLES as f32;
+        }
+    }
+    for (row, sum) in gradient.chunks_exact_mut(inputs).zip(&*sums) {
+        row.iter_mut().zip(&*common).for_each(|(slope, common)| *slope -= sum * common);
     }
 }
 

@@ -31,7 +31,11 @@ impl Source {
                     json::locate(&self.text, &details.field, details.in_name)
                         .filter(|_| !details.field.is_empty())
                 };
-                let evaluated = if self.is_jsonnet { " (evaluated)" } else { "" };
+                let evaluated = match self.invocation.text {
+                    Some(_) => " (its pipeline as JSON)",
+                    None if self.is_jsonnet => " (evaluated)",
+                    None => "",
+                };
                 let origin = format!("{}{evaluated}", self.invocation.pipeline.display());
                 (Some(origin), self.text.clone(), details.span.clone().or_else(located))
             }

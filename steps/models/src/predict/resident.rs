@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use engine_core::{Result, machine};
 use engine_data::{Loader, Matrix};
+use engine_nn::Precision;
 use engine_train::task::Cells;
 use engine_train::{Head, Inference, Session};
 
@@ -24,6 +25,7 @@ self_cell::self_cell!(
 /// It answers a few rows in microseconds, and many on all cores. Any thread may call it.
 pub struct Predictor {
     resident: Resident,
+    precision: Precision,
     /// The position of each label.
     labels: HashMap<String, u32>,
 }
@@ -96,27 +98,20 @@ impl Cells for Writer<'_> {
     }
 }
 
-fn inference(model: &ReadyModel, cores: usize, memory: u64) -> Inference<'_> {
-    Inference {
-        network: &model.network,
-        head: model.head,
-        weights: &model.weights,
-        precision: engine_nn::Precision::F32,
-        cores,
-        memory,
-    }
+fn inference(model: &ReadyModel, precision: Precision, cores: usize, memory: u64) -> Inference<'_> {
+    Inference { network: &model.network, head: model.head, weights: &model.weights, precision, cores, memory }
 }
 
 impl Predictor {
     /// It is an error for a model that has no predictions, such as a language model.
-    pub fn new(model: ReadyModel) -> Result<Self> {
+    pub fn new(model: ReadyModel, precision: Precision) -> Result<Self> {
         let head = model.head();
         head.task.columns(head, None)?;
         let labels = head.signature.target.labels().iter().cloned().zip(0..).collect();
         let resident = Resident::try_new(model, |model| {
-            Session::new(inference(model, machine::cores(), u64::MAX)).map(Mutex::new)
+            Session::new(inference(model, precision, machine::cores(), u64::MAX)).map(Mutex::new)
         })?;
-        Ok(Self { resident, labels })
+        Ok(Self { resident, labels, precision })
     }
 
     /// The model.
@@ -169,7 +164,7 @@ impl Predictor {
             _ => {}
         }
         let mut all = Answers::default();
-        inference(self.model(), machine::cores(), machine::available_memory()).predict(
+        inference(self.model(), self.precision, machine::cores(), machine::available_memory()).predict(
             loader,
             convert,
             |answers| {

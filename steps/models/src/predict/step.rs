@@ -85,7 +85,7 @@ impl Predict {
 
 impl Config for Predict {
     const NAME: &str = "predict";
-    const VERSION: Option<u32> = engine_train::numeric_version(5);
+    const VERSION: Option<u32> = engine_train::numeric_version(4);
 
     fn validate(&self) -> Result<()> {
         match (&self.input, &self.dataset) {

@@ -43,16 +43,18 @@ fn convolution(call: &mut Call) -> Result<Tensor> {
     }));
     let y = match call.flag("transposed") {
         true => transposed(call.graph, [x, weight], &windows, groups, &shape)?,
+        // An export leaves the length of a text free, so there the nodes must not depend on it.
+        false if call.sizes.length <= 1 => of_fixed_size(call.graph, [x, weight], windows, groups)?,
         false => plain(call.graph, [x, weight], windows, groups)?,
     };
     let bias = call.optional("bias").map(|bias| bias.with_rank(y.rank()).moved(y.rank() - 1, 1));
     add(call.graph, y, bias)
 }
 
-/// Depth becomes more channels, and dilation more examples or, failing that, more channels.
-fn plain(
+/// The quicker ways, whose nodes depend on the size of the image.
+fn of_fixed_size(
     graph: &mut Graph,
-    [mut x, mut weight]: [Tensor; 2],
+    [x, mut weight]: [Tensor; 2],
     mut windows: Vec<Window>,
     groups: usize,
 ) -> Result<Tensor> {
@@ -67,6 +69,16 @@ fn plain(
     if let Some(axis) = windows.iter().position(is_regular) {
         return by_phases(graph, [x, weight], (windows, 2 + axis), groups);
     }
+    plain(graph, [x, weight], windows, groups)
+}
+
+/// Depth, and an axis with dilation, become more channels.
+fn plain(
+    graph: &mut Graph,
+    [mut x, mut weight]: [Tensor; 2],
+    mut windows: Vec<Window>,
+    groups: usize,
+) -> Result<Tensor> {
     for axis in 2..x.rank() {
         let Window { stride, padding, dilation } = windows[axis - 2];
         if dilation == 1 && (x.rank(), axis) != (5, 2) {
@@ -128,7 +140,7 @@ fn by_phases(
     let phases = x.dense(graph, &order)?.reshape(graph, &[&[examples * dilation], &x.shape[2..]].concat())?;
 
     windows[axis - 2] = Window { padding: padding / dilation, ..STILL };
-    let y = plain(graph, [phases, weight], windows, groups)?;
+    let y = of_fixed_size(graph, [phases, weight], windows, groups)?;
     let mut shape = [&[examples], &y.shape[1..]].concat();
     shape[axis] *= dilation;
     let y = y.reshape(graph, &[&[examples, dilation], &y.shape[1..]].concat())?.moved(1, axis + 1);

@@ -1,15 +1,15 @@
 use engine_cpu::Plan;
-use engine_nn::{CrossEntropy, Graph, Linear, Mode, Objective, Program, passes};
+use engine_nn::{CrossEntropy, Graph, Linear, Mode, Objective, Precision, Program, passes};
 
-use crate::check::{Case, Prepared};
+use crate::check::{Case, Prepared, solo};
 
-const CLASSES: usize = 4099;
+pub const CLASSES: usize = 4099;
 
 /// Its objective is the sum of the losses. Some rows have no label.
-fn classifier(tokens: usize, layer: Linear) -> Prepared {
+pub fn classifier([tokens, width]: [usize; 2], layer: Linear) -> Prepared {
     let mut case = Case { graph: Graph::new(Mode::Training), inputs: Vec::new() };
     let (x, labels) = (
-        case.operand("x", &[2, tokens, 5]),
+        case.operand("x", &[2, tokens, width]),
         case.integers(&[2, tokens], |row| (row * 37 % (CLASSES + 400)) as u32),
     );
     let logits = case.graph.linear("head", x, layer).unwrap();
@@ -30,7 +30,7 @@ fn a_wide_layer_and_its_loss_are_one_kernel_that_agrees_with_the_two() {
         (3, Linear::new(CLASSES), "head.weight"),
     ] {
         let prepared =
-            classifier(tokens, layer).after(|graph| passes::freeze(graph, &[frozen.into()].into()));
+            classifier([tokens, 5], layer).after(|graph| passes::freeze(graph, &[frozen.into()].into()));
         assert_eq!(prepared.kernels(), ["output layer and loss"]);
         prepared.assert_agrees_with_decomposition();
         prepared.assert_same_bits_everywhere();
@@ -39,9 +39,24 @@ fn a_wide_layer_and_its_loss_are_one_kernel_that_agrees_with_the_two() {
 
 #[test]
 fn memory_does_not_grow_with_the_logits() {
-    let it = classifier(4096, Linear::new(CLASSES));
+    let it = classifier([4096, 5], Linear::new(CLASSES));
     for objectives in [&it.objectives[..], &[]] {
         let program = Program::new(it.graph.clone(), &it.parameters, &it.outputs, objectives).unwrap();
         assert!(Plan::new(&program).unwrap().memory() < 2 * 4096 * CLASSES * size_of::<f32>() / 10);
     }
+}
+
+/// As trained embeddings do. It has no effect on the probabilities, or on the gradient.
+#[test]
+fn a_part_that_all_classes_share_does_not_spoil_the_gradient_in_int16() {
+    let mut exact = classifier([64, 64], Linear::new(CLASSES));
+    let named = |name| exact.parameters.iter().find(|it| it.name == name).unwrap().clone();
+    let (x, weight) = (named("x"), named("head.weight"));
+    let shifted = Vec::from_iter(weight.export(&exact.weights).iter().map(|it| 4.0 * it + 5.0));
+    weight.import(&mut exact.weights, &shifted);
+    let rounded = exact.after(|graph| passes::set_precision(graph, Precision::Int16));
+    let [exact, rounded] = [exact, rounded].map(|it| x.export(&it.run(&mut solo(), &it.weights).1));
+    let error: f32 = exact.iter().zip(&rounded).map(|(a, b)| (a - b).powi(2)).sum();
+    let relative = (error / exact.iter().map(|it| it * it).sum::<f32>()).sqrt();
+    assert!((1e-5..4e-3).contains(&relative), "{relative}");
 }

@@ -1,28 +1,39 @@
+use engine_nn::Precision::{Bf16, F32, Int16};
 use engine_nn::{
     Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Mode, NUMERICS_VERSION,
     Pooling, Precision, Qkv, passes,
 };
 
-use crate::check::{mix, prepare, solo};
+use crate::check::{Prepared, mix, prepare, solo};
+use crate::output_loss::{CLASSES, classifier};
 
-/// The digests in `f32`, `bf16` and `int16` of each numerics version, from 1 on. A line stays as it is: other bits get a new one.
-const PINNED: [[u64; 3]; NUMERICS_VERSION as usize] =
-    [[0x7494b314717c5f4d, 0xf1bf8820cf89a549, 0x89b95441e243c23a]];
+/// The digests of each numerics version, from 1 on. A line stays as it is: other bits get a new one.
+const PINNED: [[u64; 6]; NUMERICS_VERSION as usize] = [[
+    0x7494b314717c5f4d,
+    0xf1bf8820cf89a549,
+    0x89b95441e243c23a,
+    0xfcf4dba14798e303,
+    0x2d7df11e90bd72a5,
+    0x1ea6bad8b67f2ff,
+]];
 
 /// The other tests compare the instruction sets of one machine. This one compares machines, and releases.
 #[test]
 fn a_graph_of_every_kind_of_kernel_gives_the_bits_of_the_numerics_version() {
     let (current, earlier) = PINNED.split_last().unwrap();
-    assert_eq!(
-        [Precision::F32, Precision::Bf16, Precision::Int16].map(digest),
-        *current,
-        "raise `NUMERICS_VERSION`, and add a line"
-    );
+    let (layers, wide) = (all_layers(), classifier([270, 40], Linear::new(CLASSES)));
+    let long = prepare(Mode::Training, |case| {
+        let x = case.operand("x", &[1, 260, 3 * 64]);
+        case.graph.attention(Qkv::Joined(x), Attention { causal: true, ..Attention::new(1) })
+    });
+    let cases =
+        [(&layers, F32), (&layers, Bf16), (&layers, Int16), (&wide, F32), (&wide, Int16), (&long, Int16)];
+    assert_eq!(cases.map(digest), *current, "raise `NUMERICS_VERSION`, and add a line");
     assert!(!earlier.contains(current));
 }
 
-fn digest(precision: Precision) -> u64 {
-    let prepared = prepare(Mode::Training, |case| {
+fn all_layers() -> Prepared {
+    prepare(Mode::Training, |case| {
         let (image, ids) =
             (case.floats(&[3, 12, 12, 3], mix), case.integers(&[3, 36], |index| index as u32 % 50));
         let (lengths, graph) = (case.integers(&[3], |row| 36 - 7 * row as u32), &mut case.graph);
@@ -55,7 +66,10 @@ fn digest(precision: Precision) -> u64 {
         }
         let logits = graph.project(x, tokens)?;
         graph.cross_entropy(logits, ids, CrossEntropy { smoothing: 0.1, ..CrossEntropy::default() })
-    });
+    })
+}
+
+fn digest((prepared, precision): (&Prepared, Precision)) -> u64 {
     let prepared = prepared.after(|graph| passes::set_precision(graph, precision));
     prepared.assert_same_bits_everywhere();
     let (losses, gradient) = prepared.run(&mut solo(), &prepared.weights);

@@ -85,11 +85,11 @@ def keep_gradient_stops(module: fx.GraphModule, is_stopped: bool = False) -> Non
 
 
 def is_statistic(node: fx.Node) -> bool:
-    """Whether it is the mean or the spread that a norm's inner operator gives too, for which there is no gradient."""
+    """Whether it is the mean or the spread that a batch or layer norm gives too, for which there is no gradient."""
     return (
         node.target is operator.getitem
         and node.args[1] > 0
-        and "_norm" in str(node.args[0].target)
+        and any(norm in str(node.args[0].target) for norm in ("batch_norm", "layer_norm"))
         and bool(node.users)
     )
 
@@ -98,6 +98,14 @@ def safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Te
     """PyTorch's own decomposition has a gradient of NaN where all scores are hidden."""
     is_hidden = (self == -torch.inf).all(dim, keepdim=True)
     return self.masked_fill(is_hidden, 0).softmax(dim, dtype).masked_fill(is_hidden, 0)
+
+
+def index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    """PyTorch's own decomposition gives `value` the gradient of a repeated index twice."""
+    length = self.shape[dim] if self.dim() else 1
+    is_filled = (torch.arange(length)[:, None] == index.reshape(1, -1) % length).any(1)
+    shape = [length if axis == dim % self.dim() else 1 for axis in range(self.dim())]
+    return torch.where(is_filled.reshape(shape), value.to(self.dtype), self)
 
 
 def stop_after(graph: fx.Graph, node: fx.Node) -> fx.Node:

@@ -84,6 +84,7 @@ class Program:
         lacks = lambda op: op.overloadpacket.__name__ not in supported  # noqa: E731
         table = {op: rule for op, rule in torch.export.default_decompositions().items() if lacks(op)}
         table[torch.ops.aten._safe_softmax.default] = operators.safe_softmax
+        table[torch.ops.aten.index_fill.int_Tensor] = operators.index_fill
         exported, tried = self.exported.run_decompositions(table), set(table)
         # Beyond the core set, some are written in others too.
         while further := {
