@@ -86,14 +86,15 @@ class Subject:
                 probabilities = self.module(x).softmax(-1)
                 (probabilities.topk(top).values if top else probabilities).tolist()
 
+        fields: Spec = {"seen_rows": "score"} if step == "eval" else {"top": top}
+
         def steps(units: int, seed: int) -> Spec:
             rows = {"train": "train", "test": f"train[{seed}:{seed + units * size}]"}
             return {
                 "data": self.dataset,
                 "model": self.train_step(1),
                 "rows": {"type": "dataset_remix", "input": {"ref": "data"}, "new_splits": rows},
-                "use": {"type": step, "model": {"ref": "model"}, "dataset": {"ref": "rows"}}
-                | ({"top": top} if top else {}),
+                "use": {"type": step, "model": {"ref": "model"}, "dataset": {"ref": "rows"}} | fields,
             }
 
         return Work(steps, peer, most_units=len(self.batches) - 1)

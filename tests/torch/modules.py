@@ -164,6 +164,16 @@ class Writer(nn.Module):
         )
 
 
+class Masking(Writer):
+    """It hides the padding too, as transformers' models do, so the engine skips that."""
+
+    def forward(self, ids, attention_mask):
+        q, k, v = self.qkv(self.words(ids)).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        places = torch.arange(ids.shape[1])
+        visible = (places <= places[:, None]) & attention_mask.bool()[:, None, None]
+        return self.out(F.scaled_dot_product_attention(q, k, v, visible).transpose(1, 2).flatten(2))
+
+
 class Averager(nn.Module):
     """It takes the padding into its mean, behind a head that starts at zero."""
 
@@ -175,6 +185,17 @@ class Averager(nn.Module):
 
     def forward(self, ids, attention_mask):
         return self.head(self.act(self.encoder(self.words(ids), src_key_padding_mask=attention_mask == 0)).mean(1))
+
+
+class Dilated(nn.Module):
+    def __init__(self, vocab_size, num_classes):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(vocab_size, 8), nn.Linear(8, num_classes)
+        self.layers = nn.Sequential(nn.Conv1d(8, 8, 3, 1, 2, dilation=2), nn.Conv1d(8, 8, 31, 1, 15, groups=8))
+
+    def forward(self, ids, attention_mask):
+        mixed = self.layers((self.embed(ids) * attention_mask[..., None]).mT)
+        return self.head(mixed[:, :, 0])
 
 
 class GeluDropout(nn.Module):

@@ -120,6 +120,16 @@ fn a_language_model_gives_its_own_loss_and_writes_without_python() {
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn a_language_model_need_not_agree_on_the_padding() {
+    let sandbox = Sandbox::new();
+    let steps =
+        fixtures::steps(&fixtures::prose(&sandbox), module("Masking", json!({})), json!({"train_steps": 2}));
+    let graph = run(&sandbox, steps).succeeds().text("model.trace", "graph/graph.json");
+    assert!(graph.contains(r#""lengths":{"#), "{graph}");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn random_numbers_have_their_distributions() {
     let fields = json!({"loss": "output", "optimizer": {"type": "sgd", "learning_rate": 0.05, "momentum": 0}, "train_steps": 200});
     let sandbox = with_table();
@@ -174,6 +184,16 @@ fn first_weights_of_zero_hide_nothing_and_no_text_changes_another() {
         sandbox.engine(&["predict", "model", "new.csv"]).succeeds().stdout
     });
     assert!(beside.starts_with(&alone), "{alone} {beside}");
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn wide_windows_over_a_text_leave_its_length_free_in_onnx() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, fixtures::steps(&fixtures::reviews(&sandbox), module("Dilated", json!({})), json!({})))
+        .succeeds();
+    let told = sandbox.engine(&["export", "model", "model.onnx"]).succeeds().stdout;
+    assert!(told.contains("[batch, length]"), "{told}");
 }
 
 mod long {

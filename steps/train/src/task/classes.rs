@@ -58,9 +58,12 @@ impl Task for Classification {
     }
 
     fn predict(&self, head: &Head, logits: &mut [f32], top: Option<usize>, cells: &mut dyn Cells) {
-        let ranks = likeliest(logits, top.unwrap_or(1));
+        let ranks = match top {
+            Some(top) => &likeliest(logits, top)[..],
+            None => &[metric::predicted_class(logits)],
+        };
         softmax(logits, logits[ranks[0]]);
-        for class in ranks {
+        for &class in ranks {
             cells.text(&head.signature.target.labels()[class]);
             cells.number(logits[class]);
         }

@@ -157,4 +157,9 @@ def write_sample(subject: Subject, variant: Variant, moved: dict[str, Tensor], p
     tensors = {f"input {slot.name}": it for slot, it in zip(subject.slots, inputs)}
     tensors |= {f"weight {name}": it for name, it in moved.items()}
     tensors["sizes"] = torch.tensor([sizes.rows, sizes.length])
-    write_tensors(path, tensors | {"output": checks.outputs_of(subject, inputs)[MAIN].float()})
+    output = checks.outputs_of(subject, inputs)[MAIN].float()
+    if isinstance(subject, Model) and subject.data.kind == "next_token":
+        # The engine may skip the padding, which has no targets. It does not compare what is NaN here.
+        lengths = next(it for slot, it in zip(subject.slots, inputs) if slot.is_lengths)
+        output = output.masked_fill((torch.arange(sizes.length) >= lengths[:, None])[..., None], torch.nan)
+    write_tensors(path, tensors | {"output": output})
