@@ -15,6 +15,8 @@ const LEAST_WORK: usize = 4_000_000;
 /// going. It pays from [`LEAST_WORK_FOR_TWO`] multiply-adds and 60 per parameter.
 const SMALL_MODEL: usize = 100_000;
 const LEAST_WORK_FOR_TWO: usize = 300_000;
+/// The weights of a model this large come from beyond the cache. In `int16` that takes twice the work to hide.
+const LARGE_MODEL: usize = 1 << 21;
 
 /// The rows of a batch that one of `shards` shards takes.
 pub fn rows(batch: usize, shards: usize, shard: usize) -> Range<usize> {
@@ -27,9 +29,8 @@ pub fn default_shards(graph: &Graph, batch: usize) -> usize {
     let work = graph.nodes().iter().fold(0usize, |work, node| work.saturating_add(graph.work(node)));
     let trained = graph.declarations().filter(|(parameter, _)| parameter.role == Role::Learned);
     let parameters = trained.fold(0usize, |sum, (parameter, _)| sum.saturating_add(count(&parameter.shape)));
-    // Integers are twice as fast, and each shard rounds the weights anew.
     let is_int16 = graph.nodes().iter().any(|node| node.op.precision() == Some(Precision::Int16));
-    let per_parameter = LEAST_WORK_PER_PARAMETER * if is_int16 { 2 } else { 1 };
+    let per_parameter = LEAST_WORK_PER_PARAMETER * if is_int16 && parameters >= LARGE_MODEL { 2 } else { 1 };
     let worthwhile = work / parameters.saturating_mul(per_parameter).max(LEAST_WORK);
     let two_pay = parameters <= SMALL_MODEL && work >= LEAST_WORK_FOR_TWO.max(parameters * 60);
     1 << usable_shards(least_examples(graph), worthwhile.max(1 + usize::from(two_pay)), batch).ilog2()

@@ -8,12 +8,15 @@ use super::{BatchShape, Loader};
 use crate::Preprocessing;
 use crate::preprocessing::InputRule;
 use crate::preprocessing::features::{Encoding, Feature};
+use crate::preprocessing::scaling::RowScaling;
 
 /// The rows of a model whose only input is numbers. NaN is a missing value in a table's column.
 pub struct Matrix<'a, T> {
     values: &'a [T],
     width: usize,
     rule: &'a InputRule,
+    /// If each column of a table gives the model one number.
+    scaling: Option<RowScaling>,
     batch_size: usize,
 }
 
@@ -46,7 +49,19 @@ impl<'a, T> Matrix<'a, T> {
     ) -> Result<Self> {
         match preprocessing.matrix_width() {
             Some(wanted) if wanted == width => {
-                Ok(Self { values, width, rule: &preprocessing.inputs[0], batch_size })
+                let rule = &preprocessing.inputs[0];
+                let plain = |feature: &Feature| match feature.encoding {
+                    Encoding::Number { scaling } if !feature.flag_missing => Some(scaling),
+                    _ => None,
+                };
+                let scaling = match rule {
+                    // A few rows would not pay for laying it out.
+                    InputRule::Features { columns } if values.len() > 8 * width => {
+                        columns.iter().map(plain).collect::<Option<_>>().map(RowScaling::new)
+                    }
+                    _ => None,
+                };
+                Ok(Self { values, width, rule, scaling, batch_size })
             }
             Some(wanted) => {
                 Err(Error::new(format!("the model takes {wanted} numbers in a row, and these have {width}")))
@@ -76,6 +91,7 @@ impl<T: Copy + Into<f64> + Sync> Loader for Matrix<'_, T> {
             values.chunks_exact(self.width).zip(out.chunks_exact_mut(out.len() / rows.len().max(1)))
         {
             match self.rule {
+                _ if let Some(scaling) = &self.scaling => scaling.apply(row, out),
                 InputRule::Array { scaling, .. } if scaling.is_empty() => {
                     out.iter_mut().zip(row).for_each(|(out, &value)| *out = value.into() as f32);
                 }

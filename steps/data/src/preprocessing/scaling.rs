@@ -69,6 +69,41 @@ impl Scaling {
     }
 }
 
+/// The scalings of a row's numbers, laid out so that the compiler can apply them in vectors.
+pub(crate) struct RowScaling {
+    means: Vec<f64>,
+    deviations: Vec<f64>,
+    each: Vec<Scaling>,
+}
+
+impl RowScaling {
+    pub fn new(each: Vec<Scaling>) -> Self {
+        Self {
+            means: each.iter().map(|it| it.mean).collect(),
+            deviations: each.iter().map(|it| it.std).collect(),
+            each,
+        }
+    }
+
+    /// Writes what [`Scaling::apply`] gives for each number, and zero for NaN.
+    pub fn apply<T: Copy + Into<f64>>(&self, row: &[T], out: &mut [f32]) {
+        for ((out, &value), (mean, std)) in
+            out.iter_mut().zip(row).zip(self.means.iter().zip(&self.deviations))
+        {
+            *out = ((value.into() - mean) / std) as f32;
+        }
+        let is_usual = |score: f32| score.abs() < LINEAR as f32;
+        if out.iter().fold(true, |all, &score| all & is_usual(score)) {
+            return;
+        }
+        for ((out, &value), scaling) in
+            out.iter_mut().zip(row).zip(&self.each).filter(|((out, _), _)| !is_usual(**out))
+        {
+            *out = if value.into().is_nan() { 0.0 } else { scaling.apply(value.into()) };
+        }
+    }
+}
+
 /// The moments of each column of numbers or dates, without its outliers if the `method` is robust.
 pub(super) fn measure(columns: &[&Pooled], splits: &[Split], method: ScalingMethod) -> Vec<Moments> {
     let rows: usize = splits.iter().map(Split::len).sum();
