@@ -34,7 +34,7 @@ class bert(nn.Module):
 def distilgpt2():
     return transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", use_cache=False)
 """
-UPDATES = {resnet: 8, bert: 24, distilgpt2: 4}
+UPDATES = {resnet: 8, bert: 24, distilgpt2: 16}
 
 
 def main() -> None:

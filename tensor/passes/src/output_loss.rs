@@ -1,6 +1,7 @@
 //! Joining an output layer with many classes to its loss, so that the logits are never held whole.
 
 use engine_ir::composites::output_loss::OutputLoss;
+use engine_ir::composites::packing::Repack;
 use engine_ir::{Node, Op, Pointwise, Precision, Result, Value};
 
 use crate::Program;
@@ -15,6 +16,10 @@ pub fn join_output_loss<'a>(program: &Program<'a>) -> Result<Option<Program<'a>>
     let Some((op, mut inputs, layer)) = find(program) else { return Ok(None) };
     let (mut graph, losses) = (program.graph.clone(), program.outputs[0]);
     graph.move_to(&layer.layer, false);
+    // The labels have their padding, which the loss ignores.
+    if let Some(lengths) = graph.lengths(inputs[0]) {
+        inputs[0] = graph.push(Repack::Unpack, &[inputs[0], lengths])?;
+    }
     inputs.push(program.objectives.first().map_or_else(|| graph.scalar(1.0), |objective| objective.factor));
     let joined = graph.push(op, &inputs)?;
     let swap = |value: Value| if value == losses { joined } else { value };
@@ -45,11 +50,9 @@ fn find<'a>(program: &'a Program) -> Option<(OutputLoss, Vec<Value>, &'a Node)> 
     let (mut node, mut bias) = (source(loss.inputs[0])?, None);
     let layer = loop {
         match node.op {
-            _ if graph.width(node.outputs[0]) != classes || graph.lengths(node.outputs[0]).is_some() => {
-                return None;
-            }
+            _ if graph.width(node.outputs[0]) != classes => return None,
             Op::Linear(layer) if layer.precision != Precision::Fp16 => break layer,
-            Op::Reshape(_) => {}
+            Op::Reshape(_) | Op::Repack(Repack::Unpack) => {}
             Op::Pointwise(Pointwise::Add) if bias.is_none() && graph.shape(node.inputs[1]) == [classes] => {
                 bias = Some(node.inputs[1])
             }

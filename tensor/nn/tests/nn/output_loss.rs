@@ -1,4 +1,5 @@
 use engine_cpu::Plan;
+use engine_ir::composites::packing::Repack;
 use engine_nn::{CrossEntropy, Graph, Linear, Mode, Objective, Precision, Program, passes};
 
 use crate::check::{Case, Prepared, solo};
@@ -59,4 +60,23 @@ fn a_part_that_all_classes_share_does_not_spoil_the_gradient_in_int16() {
     let error: f32 = exact.iter().zip(&rounded).map(|(a, b)| (a - b).powi(2)).sum();
     let relative = (error / exact.iter().map(|it| it * it).sum::<f32>()).sqrt();
     assert!((1e-5..4e-3).contains(&relative), "{relative}");
+}
+
+#[test]
+fn a_layer_that_skips_the_padding_is_joined_too() {
+    let mut case = Case { graph: Graph::new(Mode::Training), inputs: Vec::new() };
+    let (x, lengths) = (case.operand("x", &[2, 4, 5]), case.integers(&[2], |row| 4 - 2 * row as u32));
+    let labels = case.integers(&[2, 4], |token| if token < 6 { token as u32 } else { u32::MAX });
+    let packed = case.graph.push(Repack::Pack, &[x, lengths]).unwrap();
+    let logits = case.graph.linear("head", packed, Linear::new(CLASSES)).unwrap();
+    let logits = case.graph.push(Repack::Unpack, &[logits, lengths]).unwrap();
+    let terms = case.graph.cross_entropy(logits, labels, CrossEntropy::default()).unwrap();
+    let objectives = vec![Objective { terms, factor: case.graph.scalar(1.0) }];
+    let joined = Prepared { outputs: vec![terms], objectives, ..case.prepare(&[]) };
+    let apart = Prepared { outputs: vec![terms, logits], ..joined.clone() };
+    assert!(
+        joined.kernels().contains(&"output layer and loss") && apart.kernels().contains(&"cross-entropy")
+    );
+    let [joined, apart] = [joined, apart].map(|it| it.run(&mut solo(), &it.weights));
+    assert!(joined == apart);
 }
