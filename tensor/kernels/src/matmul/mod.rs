@@ -151,9 +151,10 @@ pub(crate) fn multiply_by(
 
     // With few rows the time goes into reading the right factor, as if there were more.
     let (set, parts) = (team.instruction_set(), team.parts_for(rows.max(6) * depth * panels * LANES));
-    // SAFETY: the bounds were checked above, and each call below has its own rectangle of the output.
     let compute = |rows, panels| match method {
+        // SAFETY: the bounds were checked above, and each call below has its own rectangle of the output.
         Method::Int16 => simd!(set, |V| unsafe { product.compute_in_integers::<V>(set, rows, panels) }),
+        // SAFETY: as above.
         _ => simd!(set, |V| unsafe { product.compute::<V>(set, rows, panels) }),
     };
     if parts == 1 {

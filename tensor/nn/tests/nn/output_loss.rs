@@ -57,7 +57,7 @@ fn a_part_that_all_classes_share_does_not_spoil_the_gradient_in_int16() {
     weight.import(&mut exact.weights, &shifted);
     let rounded = exact.after(|graph| passes::set_precision(graph, Precision::Int16));
     let [exact, rounded] = [exact, rounded].map(|it| x.export(&it.run(&mut solo(), &it.weights).1));
-    let error: f32 = exact.iter().zip(&rounded).map(|(a, b)| (a - b).powi(2)).sum();
+    let error: f32 = exact.iter().zip(&rounded).map(|(a, b)| (a - b) * (a - b)).sum();
     let relative = (error / exact.iter().map(|it| it * it).sum::<f32>()).sqrt();
     assert!((1e-5..4e-3).contains(&relative), "{relative}");
 }

@@ -66,13 +66,13 @@ fn no_input_overflows_a_sum() {
     for case in 0..120 {
         let key = Key::new(case);
         let depth = [1, 7, 8, 9, 100, 383, 384][key.below(0, 7) as usize];
-        let size = 10f32.powi(key.below(1, 82) as i32 - 44) * (1.0 + 2.0 * key.uniform(2));
+        let size = libm::exp10f(key.below(1, 82) as f32 - 44.0) * (1.0 + 2.0 * key.uniform(2));
         let mut line = random(key.at(0), depth);
         match case % 5 {
             0 => line.fill(1.0),
             1 => line.iter_mut().for_each(|term| *term = term.signum()),
             2 => line.iter_mut().skip(1 + key.below(3, 9) as usize).for_each(|term| *term = 0.0),
-            3 => line.iter_mut().for_each(|term| *term = term.powi(31)),
+            3 => line.iter_mut().for_each(|term| *term = libm::powf(*term, 31.0)),
             _ => {}
         }
         // The other factor is scaled the opposite way, so that the product is an ordinary number.
@@ -125,7 +125,7 @@ fn a_product_has_about_twelve_good_bits() {
     });
     let (error, size) =
         exact.zip(products([&left, &right], 1000)).fold((0.0, 0.0), |(error, size), (exact, found)| {
-            (error + (found - exact).powi(2), size + exact * exact)
+            (error + (found - exact) * (found - exact), size + exact * exact)
         });
     assert!((1e-4..2e-4).contains(&f32::sqrt(error / size)), "{}", f32::sqrt(error / size));
 }

@@ -105,8 +105,8 @@ unsafe fn tiles<V: Lanes, const HEIGHT: usize, const WIDTH: usize, const PLAIN: 
             });
             macro_rules! add_products {
                 ($sum:expr, $left:expr, $right:expr) => {
-                    // SAFETY: as the caller vouches.
                     if VNNI {
+                        // SAFETY: as the caller vouches.
                         unsafe { $sum.add_products_by_vnni($left, $right) }
                     } else {
                         $sum.add_products($left, $right)
