@@ -346,3 +346,14 @@ def test_checkpoints_and_curves_outlast(project, kind, how):
     # Only the first attempt has read this file.
     project.write("rate.txt", "36")
     assert engine.run("pipeline.json")["long"].history().loss[1] == 36
+
+
+def test_a_table_with_another_separator_is_refused_by_name(project):
+    project.write("rows.csv", "a;b\n1;2\n")
+
+    @engine.step
+    def count(rows: pd.DataFrame):
+        return len(rows)
+
+    with pytest.raises(engine.StepError, match="`rows.csv` seems to have ';' between its cells"):
+        engine.run(count("rows.csv"))

@@ -127,4 +127,8 @@ def read_table(path: Path, texts: abc.Iterable[str] = ()) -> Any:
         return pandas.read_parquet(path)
     if ".jsonl" in path.suffixes:
         return pandas.read_json(path, lines=True, dtype=types or True)
-    return pandas.read_csv(path, sep="\t" if ".tsv" in path.suffixes else ",", dtype=types)
+    table = pandas.read_csv(path, sep="\t" if ".tsv" in path.suffixes else ",", dtype=types)
+    if len(table.columns) == 1 and (marks := [mark for mark in ";\t|," if mark in table.columns[0]]):
+        hint = "take it as a `Path`, and call `pandas.read_csv` with that `sep`"
+        raise Refusal(f"`{path.name}` seems to have {marks[0]!r} between its cells", hint)
+    return table
