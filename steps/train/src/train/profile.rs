@@ -32,14 +32,24 @@ struct Call {
     operation: &'static str,
     layer: String,
     shard: usize,
+    /// The floats that it wrote.
+    elements: usize,
     start: Instant,
     duration: Duration,
 }
 
 impl Watcher for Profile {
-    fn see(&self, shard: usize, Executed { operation, layer, backward, start, duration, .. }: Executed) {
+    fn see(&self, shard: usize, Executed { operation, layer, backward, start, duration, output }: Executed) {
         let stage = if backward { "backward" } else { "forward" };
-        self.add(Call { stage, operation, layer: layer.to_owned(), shard, start, duration });
+        self.add(Call {
+            stage,
+            operation,
+            layer: layer.to_owned(),
+            shard,
+            elements: output.len(),
+            start,
+            duration,
+        });
     }
 }
 
@@ -57,6 +67,7 @@ impl Profile {
             operation,
             layer: String::new(),
             shard: 0,
+            elements: 0,
             start,
             duration: start.elapsed(),
         });
@@ -77,19 +88,20 @@ impl Profile {
         let (Records { totals, events }, elapsed) =
             (self.records.into_inner().expect("nothing panics under this lock"), self.start.elapsed());
         let microseconds = |time: Duration| time.as_secs_f64() * 1e6;
-        let events = events.into_iter().map(|Call { stage, operation, layer, shard, start, duration }| {
-            let (start, duration) = (microseconds(start - self.start), microseconds(duration));
-            json!({
-                "name": operation,
-                "cat": stage,
-                "ph": "X",
-                "ts": start,
-                "dur": duration,
-                "pid": 0,
-                "tid": shard,
-                "args": {"layer": layer},
-            })
-        });
+        let events =
+            events.into_iter().map(|Call { stage, operation, layer, shard, elements, start, duration }| {
+                let (start, duration) = (microseconds(start - self.start), microseconds(duration));
+                json!({
+                    "name": operation,
+                    "cat": stage,
+                    "ph": "X",
+                    "ts": start,
+                    "dur": duration,
+                    "pid": 0,
+                    "tid": shard,
+                    "args": {"layer": layer, "elements": elements},
+                })
+            });
         let trace = json!({"traceEvents": events.collect::<Value>()}).to_string();
         std::fs::write(&self.path, trace).context(format!("cannot write `{}`", self.path.display()))?;
 
