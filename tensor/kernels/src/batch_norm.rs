@@ -5,7 +5,7 @@ use crate::buffer::Scratch;
 use crate::lanes::Stored;
 use crate::loops::At;
 use crate::map::WORK_PER_ELEMENT;
-use crate::reduce::{Terms, sum_down_columns};
+use crate::reduce::{Terms, cell, sum_down_columns};
 use crate::rule::add_into;
 use crate::sample::sample;
 use crate::{Epilogue, Number, Team};
@@ -18,7 +18,7 @@ pub fn statistics(team: &Team, input: &[f32], [mean, variance]: [&mut [f32]; 2])
     impl Terms<2> for Deviations<'_> {
         #[inline(always)]
         fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; 2] {
-            let centred = column.plus(row * self.1.len()).get(self.0) - column.get(self.1);
+            let centred = cell(self.0, self.1.len(), row, column) - column.get(self.1);
             [centred, centred * centred]
         }
     }
@@ -62,8 +62,8 @@ pub fn gradient_sums(team: &Team, [upstream, input, mean]: [&[f32]; 3], sums: [&
         #[inline(always)]
         fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; 2] {
             let [upstream, input, mean] = self.0;
-            let at = column.plus(row * mean.len());
-            [at.get(upstream) * (at.get(input) - column.get(mean)), at.get(upstream)]
+            let slope = cell(upstream, mean.len(), row, column);
+            [slope * (cell(input, mean.len(), row, column) - column.get(mean)), slope]
         }
     }
     sum_down_columns(team, input.len() / mean.len(), &Products([upstream, input, mean]), sums);

@@ -10,6 +10,7 @@ use crate::buffer::Scratch;
 use crate::lanes::Stored;
 use crate::loops::At;
 use crate::map::WORK_PER_ELEMENT;
+use crate::prefetch::prefetch_line;
 use crate::runs::{run_count, sum_in_runs};
 use crate::{InstructionSet, LANES, Team, share};
 
@@ -41,7 +42,7 @@ pub fn column_sums(team: &Team, matrix: &[f32], sums: &mut [f32]) {
     impl Terms<1> for Cells<'_> {
         #[inline(always)]
         fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; 1] {
-            [column.plus(row * self.1).get(self.0)]
+            [cell(self.0, self.1, row, column)]
         }
     }
     sum_down_columns(team, matrix.len() / sums.len(), &Cells(matrix, sums.len()), [sums]);
@@ -50,6 +51,13 @@ pub fn column_sums(team: &Team, matrix: &[f32], sums: &mut [f32]) {
 /// What each cell of a matrix adds to `SUMS` sums per column.
 pub(crate) trait Terms<const SUMS: usize>: Sync {
     fn at<N: Stored>(&self, row: usize, column: At<N>) -> [N; SUMS];
+}
+
+/// Reads a cell for [`Terms`], and asks for the one a block below: CPUs do not foresee this order.
+#[inline(always)]
+pub(crate) fn cell<N: Stored>(matrix: &[f32], width: usize, row: usize, column: At<N>) -> N {
+    prefetch_line(matrix.as_ptr().wrapping_add((row + ROWS_PER_BLOCK) * width + column.0));
+    column.plus(row * width).get(matrix)
 }
 
 pub(crate) fn sum_down_columns<const SUMS: usize>(

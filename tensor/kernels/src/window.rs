@@ -64,36 +64,45 @@ impl Window {
     /// the images, and `pixel` from its start.
     #[inline(always)]
     pub(crate) fn each_output(&self, rows: Range<usize>, visit: impl FnMut(usize, &Ties)) {
-        let span = |axis: usize, position: usize| {
-            let (start, padding) = (position * self.stride[axis], self.padding[axis]);
-            let end = (start + self.kernel[axis]).saturating_sub(padding).min(self.input[axis]);
-            (start.saturating_sub(padding)..end, padding.saturating_sub(start))
-        };
-        self.each_pixel(rows, [self.output(), self.input], [self.kernel[1], 1], span, visit);
+        self.each_either(false, rows, visit);
     }
 
     /// Like [`each_output`](Self::each_output), with the outputs that read each input pixel.
     #[inline(always)]
     pub(crate) fn each_input(&self, rows: Range<usize>, visit: impl FnMut(usize, &Ties)) {
-        let output = self.output();
-        let span = |axis: usize, position: usize| {
-            let (padded, stride) = (position + self.padding[axis], self.stride[axis]);
-            let first = (padded + 1).saturating_sub(self.kernel[axis]).div_ceil(stride);
-            (first..(padded / stride + 1).min(output[axis]), padded.wrapping_sub(first * stride))
-        };
-        let tap_steps = [self.stride[0] * self.kernel[1], self.stride[1]].map(usize::wrapping_neg);
-        self.each_pixel(rows, [self.input, output], tap_steps, span, visit);
+        self.each_either(true, rows, visit);
     }
 
+    fn inputs_of(&self, axis: usize, position: usize) -> Span {
+        let (start, padding) = (position * self.stride[axis], self.padding[axis]);
+        let end = (start + self.kernel[axis]).saturating_sub(padding).min(self.input[axis]);
+        (start.saturating_sub(padding)..end, padding.saturating_sub(start))
+    }
+
+    fn outputs_of(&self, axis: usize, position: usize, outputs: usize) -> Span {
+        let (padded, stride) = (position + self.padding[axis], self.stride[axis]);
+        let first = (padded + 1).saturating_sub(self.kernel[axis]).div_ceil(stride);
+        (first..(padded / stride + 1).min(outputs), padded.wrapping_sub(first * stride))
+    }
+
+    /// [`each_input`](Self::each_input) or else [`each_output`](Self::each_output).
     #[inline(always)]
-    fn each_pixel(
+    pub(crate) fn each_either(
         &self,
+        of_input: bool,
         rows: Range<usize>,
-        [own, other]: [[usize; 2]; 2],
-        tap_steps: [usize; 2],
-        span: impl Fn(usize, usize) -> Span,
         mut visit: impl FnMut(usize, &Ties),
     ) {
+        let (own, other, tap_steps) = if of_input {
+            let tap_steps = [self.stride[0] * self.kernel[1], self.stride[1]];
+            (self.input, self.output(), tap_steps.map(usize::wrapping_neg))
+        } else {
+            (self.output(), self.input, [self.kernel[1], 1])
+        };
+        let span = |axis: usize, position: usize| match of_input {
+            true => self.outputs_of(axis, position, other[axis]),
+            false => self.inputs_of(axis, position),
+        };
         // Spans take divisions, so each column's is worked out once, for a strip of columns at a time.
         const STRIP: usize = 64;
         for first in (0..own[1]).step_by(STRIP) {

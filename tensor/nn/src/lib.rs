@@ -24,4 +24,4 @@ pub use engine_passes as passes;
 pub use engine_passes::{Lora, Objective, Parameter, Parameters, Program};
 
 /// Rises whenever a kernel, a pass or a layer gives other bits. It is in the key of every step that runs a model.
-pub const NUMERICS_VERSION: u32 = 1;
+pub const NUMERICS_VERSION: u32 = 2;

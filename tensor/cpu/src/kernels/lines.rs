@@ -1,6 +1,7 @@
 //! Kernels that work along one axis of `[outer, len, inner]`. Threads share out the outer one.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use engine_ir::primitives::index::{ScatterAdd, TopK};
 use engine_ir::primitives::reduce::{CumulativeSum, Reduce};
@@ -82,20 +83,42 @@ pub(super) fn cumulative_sum(&CumulativeSum { axis, reverse }: &CumulativeSum, i
     })
 }
 
-/// Where each of `indices` points, if that is within `len` positions.
-fn targets(indices: &[f32], [len, inner]: [usize; 2]) -> impl Iterator<Item = Option<usize>> {
-    indices.iter().zip((0..inner).cycle()).map(move |(&index, line)| {
-        usize::try_from(to_integer(index)).ok().filter(|&index| index < len).map(|index| index * inner + line)
-    })
+/// Calls `visit(places, targets)` with ranges of `indices` and of the `len` by `inner` numbers that they point to, if
+/// they do. A row of one index, as `index_select` makes, is one range.
+#[inline(always)]
+fn each_target(
+    indices: &[f32],
+    [len, inner]: [usize; 2],
+    mut visit: impl FnMut(Range<usize>, Option<Range<usize>>),
+) {
+    let row_of = |index: f32| usize::try_from(to_integer(index)).ok().filter(|&index| index < len);
+    for (first, row) in (0..).step_by(inner).zip(indices.chunks_exact(inner)) {
+        if row.iter().fold(0, |differing, index| differing | index.to_bits() ^ row[0].to_bits()) == 0
+            && inner > 1
+        {
+            visit(first..first + inner, row_of(row[0]).map(|target| target * inner..(target + 1) * inner));
+            continue;
+        }
+        for (line, &index) in row.iter().enumerate() {
+            let target = row_of(index).map(|target| target * inner + line);
+            visit(first + line..first + line + 1, target.map(|place| place..place + 1));
+        }
+    }
 }
 
 pub(super) fn gather(axis: usize, input: &Type) -> Kernel {
     let [_, len, inner] = input.along(axis);
     plain(move |call| {
         each_outer(call, len * inner, |[values, indices], [picked]| {
-            for (to, target) in picked.iter_mut().zip(targets(indices, [len, inner])) {
-                *to = target.map_or(0.0, |place| values[place]);
-            }
+            each_target(
+                indices,
+                [len, inner],
+                #[inline(always)]
+                |places, targets| match targets {
+                    Some(targets) => picked[places].copy_from_slice(&values[targets]),
+                    None => picked[places].fill(0.0),
+                },
+            );
         });
     })
 }
@@ -106,10 +129,18 @@ pub(super) fn scatter_add(&ScatterAdd { axis, len }: &ScatterAdd, input: &Type) 
     plain(move |call| {
         each_outer(call, count * inner, |[terms, indices], [sums]| {
             sums.fill(0.0);
-            for (&term, target) in terms.iter().zip(targets(indices, [len, inner])) {
-                let Some(sum) = target.map(|place| &mut sums[place]) else { continue };
-                *sum = if dtype == DType::F32 { *sum + term } else { add(*sum, term) };
-            }
+            each_target(
+                indices,
+                [len, inner],
+                #[inline(always)]
+                |places, targets| {
+                    let pairs = sums[targets.unwrap_or_default()].iter_mut().zip(&terms[places]);
+                    match dtype {
+                        DType::F32 => pairs.for_each(|(sum, term)| *sum += term),
+                        _ => pairs.for_each(|(sum, &term)| *sum = add(*sum, term)),
+                    }
+                },
+            );
         });
     })
 }

@@ -4,10 +4,10 @@
 //! plain convolution of the output's gradient with those taps, reversed, so no product meets a stuffed zero.
 
 use super::padded::Frame;
-use super::{Convolution, Merged, winograd};
+use super::{Convolution, Merged, depthwise, winograd};
 use crate::buffer::Scratch;
 use crate::map::WORK_PER_ELEMENT;
-use crate::matmul::{Left, Output, Right, multiply_by, panel_offset, panels_len};
+use crate::matmul::{Left, Output, Right, multiply_by, panels_len};
 use crate::{Epilogue, LANES, Team, Window};
 
 /// One phase along one axis.
@@ -47,6 +47,9 @@ impl Convolution {
         gradient: &mut [f32],
         epilogue: Epilogue,
     ) {
+        if self.is_depthwise() {
+            return depthwise::convolve(team, (self, true), [upstream, weights], gradient, epilogue);
+        }
         if let Some(mut merged) = Merged::of(self, self.inputs) {
             return { merged.wide }.input_gradient(
                 team,
@@ -55,11 +58,10 @@ impl Convolution {
                 epilogue,
             );
         }
-        let (window, inputs, outputs) =
-            (self.window, self.inputs / self.matrices(), self.outputs / self.groups);
+        let (window, inputs, outputs) = (self.window, self.inputs / self.groups, self.outputs / self.groups);
         let (all_rows, size) = (window.taps() * outputs, window.output());
-        let mut scratch = Scratch::holding([self.matrices() * panels_len(all_rows, inputs)]);
-        let [reversed] = scratch.pieces([self.matrices() * panels_len(all_rows, inputs)]);
+        let mut scratch = Scratch::holding([self.groups * panels_len(all_rows, inputs)]);
+        let [reversed] = scratch.pieces([self.groups * panels_len(all_rows, inputs)]);
         self.reverse_weights(team, weights, reversed);
         if winograd::pays(self) {
             let window = Window { input: size, padding: window.padding.map(|padding| 2 - padding), ..window };
@@ -67,8 +69,7 @@ impl Convolution {
             return winograd::forward(team, &opposite, [upstream, reversed], gradient, epilogue);
         }
 
-        let mut frame =
-            Frame { size, channels: self.outputs, before: [0; 2], after: [0; 2], slack: self.slack() };
+        let mut frame = Frame { size, channels: self.outputs, before: [0; 2], after: [0; 2] };
         for (axis, phase) in phases(window).flat_map(|pair| pair.into_iter().enumerate()) {
             frame.before[axis] = frame.before[axis].max((phase.taps - 1).saturating_sub(phase.last_output));
             frame.after[axis] =
@@ -115,10 +116,10 @@ impl Convolution {
     /// (descending) and output channel.
     fn reverse_weights(&self, team: &Team, weights: &[f32], reversed: &mut [f32]) {
         let (Window { kernel, stride, .. }, set) = (self.window, team.instruction_set());
-        let (inputs, outputs) = (self.inputs / self.matrices(), self.outputs / self.groups);
+        let (inputs, outputs) = (self.inputs / self.groups, self.outputs / self.groups);
         let (panels, panel_len) = (inputs.div_ceil(LANES), self.window.taps() * outputs * LANES);
         team.split(
-            self.matrices() * panels,
+            self.groups * panels,
             reversed.len() * WORK_PER_ELEMENT,
             [reversed],
             |range, [reversed]| {
@@ -135,10 +136,6 @@ impl Convolution {
                             .flat_map(move |row| descending(x, 1).map(move |column| row * kernel[1] + column))
                     });
                     for (tap, rows) in taps.zip(panel.chunks_exact_mut(outputs * LANES)) {
-                        if self.is_depthwise() {
-                            rows.copy_from_slice(&weights[panel_offset(self.depth(), tap, first)..][..LANES]);
-                            continue;
-                        }
                         let size = [LANES.min(inputs - first), outputs];
                         Right::transposed_rows_of_panels(
                             &weights[(tap * inputs + first) * LANES..],

@@ -15,8 +15,8 @@ pub(super) struct Merged<'a> {
 impl<'a> Merged<'a> {
     /// Joins groups if that gives a pass that writes `channels` channels more columns to fill vectors with.
     pub fn of(narrow: &'a Convolution, channels: usize) -> Option<Self> {
-        let columns = channels / narrow.matrices();
-        let divisors = (2..=HALF.div_ceil(columns)).filter(|&count| narrow.matrices().is_multiple_of(count));
+        let columns = channels / narrow.groups;
+        let divisors = (2..=HALF.div_ceil(columns)).filter(|&count| narrow.groups.is_multiple_of(count));
         let wide = Convolution { groups: narrow.groups / divisors.max()?, ..*narrow };
         Some(Self { narrow, wide, scratch: Scratch::holding([wide.weights_len()]) })
     }

@@ -3,8 +3,9 @@
 //! Each pass is a matrix product whose left factor is a strided view of a few zero-padded images, so
 //! patches are never copied out. Weights are panels with a row per tap and input channel, one matrix per
 //! group. A transposed convolution is [`Convolution::input_gradient`] run forwards. Wide 3x3
-//! layers take a shorter way, in `winograd`; which way depends on the layer alone, not on the batch.
+//! layers and depthwise ones take shorter ways; which way depends on the layer alone, not on the batch.
 
+mod depthwise;
 mod input_gradient;
 mod merged;
 mod padded;
@@ -17,7 +18,7 @@ use self::padded::Frame;
 use crate::buffer::Scratch;
 use crate::matmul::{Axis, Factors, Left, Method, Output, Right, multiply_by, panels_len};
 use crate::runs::{run_count, sum_in_runs};
-use crate::{Epilogue, LANES, Team, Window, share};
+use crate::{Epilogue, Team, Window, share};
 
 /// Images are padded and multiplied about this many output pixels at a time, to stay in the cache. The
 /// weight gradient adds these batches in order, so this is part of its result.
@@ -68,13 +69,16 @@ impl Convolution {
         output: &mut [f32],
         epilogue: Epilogue,
     ) {
+        if self.is_depthwise() {
+            return depthwise::convolve(team, (self, false), [images, weights], output, epilogue);
+        }
         if let Some(mut merged) = Merged::of(self, self.outputs) {
             return { merged.wide }.forward(team, [images, merged.weights(weights)], output, epilogue);
         }
         if winograd::pays(self) {
             return winograd::forward(team, self, [images, weights], output, epilogue);
         }
-        let (columns, pixels) = (self.outputs / self.matrices(), self.pixels());
+        let (columns, pixels) = (self.outputs / self.groups, self.pixels());
         self.each_batch(team, self.frame(), images, output, &|team, examples, padded, output| {
             for (group, weights) in weights.chunks_exact(panels_len(self.depth(), columns)).enumerate() {
                 let first = group * columns;
@@ -92,6 +96,9 @@ impl Convolution {
 
     /// The gradient of the weights, given the images and the gradient of the output.
     pub fn weight_gradient(&self, team: &Team, [images, upstream]: [&[f32]; 2], gradient: &mut [f32]) {
+        if self.is_depthwise() {
+            return depthwise::weight_gradient(team, self, [images, upstream], gradient);
+        }
         if let Some(merged) = Merged::of(self, self.outputs) {
             return merged
                 .gradient(gradient, |wide, sums| wide.weight_gradient(team, [images, upstream], sums));
@@ -99,7 +106,7 @@ impl Convolution {
         if winograd::pays(self) {
             return winograd::weight_gradient(team, self, [images, upstream], gradient);
         }
-        let (frame, columns, pixels) = (self.frame(), self.outputs / self.matrices(), self.pixels());
+        let (frame, columns, pixels) = (self.frame(), self.outputs / self.groups, self.pixels());
         let count = self.window.examples;
         let runs = run_count(
             count.min(count * pixels / LEAST_PIXELS_IN_A_RUN).min(MOST_NUMBERS_IN_RUNS / gradient.len()),
@@ -120,15 +127,9 @@ impl Convolution {
         });
     }
 
-    /// The matrices that the weights form.
-    fn matrices(&self) -> usize {
-        if self.is_depthwise() { 1 } else { self.groups }
-    }
-
     /// How to compute a pass. Threads cut the examples as they like, so `sizes` are those of a whole batch.
     fn method(&self, sizes: [usize; 3]) -> Method {
         match self.factors.method(sizes) {
-            _ if self.is_depthwise() => Method::Lanewise,
             Method::Bf16 if self.depth().min(self.outputs / self.groups) < LEAST_BF16_SIDE => Method::Plain,
             method => method,
         }
@@ -141,12 +142,7 @@ impl Convolution {
 
     /// How many of the team one batch and group has work for.
     fn threads_in_a_product(&self, team: &Team) -> usize {
-        team.parts_for(self.work() / self.window.examples * self.examples_at_once() / self.matrices())
-    }
-
-    /// How far past the last pixel a product reads.
-    fn slack(&self) -> usize {
-        if self.is_depthwise() { self.inputs.next_multiple_of(LANES) - self.inputs } else { 0 }
+        team.parts_for(self.work() / self.window.examples * self.examples_at_once() / self.groups)
     }
 
     fn depth(&self) -> usize {
@@ -163,7 +159,6 @@ impl Convolution {
             channels: self.inputs,
             before: self.window.padding,
             after: self.window.padding,
-            slack: self.slack(),
         }
     }
 

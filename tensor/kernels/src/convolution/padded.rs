@@ -14,8 +14,6 @@ pub(super) struct Frame {
     pub channels: usize,
     pub before: [usize; 2],
     pub after: [usize; 2],
-    /// Zeros after the last image.
-    pub slack: usize,
 }
 
 impl Frame {
@@ -28,12 +26,12 @@ impl Frame {
     }
 
     fn has_border(&self) -> bool {
-        [self.before, self.after] != [[0; 2]; 2] || self.slack > 0
+        [self.before, self.after] != [[0; 2]; 2]
     }
 
     /// The scratch space that padding this many images takes.
     pub fn room(&self, examples: usize) -> usize {
-        if self.has_border() { examples * self.padded(0) * self.row_len() + self.slack } else { 0 }
+        if self.has_border() { examples * self.padded(0) * self.row_len() } else { 0 }
     }
 
     /// The chosen images with their borders.
@@ -49,13 +47,11 @@ impl Frame {
         if !self.has_border() {
             return images;
         }
-        let [all] = scratch.pieces([self.room(examples.len())]);
-        let (padded, slack) = all.split_at_mut(all.len() - self.slack);
-        slack.fill(0.0);
+        let [padded] = scratch.pieces([self.room(examples.len())]);
         team.split(
             examples.len() * self.padded(0),
             padded.len() * WORK_PER_ELEMENT / 2,
-            [padded],
+            [&mut *padded],
             |rows, [padded]| {
                 for (row, to) in rows.zip(padded.chunks_exact_mut(self.row_len())) {
                     let (example, y) =
@@ -71,7 +67,7 @@ impl Frame {
                 }
             },
         );
-        all
+        padded
     }
 
     /// A grid of `count` pixels, `stride` apart, in each of `examples` padded images.

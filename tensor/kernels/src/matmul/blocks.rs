@@ -9,7 +9,7 @@ use super::operands::Layout;
 use super::pack::{PACKED_ROWS, pack_left};
 use super::sparse::{self, Nonzeros};
 use super::target::Target;
-use super::tile::{Lanewise, Numbers, Rows, Strip, Vectors};
+use super::tile::{Numbers, Rows, Strip, Vectors};
 use super::{Axis, DEPTH_BLOCK, LONGEST_BLOCK, Left, Method, ROW_BLOCK, Right, depth_blocks};
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
@@ -140,16 +140,13 @@ impl Product<'_> {
 
                     let mut panel = panels.start;
                     while panel < panels.end {
-                        let widest = match self.method {
-                            Method::SkippingZeros => sparse::WIDTH,
-                            Method::Lanewise => 1,
-                            _ => V::TILE_WIDTH,
-                        };
+                        let widest =
+                            if self.method == Method::SkippingZeros { sparse::WIDTH } else { V::TILE_WIDTH };
                         let width = widest.min(1 << (panels.end - panel).ilog2());
                         let column = panel * LANES;
                         let columns = (width * LANES).min(self.right.columns - column);
                         let strip = Strip {
-                            left: if self.method == Method::Lanewise { left.from(column) } else { left },
+                            left,
                             left_rows,
                             right: right.from(0, panel - panels.start),
                             output_rows,
@@ -186,11 +183,10 @@ impl Product<'_> {
                 }
                 strip.target.columns = HALF;
             }
-            match (self.method, width) {
-                (Method::Lanewise, _) if columns <= HALF => strip.compute::<V::Half, Lanewise, 1>(),
-                (Method::Lanewise, _) => strip.compute::<V, Lanewise, 1>(),
-                _ if columns <= HALF => strip.compute::<V::Half, Numbers, 1>(),
-                _ => strip.compute_any::<V, Numbers>(width),
+            if columns <= HALF {
+                strip.compute::<V::Half, Numbers, 1>()
+            } else {
+                strip.compute_any::<V, Numbers>(width)
             }
         }
     }

@@ -73,8 +73,6 @@ pub(crate) enum Method {
     Bf16,
     /// Rounds the factors and adds the terms as [`int16`] says.
     Int16,
-    /// Column `c` has a left factor of its own, `c` numbers further on. That is read in whole vectors.
-    Lanewise,
 }
 
 /// Writes `left * right` to `output`, through `epilogue`.
@@ -123,9 +121,7 @@ pub(crate) fn multiply_by(
 ) {
     let (rows, depth, panels) = (left.rows.len(), right.depth, right.columns.div_ceil(LANES));
     assert!(rows > 0 && depth > 0 && panels > 0 && left.depth.len() == depth);
-    let read_at_once = if method == Method::Lanewise { panels * LANES } else { 1 };
-    let reach = left.rows.reach().saturating_add(left.depth.reach());
-    assert!(reach.saturating_add(read_at_once) <= left.data.len());
+    assert!(left.rows.reach().saturating_add(left.depth.reach()) < left.data.len());
     let (output_rows, output_panel_stride) = match output.rows {
         Some(axis) => {
             assert!(axis.len() == rows && axis.keeps_apart(right.columns));

@@ -15,12 +15,6 @@ pub(super) struct Rows<'a> {
     pub stride: usize,
 }
 
-impl Rows<'_> {
-    pub fn from(self, offset: usize) -> Self {
-        Self { data: &self.data[offset..], ..self }
-    }
-}
-
 /// Whole vectors of the right factor.
 #[derive(Clone, Copy)]
 pub(super) struct Vectors<'a> {
@@ -43,9 +37,6 @@ impl Vectors<'_> {
 
 /// How one term joins a vector of sums.
 pub(super) trait Step {
-    /// Whether the left factor has a number for each lane, in place of one for all.
-    const IS_LANEWISE: bool = false;
-
     #[inline(always)]
     fn add<V: Lanes>(left: V, right: V, sum: V) -> V {
         left.mul_add(right, sum)
@@ -54,11 +45,6 @@ pub(super) trait Step {
 
 pub(super) struct Numbers;
 impl Step for Numbers {}
-
-pub(super) struct Lanewise;
-impl Step for Lanewise {
-    const IS_LANEWISE: bool = true;
-}
 
 /// One block of the depth, for some rows and a strip of columns.
 pub(super) struct Strip<'a> {
@@ -150,14 +136,7 @@ impl Strip<'_> {
                 }
                 for row in 0..HEIGHT {
                     // SAFETY: the strip's rows and terms are in bounds.
-                    let factor = unsafe {
-                        let start = rows[row].add(term);
-                        if S::IS_LANEWISE {
-                            V::load(slice::from_raw_parts(start, LANES))
-                        } else {
-                            V::of(*start)
-                        }
-                    };
+                    let factor = V::of(unsafe { *rows[row].add(term) });
                     for panel in 0..WIDTH {
                         sums[row][panel] = S::add(factor, vectors[panel], sums[row][panel]);
                     }

@@ -28,6 +28,8 @@ fn convolutions_match_the_definition() {
         ([3, 9, 10, 260], Convolution::new(150, 3)),
         ([2, 14, 14, 16], Convolution::new(16, 3).padding(2)),
         ([2, 14, 14, 33], Convolution::new(70, 3).stride(2)),
+        ([6, 9, 7, 43], Convolution::new(43, 5).stride(2).padding(2).groups(43)),
+        ([1, 2, 3, 17], Convolution::new(17, 9).padding(10).groups(17)),
         ([2, 3, 150, 4], Convolution::new(4, 3).groups(4)),
         ([2, 7, 6, 12], Convolution::new(18, 3).padding(1).groups(6)),
         ([2, 7, 6, 8], Convolution::new(16, 3).stride(2).groups(8)),
@@ -66,6 +68,7 @@ fn convolution_gradients() {
         ([22, 20, 19, 16], Convolution::new(17, 3).padding(1)),
         ([1, 9, 6, 260], Convolution::new(140, 3)),
         ([2, 9, 9, 80], Convolution::new(64, 3).stride(2)),
+        ([6, 9, 7, 43], Convolution::new(43, 5).stride(2).padding(2).groups(43)),
         ([5, 23, 21, 24], Convolution::new(24, 3).groups(24)),
         ([2, 7, 6, 12], Convolution::new(18, 3).stride(2).padding(1).groups(6)),
     ];

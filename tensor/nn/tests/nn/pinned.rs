@@ -8,14 +8,24 @@ use crate::check::{Prepared, mix, prepare, solo};
 use crate::output_loss::{CLASSES, classifier};
 
 /// The digests of each numerics version, from 1 on. A line stays as it is: other bits get a new one.
-const PINNED: [[u64; 6]; NUMERICS_VERSION as usize] = [[
-    0x7494b314717c5f4d,
-    0xf1bf8820cf89a549,
-    0x89b95441e243c23a,
-    0xfcf4dba14798e303,
-    0x2d7df11e90bd72a5,
-    0x1ea6bad8b67f2ff,
-]];
+const PINNED: [[u64; 6]; NUMERICS_VERSION as usize] = [
+    [
+        0x7494b314717c5f4d,
+        0xf1bf8820cf89a549,
+        0x89b95441e243c23a,
+        0xfcf4dba14798e303,
+        0x2d7df11e90bd72a5,
+        0x1ea6bad8b67f2ff,
+    ],
+    [
+        0xad2a054bc2b3cf48,
+        0xa5da978e1691c849,
+        0x8d5db9c1a1365c53,
+        0xfcf4dba14798e303,
+        0x2d7df11e90bd72a5,
+        0x1ea6bad8b67f2ff,
+    ],
+];
 
 /// The other tests compare the instruction sets of one machine. This one compares machines, and releases.
 #[test]
