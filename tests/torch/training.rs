@@ -10,7 +10,21 @@ fn agree(source: &str) -> String {
 #[test]
 #[ignore = "needs PyTorch"]
 fn awkward_modules_agree_with_pytorch() {
-    assert_eq!(agree(&source("awkward")).matches("agrees").count(), 15);
+    assert_eq!(agree(&source("awkward")).matches("agrees").count(), 16);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn rms_norms_that_are_spelled_out_get_the_kernel() {
+    let sandbox = Sandbox::new();
+    sandbox.python("tests/torch/agree.py", &[env!("CARGO_BIN_EXE_engine"), &source("awkward"), "normed"]);
+    let trace: Value = serde_json::from_slice(
+        &std::fs::read(sandbox.path("normed/exported/attachments/model/graph.json")).unwrap(),
+    )
+    .unwrap();
+    let norms =
+        trace["training"][0]["nodes"].as_array().unwrap().iter().filter(|node| node["op"] == "rms_norm");
+    assert_eq!(Vec::from_iter(norms.map(|node| node["args"].get("weight").is_some())), [true, true, false]);
 }
 
 /// Reviews with a photo and a number.

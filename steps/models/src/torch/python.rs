@@ -22,6 +22,7 @@ pub(super) const TRACER: &[(&str, &str)] = embed!(
     "failures",
     "influence",
     "masks",
+    "norms",
     "operators",
     "programs",
     "recurrent",

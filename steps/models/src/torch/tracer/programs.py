@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from . import operators, recurrent
+from . import norms, operators, recurrent
 from .shapes import LENGTH, ROWS, Sizes
 from .subjects import Subject
 
@@ -95,6 +95,7 @@ class Program:
             tried |= set(further)
             table |= further
             exported = exported.run_decompositions(table)
+        norms.name_rms_norms(exported.graph)
         return Program(self.subject, exported, self.sizes)
 
     @cached_property
