@@ -1,7 +1,8 @@
-"""Times reading files into a dataset beside pandas and Pillow, and prints the ratios.
+"""Times reading files into a dataset beside pandas, Polars and Pillow, and prints the ratios.
 
 The engine's time is that of the whole command in a fresh workspace: it starts, hashes the input, reads it, and
-writes, hashes and syncs the dataset. A peer's time is that of reading into memory, after its imports.
+writes, hashes and syncs the dataset. A peer's time is that of reading into memory, after its imports. Polars,
+the peer for Parquet, also writes and syncs an Arrow file.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from PIL import Image, ImageOps
 
 from processes import engine_binary, print_header, print_row, run_cold, run_script, write_steps
@@ -153,11 +155,18 @@ def decode(path: Path, step: Step) -> np.ndarray:
         return np.asarray(fit(image.convert("RGB"), (SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
+def store_with_polars(path: Path) -> int:
+    frame = pl.read_parquet(path)
+    with tempfile.TemporaryFile(dir=path.parent) as file:
+        frame.write_ipc(file)
+        file.flush()
+        os.fsync(file.fileno())
+    return len(frame)
+
+
 def read_as_peer(folder: Path) -> None:
     step = json.loads((folder / "pipeline.json").read_text())["steps"]["data"]
     path = folder / step.get("path", "")
-    if path.suffix == ".parquet":
-        import pyarrow.dataset  # noqa: F401 (pandas would import it on the clock)
     start = time.perf_counter()
     if path.suffix == ".csv":
         dates = [name for name in pd.read_csv(path, nrows=0) if name in ("time", "day")]
@@ -165,7 +174,7 @@ def read_as_peer(folder: Path) -> None:
     elif path.suffix == ".jsonl":
         count = len(pd.read_json(path, lines=True))
     elif path.suffix == ".parquet":
-        count = len(pd.read_parquet(path))
+        count = store_with_polars(path)
     else:
         files = [file for file in folder.glob("**/*") if file.suffix in (".jpg", ".png")]
         with ThreadPoolExecutor(os.cpu_count()) as pool:

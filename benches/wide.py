@@ -6,6 +6,7 @@ writing what they give, but not start-up. PyTorch is timed warm, in this process
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +20,7 @@ from processes import engine_binary, print_header, print_row, run, write_steps
 from workloads import ms_per_update
 
 CASES: dict[str, Case] = SHAPES | PRETRAINED
+SCRIPT = "import engine, sys; engine.run(*sys.argv[1:3], steps=sys.argv[4:])"
 
 
 def time_peer(work: Work, seconds: float) -> float:
@@ -31,8 +33,8 @@ def time_peer(work: Work, seconds: float) -> float:
     return ms - (ms_per_update(work.peer_start, lambda: None, steps, rounds) if work.peer_start else 0)
 
 
-def time_work(binary: str, work: Work, folder: Path, units: int, rounds: int, precision: str = "f32") -> float:
-    """Milliseconds per unit."""
+def time_work(binary: str | None, work: Work, folder: Path, units: int, rounds: int, precision: str = "f32") -> float:
+    """Milliseconds per unit. Without a binary, a script calls the Python package."""
     workspace = tempfile.mkdtemp(dir=folder)
 
     def seconds(units: int, seed: int) -> float:
@@ -40,7 +42,12 @@ def time_work(binary: str, work: Work, folder: Path, units: int, rounds: int, pr
         for step in steps.values():
             if step["type"] in ("train", "eval", "predict") and precision != "f32":
                 step["precision"] = precision
-        command = [binary, "run", str(write_steps(folder, steps)), "-w", workspace]
+        pipeline = str(write_steps(folder, steps))
+        command = (
+            [binary, "run", pipeline, "-w", workspace]
+            if binary
+            else [sys.executable, "-c", SCRIPT, pipeline, workspace]
+        )
         if "rows" in steps:
             run([*command, "-s", "rows"])
         finished = run(command)
@@ -61,8 +68,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
     parser.add_argument("--precisions", nargs="+", default=["f32", "int16"], help="the engine's")
     parser.add_argument("--bf16", action="store_true", help="give PyTorch the better of f32 and bf16")
+    parser.add_argument("--python", action="store_true", help="call `engine.run` of the installed package")
     args = parser.parse_args()
-    binary = engine_binary()
+    binary = None if args.python else engine_binary()
     torch.set_flush_denormal(True)
 
     print_header(

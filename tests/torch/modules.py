@@ -76,7 +76,7 @@ def normed(self, x):
     """Three RMS norms that are spelled out, and four things that only look like one."""
     rows = x.view(-1, 3, 8)
     y = self.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 0.1)).to(x.dtype)
-    y = y * torch.rsqrt((y * y).mean(1, keepdim=True) + 0.2) * (1 + self.gain) * self.gain
+    y = y * ((y * y).mean(1, keepdim=True) + 0.2).pow(-0.5) * (1 + self.gain) * self.gain
     y = y + (rows / (rows.square().mean(2, keepdim=True) + 0.3).sqrt() * self.gain[:3, None]).flatten(1)
     y = y + x.sin() * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 0.1)
     y = y + (rows * torch.rsqrt(rows.pow(2).mean(1, keepdim=True) + 0.1)).flatten(1)

@@ -55,7 +55,7 @@ pub fn output_loss(
             let gradient = &mut gradient[span];
             block.input_gradient(team, [logits, weights], gradient, Epilogue::default());
             if layer.factors.method([block.rows, classes, inputs]) == Method::Int16 {
-                remove_bias(team, block, [logits, weights], gradient);
+                cancel_common_part(team, block, [logits, weights], gradient);
             }
         }
         if let Some(gradient) = &mut by_weights {
@@ -80,7 +80,7 @@ pub fn output_loss(
 
 /// A row's slopes add up to zero, but not once the many small ones are rounded away. Trained embeddings have a large
 /// part in common, which then no longer cancels. In GPT-2 that is most of all error, so it is taken off again.
-fn remove_bias(team: &Team, layer: Dense, [slopes, weights]: [&[f32]; 2], gradient: &mut [f32]) {
+fn cancel_common_part(team: &Team, layer: Dense, [slopes, weights]: [&[f32]; 2], gradient: &mut [f32]) {
     const SAMPLES: usize = 64;
     let (Dense { rows, inputs, outputs: classes, .. }, ones) = (layer, [1.0; LANES]);
     let mut scratch = Scratch::holding([rows, inputs]);

@@ -7,47 +7,52 @@ from torch import Tensor, fx
 
 aten = torch.ops.aten
 COPIES = (aten._to_copy.default, aten.alias.default, aten.clone.default)
+Arguments = dict[str, Any]
 
 
-def name_rms_norms(graph: fx.Graph) -> None:
-    """Rewrites the last node of each, and takes in a gain that follows it. The other nodes are left unread."""
-    for node in graph.nodes:
+def recognise(nodes: list[fx.Node]) -> dict[fx.Node, Arguments]:
+    """For each node that gives such a norm, with or without a gain: the arguments of `rms_norm`."""
+    found: dict[fx.Node, Arguments] = {}
+    for node in nodes:
         if node.target is aten.div.Tensor:
-            name_norm(node, *node.args, root=aten.sqrt.default)
+            candidates = [norm_of(*node.args, power=0.5)]
         elif node.target is aten.mul.Tensor:
-            for one, other in (node.args, node.args[::-1]):
-                if name_norm(node, one, other, root=aten.rsqrt.default) or join_gain(node, one, other):
-                    break
+            orders = (node.args, node.args[::-1])
+            candidates = [norm_of(x, other, power=-0.5) or with_gain(found, x, other) for x, other in orders]
+        else:
+            continue
+        found |= {node: it for it in candidates if it}
+    return found
 
 
-def name_norm(node: fx.Node, x: Any, factor: Any, root: Any) -> bool:
-    (total,) = operands(factor, root) or [None]
-    mean, epsilon = operands(total, aten.add.Tensor) or [None, None]
+def norm_of(x: Any, factor: Any, power: float) -> Arguments | None:
+    mean, epsilon = operands(base_of(factor, power), aten.add.Tensor) or [None, None]
     square, axes, *keeps_axis = operands(mean, aten.mean.dim) or [None, None]
-    if not isinstance(epsilon, float) or keeps_axis != [True] or not is_square(square, original(x)):
-        return False
+    if not isinstance(epsilon, float) or keeps_axis != [True] or not isinstance(x, fx.Node):
+        return None
+    if original(base_of(square, 2)) is not original(x):
+        return None
     shape = x.meta["val"].shape
     if not (shape and isinstance(shape[-1], int) and axes in ([-1], [len(shape) - 1])):
-        return False
-    node.target, node.args = aten.rms_norm.default, (x, [shape[-1]], None, epsilon)
-    return True
+        return None
+    return {"input": x, "normalized_shape": [shape[-1]], "eps": epsilon}
 
 
-def join_gain(node: fx.Node, normed: Any, gain: Any) -> bool:
-    x, row, own_gain, epsilon = (*operands(normed, aten.rms_norm.default), None, None, None, None)[:4]
+def with_gain(norms: dict[fx.Node, Arguments], normed: Any, gain: Any) -> Arguments | None:
+    norm = norms.get(original(normed))
     value = gain.meta.get("val") if isinstance(gain, fx.Node) else None
-    if row is None or own_gain is not None or not (isinstance(value, Tensor) and value.is_floating_point()):
-        return False
-    if not all(isinstance(size, int) for size in (*value.shape, *row)) or list(value.shape) != row:
-        return False
-    node.target, node.args = aten.rms_norm.default, (x, row, gain, epsilon)
-    return True
+    if not norm or "weight" in norm or not (isinstance(value, Tensor) and value.is_floating_point()):
+        return None
+    fits = all(isinstance(size, int) for size in value.shape) and list(value.shape) == norm["normalized_shape"]
+    return norm | {"weight": gain} if fits else None
 
 
-def is_square(node: Any, x: Any) -> bool:
-    if power := operands(node, aten.pow.Tensor_Scalar):
-        return original(power[0]) is x and power[1] == 2
-    return [original(it) is x for it in operands(node, aten.mul.Tensor)] == [True, True]
+def base_of(node: Any, power: float) -> Any:
+    """What it is that power of, if anything."""
+    if (found := operands(node, aten.pow.Tensor_Scalar)) and isinstance(found[1], int | float):
+        return found[0] if found[1] == power else None
+    found = operands(node, {0.5: aten.sqrt.default, -0.5: aten.rsqrt.default, 2: aten.mul.Tensor}[power])
+    return found[0] if found and original(found[0]) is original(found[-1]) else None
 
 
 def operands(node: Any, target: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from . import norms, operators, recurrent
+from . import operators, recurrent
 from .shapes import LENGTH, ROWS, Sizes
 from .subjects import Subject
 
@@ -95,7 +95,6 @@ class Program:
             tried |= set(further)
             table |= further
             exported = exported.run_decompositions(table)
-        norms.name_rms_norms(exported.graph)
         return Program(self.subject, exported, self.sizes)
 
     @cached_property
@@ -143,12 +142,13 @@ class Program:
         results = dict(zip(self.nodes[-1].args[0], Interpreter(self.exported.graph_module, hook).run(*arguments)))
         return {name: results[node] for name, node in self.outputs.items()}
 
-    def ancestors(self, roots: Iterable[fx.Node]) -> list[fx.Node]:
-        """The tensors that these are computed from, and they themselves, in order."""
+    def ancestors(self, roots: Iterable[fx.Node], replaced: dict[fx.Node, Any] | None = None) -> list[fx.Node]:
+        """The tensors that these are computed from, and they themselves, in order. Arguments may be `replaced`."""
         found = set(roots)
         for node in reversed(self.nodes):
             if node in found:
-                found.update(it for it in node.all_input_nodes if not is_size(it))
+                inputs = replaced[node].values() if replaced and node in replaced else node.all_input_nodes
+                found.update(it for it in inputs if isinstance(it, fx.Node) and not is_size(it))
         return [node for node in self.nodes if node in found]
 
 

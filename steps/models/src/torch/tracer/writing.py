@@ -7,6 +7,7 @@ import sympy
 import torch
 from torch import Tensor, fx
 
+from . import norms
 from .failures import BRANCHES, Refusal, place_in
 from .programs import Program, arguments_of, is_item, is_size, name_of
 from .shapes import LENGTH, ROWS
@@ -21,6 +22,7 @@ IGNORED = ("device", "layout", "memory_format", "pin_memory", "non_blocking", "d
 class Writer:
     def __init__(self, program: Program, state: State, masks: dict[fx.Node, Json]) -> None:
         self.program, self.state, self.masks = program, state, masks
+        self.norms = norms.recognise(program.nodes)
         self.numbers: dict[fx.Node, int] = {}
         self.nodes: list[Json] = []
         self.count = 0
@@ -31,7 +33,7 @@ class Writer:
         program = self.program
         changes = {self.state.names[target]: node for target, node in program.mutations.items()}
         changes = {name: node for name, node in changes.items() if self.state.entries[name]["momentum"] is None}
-        self.needed = set(program.ancestors([*program.outputs.values(), *changes.values()]))
+        self.needed = set(program.ancestors([*program.outputs.values(), *changes.values()], self.norms))
         for node in program.nodes:
             if node in self.needed and node.op == "call_function" and not is_item(node):
                 self.add(node)
@@ -56,7 +58,7 @@ class Writer:
             self.append(node, name, {}, [node if isinstance(value, Tensor) else None])
             self.numbers |= dict.fromkeys(node.users, 0)
             return
-        given = arguments_of(node)
+        name, given = ("rms_norm", self.norms[node]) if node in self.norms else (name, arguments_of(node))
         if node in self.masks:
             given |= {"attn_mask": None, "is_causal": self.masks[node]["causal"] or given["is_causal"]}
             given["lengths"] = next(
