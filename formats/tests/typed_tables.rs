@@ -1,5 +1,10 @@
 use crate::{assert_says, fixture, read_columns, shared, show, show_file, temporary};
-use engine_formats::table::{Options, Table};
+use engine_formats::table::{Kind, Options, Table};
+use engine_random::Key;
+use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 /// The rows of every column but those that are `dropped`.
 fn rows_without(path: &std::path::Path, dropped: &[&str]) -> Vec<String> {
@@ -20,6 +25,57 @@ fn parquet_from_pyarrow_reads_in_every_codec_and_type() {
         ];
         assert_eq!(rows_without(&path, &["tags"]), expected);
         assert_says(&show_file(&path, &Options::default()), &["column `tags`", "lists", "`drop`"]);
+    }
+}
+
+/// A column `x` in row groups of 9,000. A dictionary has room for `room` bytes.
+fn parquet_of(cells: &[Option<String>], room: usize, version: WriterVersion) -> Vec<u8> {
+    let schema = parse_message_type("message m { optional binary x (UTF8); }").unwrap();
+    let settings = WriterProperties::builder().set_dictionary_enabled(room > 0).set_writer_version(version);
+    let settings = settings.set_dictionary_page_size_limit(room).set_data_page_row_count_limit(1000).build();
+    let mut file = SerializedFileWriter::new(Vec::new(), schema.into(), settings.into()).unwrap();
+    for cells in cells.chunks(9000) {
+        let values = Vec::from_iter(cells.iter().flatten().map(|it| ByteArray::from(it.as_str())));
+        let levels = Vec::from_iter(cells.iter().map(|it| i16::from(it.is_some())));
+        let mut group = file.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<ByteArrayType>().write_batch(&values, Some(&levels), None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+    }
+    file.into_inner().unwrap()
+}
+
+#[test]
+fn parquet_strings_read_alike_with_a_dictionary_without_one_and_with_one_that_gets_full() {
+    let key = Key::new(0);
+    let draw = |row: u64| {
+        (key.below(row, 9) > 0).then(|| (key.at(1).below(row, 2 + row / 8) as i64 - 1).to_string())
+    };
+    let mut cells = Vec::from_iter((0..30_000).map(draw));
+    cells[9000..18_000].fill(None);
+    for room in [0, 2000, 1 << 20] {
+        for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+            let read = |cells: &[Option<String>], kind| {
+                let file = temporary(parquet_of(cells, room, version));
+                read_columns(
+                    &Table::open(&[file.path()], &Options::default()).unwrap(),
+                    &[("x".into(), kind)],
+                )
+            };
+            for (kind, quote) in [(Kind::Number, ""), (Kind::Category, "\""), (Kind::Text, "\"")] {
+                let shown = |cell: &Option<String>| {
+                    cell.as_ref().map_or("-".into(), |it| format!("{quote}{it}{quote}"))
+                };
+                assert!(
+                    read(&cells, kind).unwrap().concat().into_iter().eq(cells.iter().map(shown)),
+                    "{room} {kind:?}"
+                );
+            }
+            let mut slipped = cells.clone();
+            slipped[26_000] = Some("many".into());
+            assert_says(&read(&slipped, Kind::Number).unwrap_err().to_string(), &["row 26001", "`many`"]);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Parquet files with flat columns. A nested column is an error only if it is read.
 
+mod dictionary;
 mod guard;
 mod pages;
 mod values;
@@ -7,15 +8,17 @@ mod values;
 use super::Labels;
 use super::block::Block;
 use super::convert::{Column, Converter};
-use super::rows::{Cell, Emit, Rows, Visit};
+use super::rows::{Cell, Cells, Emit, Rows, Visit};
 use crate::{Error, Result, map_in_order};
 use ::parquet::column::reader::ColumnReader;
 use ::parquet::file::reader::{FileReader, SerializedFileReader};
 use ::parquet::schema::types::ColumnDescPtr;
+use dictionary::Coded;
 use guard::guarded;
 use pages::Pages;
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
+use values::Values;
 
 /// Cells that are decoded at a time, over all columns.
 const BATCH_CELLS: usize = 1 << 17;
@@ -42,6 +45,8 @@ struct Cursor<'a> {
     parquet: &'a Parquet,
     field: usize,
     reader: Option<(usize, ColumnReader)>,
+    /// The row group that is being converted, and its reader if it has only codes.
+    coded: Option<(usize, Option<Coded>)>,
 }
 
 impl Parquet {
@@ -72,36 +77,62 @@ impl Parquet {
         })
     }
 
+    /// Names the file and the column in what goes wrong.
+    fn reading<T>(&self, field: usize, read: impl FnOnce() -> ::parquet::errors::Result<T>) -> Result<T> {
+        guarded(read)
+            .map_err(|error| Error::new(&self.path, format!("column `{}`: {error}", self.names[field])))
+    }
+
+    fn coded(&self, field: usize, group: usize) -> Result<Option<Coded>> {
+        let Some((index, column)) = &self.leaves[field] else { return Ok(None) };
+        self.reading(field, || {
+            let group = self.file.get_row_group(group)?;
+            if !Coded::suits(group.metadata().column(*index)) {
+                return Ok(None);
+            }
+            Coded::open(column, group.get_column_page_reader(*index)?)
+        })
+    }
+
     fn cursor(&self, field: usize) -> Cursor<'_> {
-        Cursor { parquet: self, field, reader: None }
+        Cursor { parquet: self, field, reader: None, coded: None }
     }
 }
 
 impl Cursor<'_> {
-    fn with_cells<R>(&mut self, batch: Batch, take: impl FnOnce(&[Cell]) -> R) -> Result<R> {
-        let Parquet { path, file, names, leaves } = self.parquet;
+    fn with_values<R>(&mut self, batch: Batch, take: impl FnOnce(Values) -> R) -> Result<R> {
+        let Parquet { file, leaves, .. } = self.parquet;
         let Some((index, column)) = &leaves[self.field] else {
             // That is how Hugging Face stores images and sound.
             let field = &file.metadata().file_metadata().schema().get_fields()[self.field];
             let has_files =
                 field.is_group() && field.get_fields().iter().any(|inner| inner.name() == "bytes");
             let what = if has_files { Cell::EMBEDDED_FILES } else { "lists or records" };
-            return Ok(take(&vec![Cell::Unsupported(what); batch.rows]));
+            return Ok(take(Values::Cells(&vec![Cell::Unsupported(what); batch.rows])));
         };
         let read = || {
             let reader = match self.reader.take().filter(|(group, _)| *group == batch.group) {
                 Some((_, reader)) => reader,
                 None => file.get_row_group(batch.group)?.get_column_reader(*index)?,
             };
-            values::with_cells(&mut self.reader.insert((batch.group, reader)).1, column, batch.rows, take)
+            values::with_values(&mut self.reader.insert((batch.group, reader)).1, column, batch.rows, take)
         };
-        guarded(read).map_err(|error| Error::new(path, format!("column `{}`: {error}", names[self.field])))
+        self.parquet.reading(self.field, read)
     }
 
     fn convert(&mut self, batch: Batch, column: &Column) -> Result<(Vec<f64>, Labels)> {
         let (mut numbers, mut strings) = (vec![0.0; batch.rows], Labels::default());
-        self.with_cells(batch, |cells| column.convert(&cells, numbers.iter_mut(), &mut strings))?
-            .map_err(|(row, cause)| self.parquet.fault(batch.first + row as u64, cause))?;
+        let (parquet, field) = (self.parquet, self.field);
+        if self.coded.as_ref().is_none_or(|(group, _)| *group != batch.group) {
+            self.coded = Some((batch.group, parquet.coded(field, batch.group)?));
+        }
+        let converted = match &mut self.coded {
+            Some((_, Some(coded))) => {
+                parquet.reading(field, || coded.convert(column, &mut numbers, &mut strings))
+            }
+            _ => self.with_values(batch, |values| column.convert(&values, numbers.iter_mut(), &mut strings)),
+        };
+        converted?.map_err(|(row, cause)| parquet.fault(batch.first + row as u64, cause))?;
         Ok((numbers, strings))
     }
 }
@@ -136,8 +167,8 @@ impl Rows for Parquet {
     fn scan(&self, visit: &mut Visit) -> Result<()> {
         let mut cursors = Vec::from_iter((0..self.names.len()).map(|field| self.cursor(field)));
         for batch in self.batches(256) {
-            let owned = |cells: &[Cell]| Vec::from_iter(cells.iter().map(Cell::owned));
-            let columns = in_order(cursors.par_iter_mut().map(|cursor| cursor.with_cells(batch, owned)))?;
+            let owned = |values: Values| Vec::from_iter((0..batch.rows).map(|row| values.cell(row).owned()));
+            let columns = in_order(cursors.par_iter_mut().map(|cursor| cursor.with_values(batch, owned)))?;
             for row in 0..batch.rows {
                 let cells = Vec::from_iter(columns.iter().map(|column| column[row].borrowed()));
                 if visit(batch.first + row as u64, &cells).is_break() {
