@@ -72,10 +72,13 @@ def time_engine(binary: str, zoo: dict[str, Any], name: str, precision: str, sec
             return run([binary, "run", str(pipeline), "-w", f"{folder}/workspace"]).seconds
 
         train(1)
-        updates, start = 4, train(1)
-        while (spent := train(1 + updates) - start) < seconds / 4:
+        updates = 4
+        while (spent := train(1 + updates) - train(1)) < seconds / 4:
             updates *= 4
-        return statistics.median([spent, *(train(1 + updates) - train(1) for _ in range(2))]) * 1e3 / updates
+        # Starting takes up to a second more when the system is slow to give memory, so short runs would be mostly that.
+        updates = max(16, round(updates * seconds / spent))
+        short, long = zip(*((train(1), train(1 + updates)) for _ in range(3)))
+        return float(statistics.median(long) - statistics.median(short)) * 1e3 / updates
 
 
 def main() -> None:
