@@ -86,6 +86,7 @@ fn a_parquet_page_that_fails_its_checksum_is_refused() {
     let value = bytes.windows(8).position(|window| window == 2.5f64.to_le_bytes()).unwrap();
     bytes[value + 6] ^= 1;
     assert_says(&show(&bytes), &["column `x`", "checksum"]);
+    assert_says(&show(&bytes[..bytes.len() / 2]), &["cut short", "write it again"]);
 }
 
 #[test]

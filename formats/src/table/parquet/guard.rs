@@ -9,7 +9,7 @@ thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> std::result::Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();
@@ -22,5 +22,6 @@ pub(super) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
     let was_guarded = IS_GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(was_guarded);
-    outcome.unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())))
+    let outcome = outcome.unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())));
+    outcome.map_err(|error| format!("{error}; if the file is damaged or cut short, fetch or write it again"))
 }

@@ -69,7 +69,8 @@ pub(super) fn of_bytes(column: &ColumnDescriptor) -> impl Fn(&[u8]) -> Cell + us
             whole.cell(bytes.iter().fold(-i128::from(negative), |value, &byte| value << 8 | i128::from(byte)))
         }
         (_, &[low, high]) if is_half => float(half::f16::from_le_bytes([low, high]).to_f64()),
-        _ => str::from_utf8(bytes).map_or(Cell::Unsupported("binary data"), |text| Cell::Raw(text.into())),
+        _ => str::from_utf8(bytes)
+            .map_or(Cell::Unsupported("binary data or damaged text"), |text| Cell::Raw(text.into())),
     }
 }
 
