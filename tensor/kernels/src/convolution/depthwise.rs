@@ -2,7 +2,6 @@
 //!
 //! An output is one chain of multiply-adds over its taps. A weight's gradient is one chain for each run of rows,
 //! over their pixels and within a pixel over [`EXAMPLES`] examples.
-#![expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
 
 use std::ops::Range;
 

@@ -15,13 +15,14 @@ def recognise(nodes: list[fx.Node]) -> dict[fx.Node, Arguments]:
     found: dict[fx.Node, Arguments] = {}
     for node in nodes:
         if node.target is aten.div.Tensor:
-            candidates = [norm_of(*node.args, power=0.5)]
+            candidates = [norm_of(node.args[0], node.args[1], power=0.5)]
         elif node.target is aten.mul.Tensor:
             orders = (node.args, node.args[::-1])
             candidates = [norm_of(x, other, power=-0.5) or with_gain(found, x, other) for x, other in orders]
         else:
             continue
-        found |= {node: it for it in candidates if it}
+        if norm := next(filter(None, candidates), None):
+            found[node] = norm
     return found
 
 
