@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 from PIL import Image, ImageOps
 
 from processes import engine_binary, print_header, print_row, run_cold, run_script, write_steps
@@ -156,7 +155,9 @@ def decode(path: Path, step: Step) -> np.ndarray:
 
 
 def store_with_polars(path: Path) -> int:
-    frame = pl.read_parquet(path)
+    import polars
+
+    frame = polars.read_parquet(path)
     with tempfile.TemporaryFile(dir=path.parent) as file:
         frame.write_ipc(file)
         file.flush()
@@ -167,6 +168,8 @@ def store_with_polars(path: Path) -> int:
 def read_as_peer(folder: Path) -> None:
     step = json.loads((folder / "pipeline.json").read_text())["steps"]["data"]
     path = folder / step.get("path", "")
+    if path.suffix == ".parquet":
+        import polars  # noqa: F401 (off the clock, and out of the other peers' memory)
     start = time.perf_counter()
     if path.suffix == ".csv":
         dates = [name for name in pd.read_csv(path, nrows=0) if name in ("time", "day")]

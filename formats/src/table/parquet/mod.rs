@@ -51,8 +51,7 @@ struct Cursor<'a> {
 
 impl Parquet {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = guarded(|| SerializedFileReader::new(Pages(path.into())))
-            .map_err(|cause| Error::new(path, cause))?;
+        let file = guarded(|| SerializedFileReader::new(Pages(path.into()))).map_err(Error::in_file(path))?;
         let schema = file.metadata().file_metadata().schema_descr();
         let fields = schema.root_schema().get_fields();
         let mut leaves = vec![None; fields.len()];

@@ -93,8 +93,8 @@ fn each_target(
 ) {
     let row_of = |index: f32| usize::try_from(to_integer(index)).ok().filter(|&index| index < len);
     for (first, row) in (0..).step_by(inner).zip(indices.chunks_exact(inner)) {
-        if row.iter().fold(0, |differing, index| differing | index.to_bits() ^ row[0].to_bits()) == 0
-            && inner > 1
+        if inner > 1
+            && row.iter().fold(0, |differing, index| differing | index.to_bits() ^ row[0].to_bits()) == 0
         {
             visit(first..first + inner, row_of(row[0]).map(|target| target * inner..(target + 1) * inner));
             continue;

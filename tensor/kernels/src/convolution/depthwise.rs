@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Convolution;
+use super::{Convolution, MOST_NUMBERS_IN_RUNS};
 use crate::buffer::Scratch;
 use crate::disjoint::Shared;
 use crate::lanes::Stored;
@@ -19,10 +19,8 @@ use crate::{Epilogue, LANES, Number, Team, share};
 
 /// This many examples go side by side. They share the weights and the work of finding the taps.
 const EXAMPLES: usize = 4;
-/// The weights' gradient is summed apart over runs of rows, if each has this many pixels and all their sums
-/// together have no more numbers than this.
+/// The weights' gradient is summed apart over runs of rows, if each has this many pixels.
 const LEAST_PIXELS_IN_A_RUN: usize = 64;
-const MOST_NUMBERS_IN_RUNS: usize = 1 << 19;
 
 /// One pixel of a group of examples, as offsets in arrays with a row of channels per pixel or tap.
 struct Pixel<'a> {
