@@ -1,57 +1,132 @@
-"""Times one training update of the engine beside PyTorch and JAX on one GPU, and prints the ratios.
+"""Checks that an accelerator trains as the CPU does, and then times an update there beside PyTorch and JAX.
 
-The method is that of updates.py. It refuses to time a software adapter, or a peer that has found no GPU.
-With several cards, give every side the same one: ENGINE_GPU for the engine, CUDA_VISIBLE_DEVICES for the peers.
+It needs the engine's binary in ENGINE_BINARY, PyTorch, JAX and the driver, and no network. The engine is timed through
+XLA, and through wgpu if that finds a GPU. With XLA's CPU plugin, all sides run on the CPU.
+With several cards, give every side the same one in CUDA_VISIBLE_DEVICES.
 """
 
 import argparse
 import json
+import os
+import re
+import statistics
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from processes import engine_binary, print_header, print_row, run, run_script
-from training import time_engine
-from workloads import WORKLOADS
+from processes import BENCHES, engine_binary, output_of, print_header, print_row
+from training import write_pipeline
+from workloads import STEPS_ON_A_CARD, WORKLOADS
 
-PEERS = ["torch-eager", "torch-compile", "jax-jit"]
-# Updates are short on a GPU, and the slope must stand out from the time that opening a device takes.
-STEPS = {"tabular": 2000, "mlp": 2000, "cnn": 1000, "gpt": 1000, "gpt-large": 200}
-
-
-def card(binary: str) -> str:
-    """The adapter that the engine will use, which has to be a real one."""
-    devices = json.loads(run([binary, "devices", "--json"]).stdout)
-    used = [gpu for gpu in devices["gpus"] if gpu["is_used"]]
-    if not used or any(gpu["is_software"] for gpu in used):
-        sys.exit(devices["gpu_problem"] or "ENGINE_GPU names a software adapter, whose timings say nothing of a GPU")
-    return f"{used[0]['name']} on {used[0]['driver']}"
+PEERS = ["torch-compile", "jax-jit"]
+CHECKED_UPDATES = 10
+# Cards multiply in TF32, which has 11 significant bits, and bf16 has 8.
+TOLERANCE = {"f32": 5e-3, "bf16": 3e-2, "fp16": 5e-3}
+ROUNDS = 5
 
 
-def time_peer(peer: str, workload: str) -> float:
+@dataclass
+class Trial:
+    """One workload on one back end. Its runs share a workspace, which keeps the compiled programs."""
+
+    binary: str
+    workload: str
+    pipeline: Path
+    device: str
+    steps: int
+    env: dict[str, str]
+
+    def train(self, *arguments: str, **fields: object) -> Path:
+        settings = [f"-osteps.model.{name}={value}" for name, value in ({"device": self.device} | fields).items()]
+        printed = self.engine("run", str(self.pipeline), "--json", *settings, *arguments)
+        return Path(json.loads(printed)["steps"]["model"]["path"])
+
+    def engine(self, *arguments: str) -> str:
+        return output_of([self.binary, *arguments, "-w", str(self.pipeline.parent / self.device)], self.env)
+
+    def losses(self, **fields: object) -> list[float]:
+        lines = (self.train(**fields) / "history.jsonl").read_text().splitlines()
+        return [json.loads(line)["loss"] for line in lines[:CHECKED_UPDATES]]
+
+    def disagreement(self) -> float:
+        """The largest relative difference from the CPU in the first losses. More than an epoch compiles everything."""
+        found = self.losses(train_steps=self.steps + CHECKED_UPDATES)
+        wanted = self.losses(train_steps=CHECKED_UPDATES, device="cpu", shards=1, precision="f32")
+        return max(abs(ours / theirs - 1) for ours, theirs in zip(found, wanted, strict=True))
+
+    def ms_per_update(self) -> float:
+        """As for the peers, the median of some rounds after one. The speeds are those in the step's log."""
+        self.train("--force", "model", train_steps=self.steps * (ROUNDS + 1), log_every=self.steps)
+        speeds = [int(speed) for speed in re.findall(r"(\d+) \w+/s", self.engine("logs", "model"))[-ROUNDS:]]
+        spec = WORKLOADS[self.workload]
+        return float(1e3 * spec["batch"] * spec.get("context", 1) / statistics.median(speeds))
+
+
+def back_ends(devices: Any) -> dict[str, tuple[str, dict[str, str]]]:
+    """By name, the `device` and the environment of each that this machine has."""
+    found: dict[str, tuple[str, dict[str, str]]] = {}
+    xla, card = devices["xla"], next((gpu for gpu in devices["gpus"] if not gpu["is_software"]), None)
+    print("XLA:", xla["problem"] or f"{xla['devices'][0]['name']} ({xla['version']})")
+    print("wgpu:", f"{card['name']} on {card['driver']}" if card else "no GPU", end="\n\n", flush=True)
+    if not xla["problem"]:
+        found["XLA"] = "xla", {}
+    if card:
+        found["wgpu"] = "gpu", {"ENGINE_GPU": card["name"]}
+    return found
+
+
+def time_peer(peer: str, workloads: list[str], on_cpu: bool) -> dict[str, float]:
     framework, mode = peer.split("-", 1)
-    measured = run_script(f"{framework}_peer.py", mode, workload).last_json_line()
-    if measured["device"] == "cpu":
+    env = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}
+    printed = output_of([sys.executable, str(BENCHES / f"{framework}_peer.py"), mode, *workloads], env)
+    rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    if not on_cpu and any(row["device"] == "cpu" for row in rows):
         sys.exit(f"{peer} found no GPU: install its build for this card, or leave it out of --peers")
-    return float(measured["ms"])
+    return {row["workload"]: row["ms"] for row in rows}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--precision", choices=["f32", "fp16"], default="f32", help="of the engine")
-    parser.add_argument("--peers", nargs="*", default=PEERS, help="also torch-eager-bf16 and torch-compile-bf16")
-    parser.add_argument("--rounds", type=int, default=3, help="slopes to take the median of")
+    parser.add_argument("--precision", choices=list(TOLERANCE), default="f32", help="of the engine")
+    parser.add_argument("--peers", nargs="*", default=PEERS, help="also torch-eager and torch-compile-bf16")
+    parser.add_argument("--no-wgpu", action="store_true")
     args = parser.parse_args()
+    os.environ.setdefault("ENGINE_PYTHON", sys.executable)
     binary = engine_binary("gpu")
 
-    print(card(binary), end="\n\n")
-    print_header("ms per update", "engine", *args.peers, "best peer / engine")
+    with tempfile.TemporaryDirectory() as folder:
+        devices = json.loads(output_of([binary, "devices", "--json", "-w", folder]))
+        sides = {side: how for side, how in back_ends(devices).items() if side != "wgpu" or not args.no_wgpu}
+        on_cpu = list(sides) == ["XLA"] and devices["xla"]["plugin"]["platform"] == "cpu"
+        trials = {}
+        for name in args.workloads:
+            steps = WORKLOADS[name]["steps"] if on_cpu else STEPS_ON_A_CARD[name]
+            Path(folder, name).mkdir()
+            spec = WORKLOADS[name] | {"pool": min(WORKLOADS[name]["pool"], steps)}
+            pipeline = write_pipeline(spec, args.precision, Path(folder, name))
+            for side, (device, env) in sides.items():
+                trials[name, side] = Trial(binary, name, pipeline, device, steps, env)
+        if not trials:
+            sys.exit("there is nothing to time")
+
+        with ThreadPoolExecutor(1 if on_cpu else len(args.workloads)) as pool:
+            gaps = dict(zip(trials, pool.map(Trial.disagreement, trials.values()), strict=True))
+        for (name, side), gap in gaps.items():
+            print(f"{name} through {side}: the first losses are within {gap:.1e} of the CPU's", flush=True)
+        if not all(gap <= TOLERANCE[args.precision] for gap in gaps.values()):
+            sys.exit("the results differ, so nothing is timed")
+        ours = {key: trial.ms_per_update() for key, trial in trials.items()}
+
+    theirs = {peer: time_peer(peer, args.workloads, on_cpu) for peer in args.peers}
+    print()
+    print_header("ms per update", *sides, *theirs, *(f"{peer} / {next(iter(sides))}" for peer in theirs))
     for name in args.workloads:
-        spec = WORKLOADS[name] | {"device": "gpu", "steps": STEPS[name]}
-        # The first run also fills the driver's cache of compiled kernels.
-        time_engine(binary, spec | {"steps": 2}, args.precision, {}, 1)
-        ours, _ = time_engine(binary, spec, args.precision, {}, args.rounds)
-        theirs = [time_peer(peer, name) for peer in args.peers]
-        print_row(name, *(f"{ms:.4g}" for ms in [ours, *theirs]), f"{min(theirs) / ours:.2f}" if theirs else "")
+        own, others = [ours[name, side] for side in sides], [times[name] for times in theirs.values()]
+        print_row(name, *(f"{ms:.4g}" for ms in own + others), *(f"{ms / own[0]:.2f}" for ms in others))
 
 
 if __name__ == "__main__":

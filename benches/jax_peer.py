@@ -1,4 +1,4 @@
-"""Times JAX with optax on the workloads: `jax_peer.py jit|pmap [WORKLOAD...]`. Prints JSON lines."""
+"""Times JAX on the workloads: `jax_peer.py jit|pmap [WORKLOAD...]`. Prints JSON lines."""
 
 import json
 import os
@@ -13,7 +13,6 @@ if sys.argv[1:2] == ["pmap"]:
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from workloads import WORKLOADS, Spec, ms_per_update, pool
 
@@ -82,23 +81,39 @@ def classifier(spec: Spec) -> Model:
     return (convs, [(weight(a, b), jnp.zeros(b)) for a, b in zip(sizes, sizes[1:])]), forward
 
 
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return (jax.nn.logsumexp(logits, -1) - jnp.take_along_axis(logits, labels[:, None], -1)[:, 0]).mean()
+
+
+def clipped(grads: Tree) -> Tree:
+    norm = jnp.sqrt(sum(jnp.square(grad).sum() for grad in jax.tree.leaves(grads)))
+    return jax.tree.map(lambda grad: grad / jnp.maximum(norm, 1.0), grads)
+
+
+def adamw(state: Tree, grads: Tree) -> Tree:
+    """What optax computes, written out so that a machine needs nothing but JAX."""
+    params, means, squares, count = state
+    means = jax.tree.map(lambda mean, grad: 0.9 * mean + 0.1 * grad, means, grads)
+    squares = jax.tree.map(lambda square, grad: 0.999 * square + 0.001 * grad * grad, squares, grads)
+    first, second = 1 - 0.9 ** (count + 1), 1 - 0.999 ** (count + 1)
+
+    def move(param: jax.Array, mean: jax.Array, square: jax.Array) -> jax.Array:
+        return param - 1e-3 * (mean / first / (jnp.sqrt(square / second) + 1e-8) + 0.01 * param)
+
+    return jax.tree.map(move, params, means, squares), means, squares, count + 1
+
+
 def measure(spec: Spec, mode: str) -> float:
     params, forward = (decoder if spec["kind"] == "gpt" else classifier)(spec)
-    optimizer = optax.adamw(1e-3, weight_decay=0.01)
-    if spec["kind"] == "gpt":
-        optimizer = optax.chain(optax.clip_by_global_norm(1.0), optimizer)
 
     def step(state: Tree, x: jax.Array, y: jax.Array) -> Tree:
-        params, moments = state
-        grads = jax.grad(lambda p: optax.softmax_cross_entropy_with_integer_labels(forward(p, x), y.ravel()).mean())(
-            params
-        )
+        grads = jax.grad(lambda params: cross_entropy(forward(params, x), y.ravel()))(state[0])
         if mode == "pmap":
             grads = jax.lax.pmean(grads, "replica")
-        updates, moments = optimizer.update(grads, moments, params)
-        return optax.apply_updates(params, updates), moments
+        return adamw(state, clipped(grads) if spec["kind"] == "gpt" else grads)
 
-    state, batches = (params, optimizer.init(params)), pool(spec)
+    means, squares = (jax.tree.map(jnp.zeros_like, params) for _ in range(2))
+    state, batches = (params, means, squares, jnp.zeros((), jnp.float32)), pool(spec)
     if mode == "pmap":
         n, place = jax.local_device_count(), jax.pmap(lambda tree: tree)
         state = place(jax.tree.map(lambda a: jnp.stack([a] * n), state))

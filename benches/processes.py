@@ -23,23 +23,22 @@ class Finished:
         return json.loads(self.stdout.splitlines()[-1])
 
 
-def run(command: list[str], env: dict[str, str] | None = None) -> Finished:
+def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
     """Runs to the end; a failure stops the benchmark with the command's own message."""
+    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def run(command: list[str], env: dict[str, str] | None = None) -> Finished:
+    """The same with its time and memory."""
     with tempfile.TemporaryDirectory() as folder:
         # A child's peak starts at its parent's, which here holds datasets. GNU time is a small parent.
         peak = Path(folder, "peak")
         start = time.perf_counter()
-        done = subprocess.run(
-            ["time", "-f", "%M", "-o", str(peak), *command],
-            env=os.environ | (env or {}),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        seconds = time.perf_counter() - start
-        if done.returncode != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
-        return Finished(seconds, int(peak.read_text()) * 1024 / 1e6, done.stdout)
+        stdout = output_of(["time", "-f", "%M", "-o", str(peak), *command], env)
+        return Finished(time.perf_counter() - start, int(peak.read_text()) * 1024 / 1e6, stdout)
 
 
 def write_steps(folder: Path, steps: dict[str, Any]) -> Path:

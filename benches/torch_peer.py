@@ -82,6 +82,8 @@ def measure(spec: Spec, mode: str) -> float:
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
+    # TF32, which JAX and the engine use too.
+    torch.backends.cuda.matmul.allow_tf32 = True
     for name in sys.argv[2:] or WORKLOADS:
         ms = measure(WORKLOADS[name], sys.argv[1])
         row = {"peer": f"torch-{sys.argv[1]}", "workload": name, "ms": round(ms, 4), "device": DEVICE}

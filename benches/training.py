@@ -33,7 +33,6 @@ def write_pipeline(spec: Spec, precision: str, folder: Path) -> Path:
         "optimizer": {"type": "adamw", "learning_rate": 1e-3},
         "train_dataloader": {"batch_size": spec["batch"]},
         "precision": precision,
-        "device": spec.get("device", "cpu"),
     } | ({"clip_grad_norm": 1.0} if spec["kind"] == "gpt" else {})
     return write_steps(folder, {"data": {"type": "data::arrays", "path": "batches.npz"}, "model": train})
 

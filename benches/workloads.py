@@ -56,6 +56,9 @@ WORKLOADS: dict[str, Spec] = {
     },
 }
 
+# A round of these takes some tenths of a second there.
+STEPS_ON_A_CARD = {"tabular": 5120, "mlp": 2560, "cnn": 500, "gpt": 300, "gpt-large": 64}
+
 
 def flops(spec: Spec) -> int:
     """Of one update's matrix products, if convolutions are direct, no zero is skipped and half of attention is."""

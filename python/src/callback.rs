@@ -127,6 +127,10 @@ impl Watcher {
 }
 
 impl Hooks for Watcher {
+    fn reads_weights(&self) -> bool {
+        self.interval.is_some()
+    }
+
     fn sight(&self, occasion: Occasion) -> Sight {
         match occasion {
             Occasion::Log if self.interval.is_some() => Sight::Weights,

@@ -2,7 +2,6 @@
 
 use std::ops::{Deref, DerefMut};
 
-use engine_gpu::Limits;
 use engine_nn::{Graph, Key, Mode, Precision, Result, Shard, Value, passes};
 use engine_train::backend::{self, Backend};
 
@@ -50,16 +49,11 @@ impl Prepared {
         self.results(&mut solo()).unwrap()
     }
 
-    pub fn on_gpu(&self, limits: Limits, precision: Precision) -> Results {
-        self.try_on_gpu(limits, precision).unwrap()
+    pub fn on_gpu(&self, precision: Precision) -> Results {
+        self.after(|graph| passes::set_precision(graph, precision)).results(&mut *crate::open()).unwrap()
     }
 
-    /// It fails if the gradient cannot be had.
-    pub fn try_on_gpu(&self, limits: Limits, precision: Precision) -> backend::Result<Results> {
-        self.after(|graph| passes::set_precision(graph, precision)).results(&mut crate::open(limits))
-    }
-
-    fn results(&self, backend: &mut dyn Backend) -> backend::Result<Results> {
+    pub fn results(&self, backend: &mut dyn Backend) -> backend::Result<Results> {
         let outcome = self.outcome(backend, &self.weights, false)?;
         let outputs = outcome
             .outputs
@@ -92,7 +86,7 @@ pub fn assert_close(found: &Results, expected: &Results, tolerance: f32) {
 #[track_caller]
 pub fn check(build: impl FnOnce(&mut Case) -> Result<()>) {
     let prepared = prepare(build);
-    assert_close(&prepared.on_gpu(Limits::NONE, Precision::F32), &prepared.on_cpu(), 1e-4);
+    assert_close(&prepared.on_gpu(Precision::F32), &prepared.on_cpu(), 1e-4);
 }
 
 /// The same, and then for the primitives that define its composites.
@@ -100,6 +94,6 @@ pub fn check(build: impl FnOnce(&mut Case) -> Result<()>) {
 pub fn check_decomposed_too(build: impl FnOnce(&mut Case) -> Result<()>) {
     let prepared = prepare(build);
     for graph in [&prepared, &prepared.decomposed()] {
-        assert_close(&graph.on_gpu(Limits::NONE, Precision::F32), &prepared.on_cpu(), 1e-4);
+        assert_close(&graph.on_gpu(Precision::F32), &prepared.on_cpu(), 1e-4);
     }
 }

@@ -1,4 +1,4 @@
-//! No adapter, too little memory, a lost device, divergence, and parts that a GPU cannot run.
+//! Too little memory, divergence, and parts that a GPU cannot run.
 
 use std::sync::Mutex;
 
@@ -6,7 +6,7 @@ use engine_backend::Backend;
 use engine_backend::gpus::{self, Adapter, Claimed, Driver, Resources};
 use engine_core::{Config, Console, Engine, Result, RunOptions, Source};
 use engine_gpu::Limits;
-use engine_nn::{Call, Graph, Linear, Operation, Precision};
+use engine_nn::{Call, Graph, Linear, Operation};
 use engine_train::callback::{Callback, Hooks, Occasion, Outline, Run, Sight};
 use engine_train::model::{Model, Ports};
 use engine_train::optimizer::{Optimizer, Piece};
@@ -15,49 +15,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::check::{assert_close, prepare};
 use crate::sandbox::Sandbox;
-use crate::{DRIVER, adapter_position, engine, mlp, open, run};
-
-const RUN: &[&str] = &["run", "pipeline.json", "--json"];
-
-#[test]
-fn nothing_stands_in_for_a_missing_gpu() {
-    let sandbox = Sandbox::new();
-    sandbox.pipeline(mlp(&sandbox, json!({})));
-    engine(&sandbox, RUN, &[("ENGINE_GPU", "voodoo")]).fails(1, &["no GPU has `voodoo`", "\"device\""]);
-    if DRIVER.adapters().iter().all(|adapter| adapter.is_software) {
-        engine(&sandbox, RUN, &[("ENGINE_GPU", "")])
-            .fails(1, &["no GPU was found, only software", "llvmpipe"]);
-        let no_drivers =
-            [("ENGINE_GPU", ""), ("VK_ICD_FILENAMES", "none.json"), ("VK_DRIVER_FILES", "none.json")];
-        engine(&sandbox, RUN, &no_drivers).fails(1, &["no GPU was found", "install"]);
-    }
-}
-
-#[test]
-fn a_loop_that_software_cuts_short_gives_an_error_and_no_wrong_gradient() {
-    let prepared = prepare(|case| {
-        let (table, ids) = (case.operand(&[2, 1]), case.integers(&[80_000], |_| 0));
-        let rows = case.graph.rows_of(table, ids)?;
-        case.keep(rows);
-        Ok(())
-    });
-    match prepared.try_on_gpu(Limits::NONE, Precision::F32) {
-        Ok(results) => assert_close(&results, &prepared.on_cpu(), 1e-3),
-        Err(error) => {
-            assert!(error.to_string().contains("cut a long loop short"), "{error}");
-            assert!(DRIVER.adapters()[adapter_position()].is_software);
-        }
-    }
-}
+use crate::{DRIVER, RUN, adapter_position, engine, is_xla, mlp, open_within, run};
 
 #[test]
 fn too_little_memory_keeps_the_stored_state() {
     let sandbox = Sandbox::new();
     let steps = mlp(&sandbox, json!({}));
     run(&sandbox, &steps, &["-o", "steps.model.train_steps=4"]).succeeds();
-    engine(&sandbox, RUN, &[("ENGINE_GPU_MEMORY", "4kB")]).fails(1, &["too little memory", "`batch_size`"]);
+    engine(&sandbox, RUN, &[("ENGINE_GPU_MEMORY", "2kB")]).fails(1, &["too little memory", "`batch_size`"]);
     engine(&sandbox, RUN, &[("ENGINE_GPU_MEMORY", "lots")]).fails(1, &["not a size"]);
     assert_eq!(run(&sandbox, &steps, &[]).succeeds().step("model")["updates_run"], 6);
 }
@@ -66,10 +32,10 @@ fn too_little_memory_keeps_the_stored_state() {
 fn divergence_names_its_update_and_layer_although_later_updates_were_under_way() {
     let sandbox = Sandbox::new();
     let mut steps = mlp(&sandbox, json!({"optimizer": {"type": "sgd", "learning_rate": 1e25}}));
-    let words = ["diverged", "of update 2 ", "`linear` in the forward pass of `layers.1`"];
-    run(&sandbox, &steps, &[]).fails(1, &words);
+    let words = ["diverged", "of update 2 ", "in the forward pass of `layers.1`"];
+    run(&sandbox, &steps, &[]).fails(1, &words).fails(1, &[if is_xla() { "`matmul`" } else { "`linear`" }]);
     steps["model"]["device"] = "cpu".into();
-    run(&sandbox, &steps, &[]).fails(1, &words);
+    run(&sandbox, &steps, &[]).fails(1, &words).fails(1, &["`linear`"]);
 }
 
 /// Destroys the device that was opened last.
@@ -84,7 +50,8 @@ impl Driver for Loose {
     }
 
     fn open(&self, claim: Claimed, _: Resources) -> engine_backend::Result<Box<dyn Backend>> {
-        let device = open(Limits { buffer_bytes: 32 << 10, workgroups: 12, ..Limits::NONE }).holding(claim);
+        let device =
+            open_within(Limits { buffer_bytes: 32 << 10, workgroups: 12, ..Limits::NONE }).holding(claim);
         let raw = device.raw().clone();
         *UNPLUG.lock().unwrap() = Some(Box::new(move || raw.destroy()));
         Ok(Box::new(device))
@@ -149,7 +116,7 @@ impl Optimizer for Own {
     }
 }
 
-fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
+pub fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
     gpus::install(Loose);
     let mut registry = engine_cli::registry();
     registry.part::<dyn Callback, Own>(|part| part).part::<dyn Model, Own>(|part| part);
@@ -169,28 +136,9 @@ fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
 }
 
 #[track_caller]
-fn assert_fails(step: StepRecord, words: &[&str]) {
+pub fn assert_fails(step: StepRecord, words: &[&str]) {
     let error = step.error.expect("it fails");
     assert!(words.iter().all(|word| error.contains(word)), "{error}");
-}
-
-#[test]
-fn after_a_lost_device_the_last_checkpoint_gives_the_bytes_of_an_unbroken_run() {
-    let (broken, unbroken) = (Sandbox::new(), Sandbox::new());
-    let lost = run_here(&broken, json!({"checkpoint_every": 5, "callbacks": ["ema", "own"]}));
-    assert_fails(lost, &["was lost", "last checkpoint"]);
-    let [resumed, whole] = [&broken, &unbroken].map(|sandbox| run_here(sandbox, json!({"callbacks": "ema"})));
-    assert_eq!([&resumed, &whole].map(|step| step.counters["updates_run"]), [5, 10]);
-    assert!(resumed.result.is_some() && resumed.result == whole.result);
-}
-
-#[test]
-fn weights_beyond_one_buffer_train_to_the_same_bytes() {
-    let (paged, whole) = (Sandbox::new(), Sandbox::new());
-    let fields = json!({"model": {"type": "mlp", "hidden": [700]}, "clip_grad_norm": 0.1, "train_steps": 2});
-    let digest = run_here(&paged, fields.clone()).result.unwrap().to_string();
-    let folder = run(&whole, &mlp(&whole, fields), &[]).succeeds().result("model");
-    assert!(folder.parent().unwrap().ends_with(&digest), "{digest} against {folder:?}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
-//! The GPU against the CPU and against itself, on the adapter that `ENGINE_GPU` names, or else on Mesa's
-//! software one. It is a binary of its own, as it needs the feature `gpu`.
+//! An accelerator against the CPU and against itself. It is a binary of its own, as it needs the feature `gpu`.
+//!
+//! With `ENGINE_XLA_PLUGIN` it tests that plugin, and is run with `--skip wgpu::`. Otherwise it tests the adapter that
+//! `ENGINE_GPU` names, or else Mesa's software one, and is run with `--skip xla::`.
 
 #[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../../tensor/nn/tests/nn/case.rs"]
@@ -22,16 +24,41 @@ mod pytorch;
 mod sandbox;
 mod training;
 mod using;
+mod wgpu;
+mod xla;
 
 use std::path::Path;
 use std::sync::LazyLock;
 
+use engine_backend::Backend;
 use engine_backend::gpus::Driver;
+use engine_core::{Ranks, Workspace};
 use engine_gpu::{Gpus, Limits, Wgpu};
+use engine_train::accelerators::{self, Accelerators, Request};
 use sandbox::{Call, Sandbox};
 use serde_json::{Value, json};
 
 static DRIVER: LazyLock<Wgpu> = LazyLock::new(Wgpu::default);
+
+const RUN: &[&str] = &["run", "pipeline.json", "--json"];
+
+fn is_xla() -> bool {
+    std::env::var_os("ENGINE_XLA_PLUGIN").is_some()
+}
+
+/// The `device` of the steps under test.
+fn device() -> &'static str {
+    if is_xla() { "xla" } else { "gpu" }
+}
+
+fn open() -> Box<dyn Backend> {
+    if !is_xla() {
+        return Box::new(open_within(Limits::NONE));
+    }
+    let workspace = &Workspace::open(&Sandbox::new().path("none")).unwrap();
+    let request = Request { count: 1, cores: 1, workspace, ranks: &Ranks::default() };
+    Accelerators::Xla(accelerators::xla().unwrap()).open(request, || Ok(())).unwrap().0
+}
 
 fn adapter_name() -> String {
     std::env::var("ENGINE_GPU").unwrap_or_else(|_| "llvmpipe".into())
@@ -43,21 +70,22 @@ fn adapter_position() -> usize {
     position.expect("an adapter: install mesa-vulkan-drivers, or set ENGINE_GPU")
 }
 
-fn open(limits: Limits) -> Gpus {
+fn open_within(limits: Limits) -> Gpus {
     DRIVER.open_within(&[adapter_position()], limits, 1).unwrap()
 }
 
 /// Calls `engine ARGUMENTS` with two logical devices on the adapter, and then these variables.
 fn engine(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
     let mut command = sandbox.command(arguments);
-    command.envs(std::env::vars().filter(|(name, _)| name.starts_with("VK_") || name.starts_with("LP_")));
+    let of_drivers = ["VK_", "LP_", "LD_", "CUDA_", "NVIDIA_", "XLA_", "ENGINE_XLA_"];
+    command.envs(std::env::vars().filter(|(name, _)| of_drivers.iter().any(|start| name.starts_with(start))));
     command.env("ENGINE_PYTHON", sandbox::python().get_program());
     command.env("MESA_SHADER_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders"));
     Call::of(command.env("ENGINE_GPU", format!("{0},{0}", adapter_name())).envs(variables.iter().copied()))
 }
 
 fn run(sandbox: &Sandbox, steps: &Value, arguments: &[&str]) -> Call {
-    engine(sandbox.pipeline(steps.clone()), &[&["run", "pipeline.json", "--json"], arguments].concat(), &[])
+    engine(sandbox.pipeline(steps.clone()), &[RUN, arguments].concat(), &[])
 }
 
 /// A table of 100 rows whose `kind` follows from three numbers.
@@ -72,7 +100,7 @@ fn table(sandbox: &Sandbox) -> Value {
 
 /// The steps `data` and `model`, which trains a small MLP on the GPU.
 fn mlp(sandbox: &Sandbox, fields: Value) -> Value {
-    let usual = json!({"device": "gpu", "train_steps": 10, "train_dataloader": {"batch_size": 32}});
+    let usual = json!({"device": device(), "train_steps": 10, "train_dataloader": {"batch_size": 32}});
     let model = json!({"type": "mlp", "hidden": [12], "dropout": 0.1});
     fixtures::steps(&table(sandbox), model, fixtures::with(usual, fields))
 }

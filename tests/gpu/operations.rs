@@ -1,12 +1,11 @@
 //! Each operation and its gradient, at sizes that fill no tile.
 
-use engine_gpu::Limits;
 use engine_nn::{
     Activation, Attention, Convolution, CrossEntropy, Init, Interpolation, Linear, Pooling, Precision, Qkv,
     Result,
 };
 
-use crate::check::{Case, assert_close, check, check_decomposed_too, distance, prepare};
+use crate::check::{Case, check, check_decomposed_too, distance, prepare};
 
 /// Keeps the output of each expression.
 macro_rules! keep {
@@ -64,7 +63,7 @@ fn no_comparison_loses_a_nan() {
         );
         Ok(())
     });
-    for (name, numbers) in prepared.on_gpu(Limits::NONE, Precision::F32) {
+    for (name, numbers) in prepared.on_gpu(Precision::F32) {
         assert!(numbers.iter().any(|number| number.is_nan()), "{name}");
     }
 }
@@ -195,7 +194,7 @@ fn products_in_half_precision_are_near_and_overflow() {
         prepare(|case| [[70, 600, 45], [2000, 3, 1000]].into_iter().try_for_each(|it| dense(case, it)));
     let exact = prepared.on_cpu();
     for (precision, range) in [(Precision::Fp16, 2e-5..1e-3), (Precision::Bf16, 2e-4..8e-3)] {
-        let (distance, place) = distance(&prepared.on_gpu(Limits::NONE, precision), &exact);
+        let (distance, place) = distance(&prepared.on_gpu(precision), &exact);
         assert!(range.contains(&distance), "{precision:?}: {place}");
     }
     // Without tiles, in tiles, and on the matrix instructions.
@@ -206,39 +205,13 @@ fn products_in_half_precision_are_near_and_overflow() {
             Ok(())
         });
         let wanted = (0..rows * outputs).map(|index| [65_504.0, f32::INFINITY][index / outputs % 2]);
-        assert_eq!(huge.on_gpu(Limits::NONE, Precision::Fp16)[0].1, Vec::from_iter(wanted), "{rows} rows");
+        assert_eq!(huge.on_gpu(Precision::Fp16)[0].1, Vec::from_iter(wanted), "{rows} rows");
     }
 }
 
 #[test]
-fn small_buffers_and_short_dispatches_change_no_bit() {
-    let prepared = prepare(|case| {
-        let x = case.operand(&[2, 70, 48]);
-        let x = case.graph.layer_norm("norm", x, 1e-5, true)?;
-        let x = case.graph.linear("dense", x, Linear::new(96))?;
-        keep!(case: case.graph.attention(Qkv::Joined(x), Attention::new(4))?);
-        Ok(())
-    });
-    let paged =
-        prepared.on_gpu(Limits { buffer_bytes: 16 << 10, workgroups: 9, ..Limits::NONE }, Precision::F32);
-    assert_close(&paged, &prepared.on_cpu(), 1e-4);
-    assert!(paged == prepared.on_gpu(Limits::NONE, Precision::F32));
-}
-
-/// It is past 128 MiB, Mesa's largest binding, and needs twice the 65,535 workgroups of one dimension.
-#[test]
-fn an_array_beyond_one_binding_and_one_dimension() {
-    check(|case| {
-        let (table, ids) = (case.operand(&[3, 4100]), case.integers(&[8200], |token| token as u32 % 3));
-        let rows = case.graph.rows_of(table, ids)?;
-        keep!(case: case.graph.slice(rows, 1, 4090..4100)?);
-        Ok(())
-    });
-}
-
-#[test]
 fn caches_layouts_and_primitives_without_padding() {
-    crate::primitives::check_caches(|| crate::open(Limits::NONE));
+    crate::primitives::check_caches(crate::open);
     for build in [crate::primitives::weights_in_two_layouts, crate::primitives::primitives_without_padding] {
         check(|case| build(case).map(|output| case.keep(output)));
     }
@@ -247,5 +220,5 @@ fn caches_layouts_and_primitives_without_padding() {
 #[test]
 #[ignore = "needs PyTorch"]
 fn primitives_agree_with_pytorch() {
-    crate::pytorch::check_against_pytorch(&mut crate::open(Limits::NONE), 3);
+    crate::pytorch::check_against_pytorch(&mut *crate::open(), 3);
 }

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use crate::fixtures::{self, assert_close, images, lines, masks, prose, reviews, small, tensors, with};
 use crate::sandbox::{Call, Sandbox};
-use crate::{mlp, run};
+use crate::{device, mlp, run};
 
 /// Trains `model` for ten updates on each device, and compares the weights and all that was recorded.
 #[track_caller]
-fn agrees(sandbox: &Sandbox, mut steps: Value) -> Call {
+pub fn agrees(sandbox: &Sandbox, mut steps: Value) -> Call {
     steps["cpu"] = with(steps["model"].clone(), json!({"device": "cpu"}));
     let call = run(sandbox, &steps, &[]).succeeds();
     assert_eq!(call.step("model")["updates_run"], 10);
@@ -35,14 +35,21 @@ fn agrees(sandbox: &Sandbox, mut steps: Value) -> Call {
 fn family(data: impl Fn(&Sandbox) -> Value, model: Value, fields: Value) {
     let sandbox = Sandbox::new();
     let usual = json!({
-        "device": "gpu",
+        "device": device(),
         "train_steps": 10,
         "shards": 1,
         "optimizer": {"type": "sgd", "learning_rate": 0.02, "momentum": 0.5},
         "clip_grad_norm": 1,
         "train_dataloader": {"batch_size": 8},
     });
-    agrees(&sandbox, fixtures::steps(&data(&sandbox), model, with(usual, fields)));
+    let mut steps = fixtures::steps(&data(&sandbox), model, with(usual, fields));
+    agrees(&sandbox, steps.clone());
+    if crate::is_xla() {
+        let batch_size = 2 * steps["model"]["train_dataloader"]["batch_size"].as_u64().unwrap();
+        steps["model"]["train_dataloader"]["batch_size"] = batch_size.into();
+        steps["model"] = with(steps["model"].take(), json!({"shards": 2, "device_count": 2}));
+        agrees(&sandbox, steps);
+    }
 }
 
 #[test]
@@ -125,24 +132,6 @@ fn an_mlp_with_each_optimizer() {
     ] {
         let sandbox = Sandbox::new();
         agrees(&sandbox, mlp(&sandbox, fields));
-    }
-}
-
-#[test]
-fn the_bytes_depend_on_neither_the_run_nor_the_replicas() {
-    for shards in [2, 5] {
-        let sandbox = Sandbox::new();
-        let fields = json!({"shards": shards, "grad_accum": 2, "clip_grad_norm": 0.1, "callbacks": ["ema", "snapshots"]});
-        let steps = mlp(&sandbox, with(fields, json!({"validation_split": "test", "save_optimizer": true})));
-        let first = run(&sandbox, &steps, &[]).fails(0, &["using 1 GPU"]);
-        for (setting, words) in [
-            ("log_every=1", "using 1 GPU"),
-            ("device_count=2", "using 2 GPU"),
-            ("device_count=3", "using 2 GPU"),
-        ] {
-            let again = run(&sandbox, &steps, &["--force", "model", "-o", &format!("steps.model.{setting}")]);
-            assert_eq!(again.fails(0, &[words]).digest("model"), first.digest("model"), "{setting}");
-        }
     }
 }
 

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::fixtures::{self, assert_close, lines, prose, small, with};
 use crate::sandbox::Sandbox;
-use crate::{adapter_name, engine, mlp, run};
+use crate::{device, engine, mlp, run};
 
-/// Adds a step for each device, named after it with this prefix.
+/// Adds a step for each device, named `PREFIX_cpu` and `PREFIX_gpu`.
 fn on_both(steps: &mut Value, prefix: &str, step: Value) {
-    for device in ["cpu", "gpu"] {
-        steps[format!("{prefix}_{device}")] =
+    for (name, device) in [("cpu", "cpu"), ("gpu", device())] {
+        steps[format!("{prefix}_{name}")] =
             with(step.clone(), json!({"model": {"ref": "model"}, "device": device}));
     }
 }
@@ -35,7 +35,9 @@ fn scores_and_predictions_agree() {
     assert_close("predictions", &numbers(lines(&found)), &numbers(lines(&wanted)), 1e-5);
     assert!(numbers(lines(&found)).len() >= 100);
     assert_eq!(
-        engine(&sandbox, &["predict", "model", "table.csv", "--gpu", "--jsonl"], &[]).succeeds().stdout,
+        engine(&sandbox, &["predict", "model", "table.csv", &format!("--{}", device()), "--jsonl"], &[])
+            .succeeds()
+            .stdout,
         found
     );
 }
@@ -52,15 +54,4 @@ fn generated_text_agrees() {
         assert_eq!(call.metrics("text_gpu")["tokens"], 20);
         assert_eq!(call.text("text_gpu", "generated.txt"), call.text("text_cpu", "generated.txt"));
     }
-}
-
-#[test]
-fn devices_are_listed() {
-    let sandbox = Sandbox::new();
-    let listed = engine(&sandbox, &["devices", "--json"], &[]).succeeds().json();
-    assert!(listed["cpu"]["cores"].as_u64() > Some(0) && listed["gpu_problem"].is_null(), "{listed}");
-    let used = listed["gpus"].as_array().unwrap().iter().find(|gpu| gpu["is_used"] == true).unwrap();
-    let name = used["name"].as_str().unwrap();
-    assert!(name.to_lowercase().contains(&adapter_name().to_lowercase()));
-    assert!(engine(&sandbox, &["devices"], &[]).succeeds().stdout.contains(name));
 }

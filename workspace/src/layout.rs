@@ -190,7 +190,10 @@ impl Workspace {
 
     /// Keeps something that only saves time. Clean-up takes it after a day.
     pub fn keep_note(&self, name: Digest, bytes: &[u8]) {
-        let _ = durable::write_checked(&self.note_path(name), bytes, durable::Durability::Lazy);
+        // A folder with notes alone would not count as a workspace.
+        if self.exists() {
+            let _ = durable::write_checked(&self.note_path(name), bytes, durable::Durability::Lazy);
+        }
     }
 
     /// A folder for files that a front end makes for a run. Clean-up takes it a day after the last call.

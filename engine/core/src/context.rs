@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use engine_workspace::{Area, Digest, Guard, Listing, OrCannot, Shelf};
+use engine_workspace::{Area, Digest, Guard, Listing, OrCannot, Shelf, Workspace};
 use serde::Serialize;
 
 use crate::dependencies::Tracker;
@@ -227,6 +227,11 @@ impl Context {
             [] => identity::tree(selection, View::Key)?,
             extra => identity::tree(&(selection, extra), View::Key)?,
         }))
+    }
+
+    /// The workspace, for its [notes](Workspace::note). Nothing else in it is a step's to touch.
+    pub fn workspace(&self) -> &Workspace {
+        &self.engine.workspace
     }
 
     /// What earlier attempts at this very step saved. It is emptied when the step has a result.

@@ -65,7 +65,7 @@ pub use config::{Auto, Config, Family, Input, Json, OneOrMany, OneOrMap, Part, P
 pub use console::{Console, Progress};
 pub use context::Context;
 pub use engine_ranks::{Launch, Ranks, World};
-pub use engine_workspace::{Digest, Shelf, is_clutter};
+pub use engine_workspace::{Digest, Shelf, Workspace, is_clutter};
 pub use error::{Error, Result, ResultExt, near_miss};
 pub use identity::{outside_id, outside_key};
 pub use lists::{first_few, first_names};

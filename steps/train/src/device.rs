@@ -1,12 +1,13 @@
 //! Choosing where a step computes.
 
 use engine_backend::Backend;
-use engine_backend::gpus::{Claimed, Resources};
-use engine_core::{Context, Result, ResultExt};
+use engine_core::{Context, Ranks, Result, ResultExt};
 use engine_cpu::Cpu;
 use engine_nn::kernels::InstructionSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::accelerators::{self, Accelerators};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +18,8 @@ pub enum Device {
     Cpu,
     /// On a GPU, whose results differ from the CPU's in their last digits.
     Gpu,
+    /// On the devices of the installed XLA plugin: GPUs, TPUs or, to try it out, the processor.
+    Xla,
 }
 
 impl Device {
@@ -25,37 +28,23 @@ impl Device {
         *self == Self::Cpu
     }
 
-    /// A GPU for a step, if it is to have one.
+    /// The way to it, unless it is the CPU.
+    pub fn accelerators(self, notice: impl FnOnce(String)) -> Result<Option<Accelerators>> {
+        match self {
+            Self::Cpu => Ok(None),
+            Self::Gpu => Accelerators::for_gpus(notice).map(Some),
+            Self::Xla => Ok(Some(Accelerators::Xla(accelerators::xla()?))),
+        }
+    }
+
+    /// An accelerator for a step, if it is to have one.
     pub fn open(self, context: &Context) -> Result<Option<Box<dyn Backend>>> {
-        if self.is_cpu() { Ok(None) } else { gpus_for_step(context, 1).map(|(gpu, _)| Some(gpu)) }
+        let found = self.accelerators(|text| context.notice(text)).at("device")?;
+        found.map(|found| Ok(found.open_for(context, 1, &Ranks::default())?.0)).transpose()
     }
 }
 
 /// `replicas` replicas that share `cores` cores.
 pub fn cpu(replicas: usize, cores: usize) -> Result<Cpu> {
     Ok(Cpu::new(InstructionSet::from_environment()?, replicas, cores))
-}
-
-/// From one to `count` GPUs, and how many they are. While none is free it waits, and calls `waiting`.
-pub fn gpus(
-    count: usize,
-    cores: usize,
-    waiting: impl FnMut() -> Result<()>,
-) -> Result<(Box<dyn Backend>, usize)> {
-    let memory = engine_core::machine::size_in_variable("ENGINE_GPU_MEMORY")?;
-    let claimed = Claimed::wait(count, waiting)?;
-    let count = claimed.adapters.len();
-    Ok((claimed.open(Resources { cores, memory })?, count))
-}
-
-/// The same for a step, whose user is told.
-pub(crate) fn gpus_for_step(context: &Context, count: usize) -> Result<(Box<dyn Backend>, usize)> {
-    let mut notice = Some("waiting for a GPU that another step has");
-    let waiting = || {
-        notice.take().into_iter().for_each(|notice| context.notice(notice));
-        context.stop_if_interrupted()
-    };
-    let (backend, count) = gpus(count, context.cores(), waiting).at("device")?;
-    context.notice(format!("using {count} GPU(s): {}", backend.hardware().unwrap_or_default()));
-    Ok((backend, count))
 }

@@ -172,7 +172,7 @@ impl<'a> Runner<'a> {
             slots.resize_with(len.min((batches.end - first) as usize), Slot::new);
             for (batch, slot) in (first..).zip(&mut slots) {
                 let slot = slot.get_mut().expect(POISON);
-                (slot.batch, slot.shape) = (batch, loader.shape(batch));
+                (slot.batch, slot.shape) = (batch, self.executor.shape(backend, loader, batch)?);
                 self.executor.prepare(backend, slot.shape)?;
                 tell(Event::Started(batch))?;
             }

@@ -4,6 +4,7 @@
 //! [`optimizer`], [`schedule`] and [`callback`]. A [`TrainedModel`] opens what `train` stored, and
 //! [`Inference`] runs it on all cores.
 
+pub mod accelerators;
 mod attachment;
 pub mod callback;
 pub mod device;
@@ -36,6 +37,8 @@ pub mod weights;
 pub use attachment::Attachment;
 pub use engine_backend as backend;
 pub use engine_nn as nn;
+pub use engine_xla as xla;
+pub use executor::coarse_length;
 pub use inference::Inference;
 pub use network::{Head, HeadConfig, Network, Pass};
 pub use session::Session;

@@ -20,6 +20,12 @@ impl Error {
         Self { message: message.to_string(), hint: None }
     }
 
+    /// The error of a device whose memory has run out.
+    pub fn too_little_memory(details: impl Display) -> Self {
+        Self::new(format!("the device has too little memory: {details}"))
+            .hint("use a smaller `batch_size` with a larger `grad_accum`, or a smaller model")
+    }
+
     /// Adds what to do about it.
     pub fn hint(self, hint: impl Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }

@@ -1,11 +1,10 @@
-//! Choosing GPUs, and giving each to one step at a time.
+//! Choosing among the GPUs that a graphics API offers.
 
-use std::collections::BTreeSet;
-use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use serde::Serialize;
 
+use crate::pool::{Lease, Pool};
 use crate::{Backend, Error, Result};
 
 /// A way to the machine's GPUs.
@@ -43,12 +42,10 @@ pub struct Adapter {
     pub buffer_bytes: u64,
 }
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
-
 /// GPUs belong to the process, whatever its registries and runs.
 static DRIVER: OnceLock<Box<dyn Driver>> = OnceLock::new();
-/// The positions among the [`chosen`] that are in use.
-static TAKEN: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+/// It numbers them by their positions among the [`chosen`].
+static POOL: Pool = Pool::new();
 
 /// Lets steps use the GPUs of `driver`. Only the first call counts.
 pub fn install(driver: impl Driver + 'static) {
@@ -130,13 +127,10 @@ fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
     Ok(names.iter().map(named).collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// Takes the first free slot and up to `count - 1` with the same adapter, as others would give other bytes.
-fn take(taken: &mut BTreeSet<usize>, slots: &[&Adapter], count: usize) -> Vec<usize> {
-    let free = Vec::from_iter((0..slots.len()).filter(|slot| !taken.contains(slot)));
-    let alike =
-        Vec::from_iter(free.iter().copied().filter(|&slot| slots[slot] == slots[free[0]]).take(count));
-    taken.extend(&alike);
-    alike
+/// The first free slot and up to `count - 1` with the same adapter, as others would give other bytes.
+fn pick(is_free: &dyn Fn(usize) -> bool, slots: &[&Adapter], count: usize) -> Vec<usize> {
+    let free = Vec::from_iter((0..slots.len()).filter(|&slot| is_free(slot)));
+    free.iter().copied().filter(|&slot| slots[slot] == slots[free[0]]).take(count).collect()
 }
 
 /// GPUs of one kind that no other step of this process has, until this is dropped.
@@ -144,29 +138,17 @@ fn take(taken: &mut BTreeSet<usize>, slots: &[&Adapter], count: usize) -> Vec<us
 pub struct Claimed {
     /// Each one's position among the driver's adapters.
     pub adapters: Vec<usize>,
-    slots: Vec<usize>,
-}
-
-impl Drop for Claimed {
-    fn drop(&mut self) {
-        TAKEN.lock().expect("nothing panics under this lock").retain(|slot| !self.slots.contains(slot));
-    }
+    _lease: Option<Lease>,
 }
 
 impl Claimed {
     /// From one to `count` GPUs. While none is free it waits, and calls `waiting`.
-    pub fn wait<E: From<Error>>(count: usize, mut waiting: impl FnMut() -> Result<(), E>) -> Result<Self, E> {
+    pub fn wait<E: From<Error>>(count: usize, waiting: impl FnMut() -> Result<(), E>) -> Result<Self, E> {
         let all = adapters()?;
         let positions = chosen(&all)?;
         let candidates = Vec::from_iter(positions.iter().map(|&position| &all[position]));
-        loop {
-            let slots = take(&mut TAKEN.lock().expect("nothing panics under this lock"), &candidates, count);
-            if !slots.is_empty() {
-                return Ok(Self { adapters: slots.iter().map(|&slot| positions[slot]).collect(), slots });
-            }
-            waiting()?;
-            std::thread::sleep(LOOK_EVERY);
-        }
+        let lease = POOL.wait(|is_free| pick(is_free, &candidates, count), waiting)?;
+        Ok(Self { adapters: lease.slots.iter().map(|&slot| positions[slot]).collect(), _lease: Some(lease) })
     }
 
     /// A back end with a replica on each.
@@ -224,8 +206,12 @@ mod tests {
 
     #[test]
     fn steps_get_different_gpus_and_replicas_like_ones() {
-        let (all, mut taken) = (machine(), BTreeSet::new());
+        static POOL: Pool = Pool::new();
+        let all = machine();
         let slots = Vec::from_iter(&all[..3]);
-        assert_eq!([3, 1, 1].map(|count| take(&mut taken, &slots, count)), [vec![0, 2], vec![1], vec![]]);
+        let leases =
+            [3, 1, 1].map(|count| POOL.wait(|is_free| pick(is_free, &slots, count), || Err(())).ok());
+        let taken = leases.each_ref().map(|lease| Some(lease.as_ref()?.slots.clone()));
+        assert_eq!(taken, [Some(vec![0, 2]), Some(vec![1]), None]);
     }
 }

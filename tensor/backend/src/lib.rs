@@ -8,6 +8,7 @@ mod array;
 mod error;
 pub mod gpus;
 mod piece;
+pub mod pool;
 pub mod sharding;
 mod step;
 mod tracer;
@@ -55,6 +56,16 @@ pub trait Backend: Send {
     /// Lets it use more of the host's cores, for this many replicas. No result changes.
     fn grow(&mut self, _replicas: usize, _cores: usize) {}
 
+    /// Whether each new shape of batch costs seconds, so that padding to fewer shapes pays.
+    fn compiles_slowly(&self) -> bool {
+        false
+    }
+
+    /// What it has counted, for a step's record.
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
     /// Makes a program ready to run.
     fn compile(&mut self, program: &Program) -> Result<Executable>;
 
@@ -67,6 +78,7 @@ pub trait Backend: Send {
     fn discard(&mut self, executable: Executable);
 
     /// Gives the device a copy of `numbers`, if it needs one. They may replace an earlier array of that length.
+    /// It may wait to take them from the host's copy that comes with the handle.
     fn upload(&mut self, numbers: &[f32], replacing: Option<Handle>) -> Result<Handle>;
 
     /// Brings the host's copy of an array up to date. With several ranks all must call it, and the leader's is.

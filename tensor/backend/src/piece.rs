@@ -1,5 +1,6 @@
 //! What an optimizer is handed: a piece of one parameter, on any thread, while its gradient is in the cache.
 
+use engine_ir::Expression;
 use engine_kernels::reduce::sum_of_squares;
 use engine_kernels::rule::{self, Rule};
 use engine_kernels::{InstructionSet, Number};
@@ -117,6 +118,13 @@ impl<'a, 'b> Piece<'a, 'b> {
 pub struct MoveTowards {
     /// How far.
     pub share: f32,
+}
+
+impl MoveTowards {
+    /// Maps an unused scale, the other number and the value to the same other number and the new value.
+    pub fn expression(&self) -> Expression {
+        Expression::trace(|[_, other, value]| [other, self.update([value], other)[0]])
+    }
 }
 
 impl Rule<1> for MoveTowards {

@@ -1,10 +1,10 @@
 //! What happens to a gradient: it is unscaled, clipped and handed to an optimizer. Back ends only decide when and where.
 
-use engine_ir::Role;
+use engine_ir::{Expression, Role};
 use engine_kernels::{Double, Number};
 use engine_passes::Parameters;
 
-use crate::{MoveTowards, Piece};
+use crate::{Error, MoveTowards, Piece, Result, Tracer};
 
 /// The second half of an update.
 pub struct Step<'a> {
@@ -18,6 +18,8 @@ pub struct Step<'a> {
     pub scaling: Scaling,
     /// The limit of each number of the scaled gradient.
     pub clip_value: Option<f32>,
+    /// Whether a [blend](crate::Backend::blend) is likely to follow at once, so that both can be one program.
+    pub is_averaged: bool,
 }
 
 /// Optimizers, by the numbers of their groups of parameters.
@@ -84,7 +86,7 @@ impl Step<'_> {
     }
 
     /// Whether two parameters follow the same rule in this update.
-    pub fn treats_alike(&self, parameters: [usize; 2]) -> bool {
+    fn treats_alike(&self, parameters: [usize; 2]) -> bool {
         let [a, b] = parameters.map(|at| (self.parameters[at].role, self.settings[at], self.is_vector(at)));
         a == b
     }
@@ -108,6 +110,25 @@ impl Step<'_> {
         );
     }
 
+    /// For a device that compiles them: the distinct rules of these parameters, and the position of each one's.
+    pub fn rules(&self, parameters: &[usize]) -> Result<(Vec<Expression>, Vec<usize>)> {
+        let (mut models, mut rules, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+        for &parameter in parameters {
+            let known = models.iter().position(|&model| self.treats_alike([model, parameter]));
+            chosen.push(known.unwrap_or(models.len()));
+            if known.is_none() {
+                models.push(parameter);
+                rules.push(traced(|piece| _ = self.update(parameter, piece))?);
+            }
+        }
+        Ok((rules, chosen))
+    }
+
+    /// The same for the rule that [finishes](Self::finish) a parameter.
+    pub fn finishing_rule(&self, parameter: usize, totals: [f64; 2]) -> Result<Expression> {
+        traced(|piece| self.finish(parameter, piece, totals))
+    }
+
     fn tell<'a, 'b>(&self, parameter: usize, piece: Piece<'a, 'b>) -> Piece<'a, 'b> {
         let Setting { rate, corrections, .. } = self.settings[parameter];
         Piece { rate, corrections, is_vector: self.is_vector(parameter), ..piece }
@@ -116,4 +137,8 @@ impl Step<'_> {
     fn is_vector(&self, parameter: usize) -> bool {
         self.parameters[parameter].shape.len() <= 1
     }
+}
+
+fn traced(update: impl FnOnce(Piece)) -> Result<Expression> {
+    Tracer::trace(update).ok_or_else(|| Error::new("on a GPU, an optimizer must apply a rule to each piece"))
 }

@@ -76,6 +76,11 @@ pub struct Examples {
 
 /// Is told of each kernel that a shard has run: for profiles, or to find a NaN.
 pub trait Watcher: Sync {
+    /// Whether it looks at outputs, and not at times. A back end that fuses all kernels then compiles them anew.
+    fn reads_outputs(&self) -> bool {
+        false
+    }
+
     /// One of them has just returned.
     fn see(&self, shard: usize, executed: Executed);
 }

@@ -25,7 +25,7 @@ impl Mask {
     /// Masks and rescales `values` in place.
     #[inline(always)]
     pub(crate) fn apply(&self, seed: u64, values: &mut [f32]) {
-        let threshold = (f64::from(self.rate) * 4_294_967_296.0) as u32;
+        let threshold = threshold(self.rate);
         let scale = 1.0 / (1.0 - self.rate);
         for (index, value) in values.iter_mut().enumerate() {
             *value *= if hash(seed, index) < threshold { 0.0 } else { scale };
@@ -33,12 +33,21 @@ impl Mask {
     }
 }
 
+/// An element whose hash is below this is dropped.
+#[inline(always)]
+pub fn threshold(rate: f32) -> u32 {
+    (f64::from(rate) * 4_294_967_296.0) as u32
+}
+
+/// The multipliers of the hash of a seed and a position.
+pub const HASH_FACTORS: [u32; 3] = [0x9e37_79b9, 0x85eb_ca6b, 0xc2b2_ae35];
+
 /// It works on 32 bits so that loops over it vectorise.
 #[inline(always)]
 fn hash(seed: u64, index: usize) -> u32 {
-    let bits = (index as u32).wrapping_mul(0x9e37_79b9).wrapping_add(seed as u32);
-    let bits = (bits ^ (bits >> 16) ^ (seed >> 32) as u32).wrapping_mul(0x85eb_ca6b);
-    (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35)
+    let bits = (index as u32).wrapping_mul(HASH_FACTORS[0]).wrapping_add(seed as u32);
+    let bits = (bits ^ (bits >> 16) ^ (seed >> 32) as u32).wrapping_mul(HASH_FACTORS[1]);
+    (bits ^ (bits >> 13)).wrapping_mul(HASH_FACTORS[2])
 }
 
 /// Fills a row with the numbers from 0 to below 1 that dropout compares with its rate.

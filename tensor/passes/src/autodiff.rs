@@ -7,10 +7,7 @@ use crate::gradients::Gradients;
 
 /// Appends the backward pass for the sum of `objectives`, and returns each value's gradient, by its index. Only what
 /// depends on a learned parameter gets one. A statistic gets what was observed of it.
-pub(crate) fn differentiate(
-    mut graph: Graph,
-    objectives: &[Objective],
-) -> Result<(Graph, Vec<Option<Value>>)> {
+pub fn differentiate(mut graph: Graph, objectives: &[Objective]) -> Result<(Graph, Vec<Option<Value>>)> {
     let (forward, learns) = (graph.nodes().to_vec(), learning(&graph));
     let mut gradients = Gradients::new(&graph);
     graph.move_to(&"".into(), true);

@@ -21,6 +21,7 @@ mod program;
 mod rename;
 mod schedule;
 
+pub use autodiff::differentiate;
 pub use decompose::decompose;
 pub use freeze::freeze;
 pub use fuse::Group;

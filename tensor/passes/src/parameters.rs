@@ -111,7 +111,7 @@ impl Parameters {
     }
 
     /// The position of the parameter that a graph declares.
-    pub(crate) fn position_of(&self, Declaration { name, shape, .. }: &Declaration) -> Result<usize> {
+    pub fn position_of(&self, Declaration { name, shape, .. }: &Declaration) -> Result<usize> {
         let position = *self.by_name.get(name).ok_or_else(|| error(format!("the model has no `{name}`")))?;
         match &self.list[position].shape {
             own if own == shape => Ok(position),

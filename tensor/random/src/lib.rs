@@ -14,13 +14,16 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(u64);
 
-const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The step between the counters of a stream. A device that draws the same numbers needs it too.
+pub const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The multipliers of SplitMix64's finalizer.
+pub const MIX_FACTORS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
 
 /// The SplitMix64 finalizer: a bijection in which each input bit reaches every output bit.
 #[inline]
 fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits = (bits ^ (bits >> 30)).wrapping_mul(MIX_FACTORS[0]);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(MIX_FACTORS[1]);
     bits ^ (bits >> 31)
 }
 
@@ -28,6 +31,11 @@ impl Key {
     /// The root of all streams of one seed.
     pub fn new(seed: u64) -> Self {
         Self(mix(seed))
+    }
+
+    /// What a device needs to draw from this stream.
+    pub fn state(self) -> u64 {
+        self.0
     }
 
     /// An independent stream for a purpose, such as `"shuffle"` or a parameter's name.

@@ -9,8 +9,6 @@ use engine_backend::{
     Array, ArrayRef, Backend, Executable, Gradient, Handle, MoveTowards, Position, Result, State, Step,
     Ticket, Work,
 };
-use engine_ir::Expression;
-use engine_kernels::rule::Rule;
 use engine_passes::{Program, Schedule};
 
 use crate::kernels::has_kernel;
@@ -179,9 +177,7 @@ impl Backend for Gpus {
     }
 
     fn blend(&mut self, average: &mut Array, weights: ArrayRef, share: f32) -> Result<()> {
-        let rule = Expression::trace(|[_, weight, average]| {
-            [weight, MoveTowards { share }.update([average], weight)[0]]
-        });
+        let rule = MoveTowards { share }.expression();
         average.is_stale = true;
         let all = 0..weights.host.len();
         self.replicas[0].combine(&[all], [weights.handle, average.handle].map(allocation), rule)

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use engine_backend::{Error, Piece, Result, State, Step, Tracer};
-use engine_ir::Expression;
+use engine_backend::{Result, State, Step};
 
 use crate::Gpus;
 use crate::backend::{Lowered, allocation};
@@ -29,15 +28,7 @@ impl Gpus {
         let first = &mut self.replicas[0];
         let squares = first.measure(&ranges(step, &learned), gradient, Some(step.scaling))?;
 
-        let (mut models, mut rules, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
-        for &parameter in updated {
-            let known = models.iter().position(|&model| step.treats_alike([model, parameter]));
-            chosen.push(known.unwrap_or(models.len()));
-            if known.is_none() {
-                models.push(parameter);
-                rules.push(traced(|piece| _ = step.update(parameter, piece))?);
-            }
-        }
+        let (rules, chosen) = step.rules(updated)?;
         first.sweep(
             &program.ranges,
             &Sweep { arrays: &arrays, rules: &rules, chosen: &chosen, is_scaled: true },
@@ -61,7 +52,7 @@ fn finish(replica: &mut Replica, step: &Step, parameters: &[usize], arrays: &[Al
     let receipts = (measure(arrays[1])?, measure(arrays[0])?);
     let totals = replica.queue.collect(receipts.0)?.into_iter().zip(replica.queue.collect(receipts.1)?);
     let rule = |(&parameter, (weights, direction)): (&usize, (f32, f32))| {
-        traced(|piece| step.finish(parameter, piece, [weights.into(), direction.into()]))
+        step.finishing_rule(parameter, [weights.into(), direction.into()])
     };
     let rules = parameters.iter().zip(totals).map(rule).collect::<Result<Vec<_>>>()?;
     replica.sweep(
@@ -72,8 +63,4 @@ fn finish(replica: &mut Replica, step: &Step, parameters: &[usize], arrays: &[Al
 
 fn ranges(step: &Step, parameters: &[usize]) -> Vec<Range<usize>> {
     parameters.iter().map(|&parameter| step.parameters[parameter].range.clone()).collect()
-}
-
-fn traced(update: impl FnOnce(Piece)) -> Result<Expression> {
-    Tracer::trace(update).ok_or_else(|| Error::new("on a GPU, an optimizer must apply a rule to each piece"))
 }

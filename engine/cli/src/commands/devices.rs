@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use engine_core::{Engine, machine};
+use engine_train::accelerators::{self, Accelerators};
 use engine_train::backend::gpus::{self, Adapter};
 use engine_train::nn::kernels::InstructionSet;
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::failure::Outcome;
 use crate::output::Output;
 use crate::table::Table;
 
-/// List what the CPU and each GPU can do, and which GPUs steps would use
+/// List what the CPU and each GPU or TPU can do, and which of them steps would use
 #[derive(clap::Args)]
 pub(crate) struct Devices {}
 
@@ -22,7 +23,19 @@ impl Devices {
         let chosen = adapters.as_ref().map_err(Clone::clone).and_then(|adapters| Ok(gpus::chosen(adapters)?));
         let (adapters, problem) =
             (adapters.unwrap_or_default(), chosen.as_ref().err().map(ToString::to_string));
-        let is_used = |position: usize| chosen.as_ref().is_ok_and(|chosen| chosen.contains(&position));
+        let (xla, gpu_is_xla) =
+            (accelerators::xla(), matches!(Accelerators::for_gpus(drop), Ok(Accelerators::Xla(_))));
+        let (xla_problem, xla) = (xla.as_ref().err().map(ToString::to_string), xla.ok());
+        let xla_devices = Vec::from_iter(xla.iter().flat_map(|runtime| {
+            runtime
+                .devices
+                .iter()
+                .enumerate()
+                .map(|(position, device)| (device, runtime.usable().contains(&position)))
+        }));
+        let problem = problem.filter(|_| !gpu_is_xla);
+        let is_used =
+            |position: usize| !gpu_is_xla && chosen.as_ref().is_ok_and(|chosen| chosen.contains(&position));
 
         let json = || {
             let gpus = adapters.iter().enumerate().map(|(position, adapter)| {
@@ -31,7 +44,17 @@ impl Devices {
                 fields
             });
             let cpu = json!({"cores": cores, "free_bytes": memory, "instruction_sets": sets});
-            json!({"cpu": cpu, "gpus": Vec::from_iter(gpus), "gpu_problem": problem})
+            let devices = xla_devices.iter().map(|(device, is_used)| {
+                json!({"name": device.name, "memory_bytes": device.memory_bytes, "is_used": is_used})
+            });
+            let xla = json!({
+                "plugin": xla.map(|runtime| &runtime.plugin).or(accelerators::plugin()),
+                "version": xla.map(|runtime| &runtime.version),
+                "devices": Vec::from_iter(devices),
+                "serves_gpu": gpu_is_xla,
+                "problem": xla_problem,
+            });
+            json!({"cpu": cpu, "gpus": Vec::from_iter(gpus), "gpu_problem": problem, "xla": xla})
         };
         output.print(json, || {
             let mut table = Table::new(["device", "used", "name", "abilities"]);
@@ -46,9 +69,19 @@ impl Devices {
                     &describe(adapter),
                 ]);
             }
+            for (device, is_used) in &xla_devices {
+                let memory =
+                    device.memory_bytes.map(|bytes| format!("{}; ", ByteSize(bytes))).unwrap_or_default();
+                let abilities = memory + xla.map_or("", |runtime| &runtime.version);
+                let kind = if gpu_is_xla { "gpu, xla" } else { "xla" };
+                table.row([kind, if *is_used { "yes" } else { "no" }, &device.name, &abilities]);
+            }
             table.to_string()
         });
-        problem.iter().for_each(|problem| engine.console.line(problem));
+        let plugin = xla.map(|runtime| format!("the XLA plugin is {}", runtime.plugin.path.display()));
+        let lines =
+            [problem.map(|it| format!("wgpu: {it}")), xla_problem.map(|it| format!("XLA: {it}")), plugin];
+        lines.iter().flatten().for_each(|line| engine.console.line(line));
         Ok(ExitCode::SUCCESS)
     }
 }

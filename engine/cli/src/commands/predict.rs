@@ -3,12 +3,13 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use engine_core::{Engine, Error, Result, ResultExt};
+use engine_core::{Engine, Error, Ranks, Result, ResultExt};
 use engine_models::ReadyModel;
 use engine_models::predict::{Destination, Format, Prediction};
 use engine_nn::Precision;
 use engine_python::preparation::Preparation;
-use engine_train::device;
+use engine_train::accelerators::Request;
+use engine_train::device::Device;
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Outcome};
@@ -38,11 +39,14 @@ pub(crate) struct Predict {
     #[arg(long)]
     head: Option<String>,
     /// Multiply in 16-bit integers, which is faster and has about 12 significant bits
-    #[arg(long, conflicts_with = "gpu")]
+    #[arg(long, conflicts_with_all = ["gpu", "xla"])]
     int16: bool,
     /// Run the model on a GPU
     #[arg(long)]
     gpu: bool,
+    /// Run the model through the installed XLA plugin
+    #[arg(long, conflicts_with = "gpu")]
+    xla: bool,
     /// Say how the input is written, with a field of `data::table` such as day_first=true
     #[arg(long, value_name = "FIELD=VALUE", value_parser = super::init::parse_field)]
     read: Vec<(String, Value)>,
@@ -83,7 +87,16 @@ impl Predict {
             memory: engine_core::machine::available_memory(),
         };
         prediction.check(&destination)?;
-        let gpu = if self.gpu { Some(device::gpus(1, 1, || Ok(()))?.0) } else { None };
+        let device = if self.gpu {
+            Device::Gpu
+        } else if self.xla {
+            Device::Xla
+        } else {
+            Device::Cpu
+        };
+        let request = Request { count: 1, cores: 1, workspace: &engine.workspace, ranks: &Ranks::default() };
+        let found = device.accelerators(|text| engine.console.line(text))?;
+        let gpu = found.map(|found| found.open(request, || Ok(()))).transpose()?.map(|(backend, _)| backend);
         let write = |sink: &mut dyn Write| {
             let progress = self
                 .output

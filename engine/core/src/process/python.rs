@@ -82,6 +82,17 @@ impl Python {
         &self.program
     }
 
+    /// The folders that it imports from, or none if it cannot be started.
+    pub fn package_folders(&self) -> Vec<PathBuf> {
+        let mut command =
+            Self::command(self.program.as_os_str(), Some(self.search_path()), &std::env::temp_dir());
+        let printed =
+            command.args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output().map(|it| it.stdout);
+        // The empty one is the current folder, which may hold anything.
+        let printed = String::from_utf8_lossy(&printed.unwrap_or_default()).into_owned();
+        printed.lines().filter(|line| !line.is_empty()).map(PathBuf::from).collect()
+    }
+
     /// What it gets as `PYTHONPATH`, but for what watches it.
     pub fn search_path(&self) -> OsString {
         self.search_path.clone()

@@ -172,6 +172,15 @@ impl Loader for Examples {
         self.each(batch, rows, out, 1).for_each(|(turn, out)| out[0] = turn.example as u32);
     }
 
+    fn longest_padding(&self) -> Option<usize> {
+        let limits = self.inputs.iter().filter_map(|source| match source {
+            Source::Texts { max_length, .. } => Some(Some(*max_length)),
+            Source::Tokens { .. } => Some(None),
+            _ => None,
+        });
+        limits.min().flatten()
+    }
+
     fn fill_tokens(
         &self,
         batch: u64,

@@ -104,6 +104,11 @@ pub trait Loader: Send + Sync {
         panic!("the examples change");
     }
 
+    /// The most tokens to which its texts may be padded, if that may be beyond their batch's [shape](Self::shape).
+    fn longest_padding(&self) -> Option<usize> {
+        None
+    }
+
     /// Fills an input of tokens, and each row's length without padding.
     fn fill_tokens(
         &self,

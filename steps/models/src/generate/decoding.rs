@@ -24,6 +24,8 @@ pub struct Decoding<'a> {
     window: Range<usize>,
     /// With a cache, the program for one token, which serves nearly every step.
     single: Option<Compiled>,
+    /// The last other program, with its number of tokens.
+    latest: Option<(usize, Compiled)>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,7 @@ impl<'a> Decoding<'a> {
             context,
             window: 0..0,
             single: None,
+            latest: None,
         };
         decoding.single =
             decoder.filter(|it| !it.recomputes).map(|_| decoding.compile(1, true)).transpose()?;
@@ -78,16 +81,34 @@ impl<'a> Decoding<'a> {
         };
         self.window.end = text.len();
 
-        let lasting = self.single.filter(|_| tokens.len() == 1);
-        let compiled = lasting.map_or_else(|| self.compile(tokens.len(), self.single.is_some()), Ok)?;
+        let pads = self.backend.compiles_slowly()
+            && self.single.is_none()
+            && !self.model.network.architecture.reads_padding();
+        let length =
+            if pads { engine_train::coarse_length(tokens.len(), self.context) } else { tokens.len() };
+        let compiled = self.single.filter(|_| length == 1).map_or_else(|| self.program_for(length), Ok)?;
         let vocabulary = self.model.head().signature.target.outputs();
-        let step = Step { compiled, tokens, count, vocabulary, logits: OnceLock::new() };
+        let step = Step {
+            compiled,
+            tokens,
+            padding: length - tokens.len(),
+            count,
+            vocabulary,
+            logits: OnceLock::new(),
+        };
         let ticket = self.backend.evaluate(self.weights, &step)?;
         self.backend.collect(ticket, &step)?;
-        if lasting.is_none() {
-            self.backend.discard(compiled.executable);
-        }
         Ok(step.logits.into_inner().expect("the run has been collected"))
+    }
+
+    fn program_for(&mut self, length: usize) -> Result<Compiled> {
+        if let Some((_, old)) = self.latest.take_if(|(known, _)| *known != length) {
+            self.backend.discard(old.executable);
+        }
+        let known = self.latest.map(|(_, compiled)| compiled);
+        let compiled = known.map_or_else(|| self.compile(length, self.single.is_some()), Ok)?;
+        self.latest = Some((length, compiled));
+        Ok(compiled)
     }
 
     fn compile(&mut self, tokens: usize, has_cache: bool) -> Result<Compiled> {
@@ -112,6 +133,8 @@ impl<'a> Decoding<'a> {
 struct Step<'a> {
     compiled: Compiled,
     tokens: &'a [u32],
+    /// The places after them.
+    padding: usize,
     count: usize,
     vocabulary: usize,
     logits: OnceLock<Vec<f32>>,
@@ -127,11 +150,13 @@ impl Work for Step<'_> {
     }
 
     fn fill(&self, _: Position, inputs: &mut [f32], _: &Team, _: bool) {
+        inputs.fill(0.0);
         inputs.iter_mut().zip(self.tokens).for_each(|(place, &id)| *place = f32::from_bits(id));
         inputs[self.compiled.count] = f32::from_bits(self.count as u32);
     }
 
     fn take(&self, _: Position, outputs: &[&[f32]]) {
-        self.logits.get_or_init(|| outputs[0][outputs[0].len() - self.vocabulary..].to_vec());
+        let last = outputs[0].rchunks(self.vocabulary).nth(self.padding);
+        self.logits.get_or_init(|| last.expect("each token has logits").to_vec());
     }
 }

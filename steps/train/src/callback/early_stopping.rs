@@ -56,6 +56,10 @@ impl Callback for EarlyStopping {
 }
 
 impl Hooks for (&EarlyStopping, Goal) {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, _: Occasion) -> Sight {
         Sight::Counts
     }

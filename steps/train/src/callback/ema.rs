@@ -43,6 +43,10 @@ impl Callback for Ema {
 }
 
 impl Hooks for Ema {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, _: Occasion) -> Sight {
         Sight::Counts
     }

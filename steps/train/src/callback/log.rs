@@ -1,5 +1,6 @@
 //! The progress bar, the lines of the step's log, and the history so far.
 
+use std::collections::VecDeque;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use engine_core::{Context, Progress, Result};
 
 use super::feed::Feed;
 use super::{Hooks, Occasion, Report, Run, Sight};
+use crate::train::History;
 
 /// Updates can take microseconds, so lines are gathered and written together.
 const WRITE_EVERY: Duration = Duration::from_millis(500);
@@ -19,6 +21,9 @@ pub struct Log<'a> {
     window: u64,
     progress: Option<Progress>,
     started: Mark,
+    /// The lines whose updates a device has yet to report. Waiting for those would leave it idle.
+    due: VecDeque<Mark>,
+    /// What the next line's speed is measured from.
     last_line: Mark,
     last_write: Instant,
     lines: String,
@@ -62,12 +67,42 @@ impl<'a> Log<'a> {
             window,
             progress: None,
             started,
+            due: VecDeque::new(),
             last_line: started,
             last_write: started.time,
             lines,
             feed: Feed::new(context),
             validation,
             val_metric_name,
+        }
+    }
+
+    fn add_due_lines(&mut self, history: &History) {
+        while let Some(now) = self.due.pop_front_if(|line| line.updates <= history.recorded()) {
+            let mut digits = itoa::Buffer::new();
+            self.lines.extend(["update ", digits.format(now.updates), ": "]);
+            let latest = history.means_until(now.updates, 1);
+            for ((name, mean), (_, last)) in history.means_until(now.updates, self.window).zip(latest) {
+                // A setting is told as it stands now; only what is measured has noise to average out.
+                let is_setting = matches!(name, "learning_rate" | "loss_scale");
+                if !mean.is_nan() {
+                    write_value(&mut self.lines, name, if is_setting { last } else { mean });
+                }
+            }
+            now.write_speed(self.last_line, &mut self.lines);
+            let pace =
+                (now.time - self.started.time).as_secs_f64() / (now.updates - self.started.updates) as f64;
+            let left = (pace * (self.total - now.updates) as f64).round() as u64;
+            self.lines.extend([", ETA ", digits.format(left), " s\n"]);
+            let writes = now.time - self.last_write >= WRITE_EVERY;
+            // Updates that run ahead are asked for in bursts, which only a longer stretch evens out.
+            if self.due.is_empty() || writes {
+                self.last_line = now;
+            }
+            if writes {
+                self.write_lines();
+                self.last_write = now.time;
+            }
         }
     }
 
@@ -89,8 +124,12 @@ fn write_value(text: &mut String, name: &str, value: f64) {
 }
 
 impl Hooks for Log<'_> {
-    fn sight(&self, occasion: Occasion) -> Sight {
-        if occasion == Occasion::Log { Sight::History } else { Sight::Counts }
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
+    fn sight(&self, _: Occasion) -> Sight {
+        Sight::Counts
     }
 
     fn before_run(&mut self, run: &mut Run) -> Result<()> {
@@ -112,30 +151,23 @@ impl Hooks for Log<'_> {
             text
         };
         self.progress.iter().for_each(|progress| progress.set(run.updates, message));
+        self.add_due_lines(run.history);
         self.feed.write_if_due(run.history);
         Ok(())
     }
 
     fn on_log(&mut self, run: &Run) -> Result<()> {
-        let (now, mut digits) = (Mark::of(run), itoa::Buffer::new());
-        self.lines.extend(["update ", digits.format(run.updates), ": "]);
-        for (name, mean) in run.history.means(self.window).filter(|(_, mean)| !mean.is_nan()) {
-            // A setting is told as it stands now; only what is measured has noise to average out.
-            let is_setting = matches!(name, "learning_rate" | "loss_scale");
-            write_value(&mut self.lines, name, if is_setting { run.history.mean(name, 1) } else { mean });
-        }
-        now.write_speed(self.last_line, &mut self.lines);
-        let pace = (now.time - self.started.time).as_secs_f64() / (now.updates - self.started.updates) as f64;
-        self.lines.extend([
-            ", ETA ",
-            digits.format((pace * (self.total - now.updates) as f64).round() as u64),
-            " s\n",
-        ]);
-        self.last_line = now;
-        if now.time - self.last_write >= WRITE_EVERY {
-            self.write_lines();
-            self.last_write = now.time;
-        }
+        self.due.push_back(Mark::of(run));
+        self.add_due_lines(run.history);
+        Ok(())
+    }
+
+    fn before_validation(&mut self, run: &mut Run) -> Result<()> {
+        self.after_run(run)
+    }
+
+    fn after_run(&mut self, run: &mut Run) -> Result<()> {
+        self.add_due_lines(run.history);
         Ok(())
     }
 

@@ -118,9 +118,14 @@ pub trait Hooks {
         0
     }
 
-    /// What the hooks of an occasion read. The other hooks always see everything.
+    /// What the hooks of an occasion read.
     fn sight(&self, occasion: Occasion) -> Sight {
         Sight::Weights
+    }
+
+    /// Whether the other hooks read [`Run::weights`]. If none does, a validation leaves the weights on the device.
+    fn reads_weights(&self) -> bool {
+        true
     }
 
     /// Before the first update that this process computes, so also when a run resumes.

@@ -45,6 +45,10 @@ impl Callback for ParameterStatistics {
 }
 
 impl Hooks for ParameterStatistics {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, occasion: Occasion) -> Sight {
         match occasion {
             Occasion::Log if self.bins > 0 => Sight::Weights,

@@ -61,6 +61,10 @@ impl Taker {
 }
 
 impl Hooks for Taker {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, _: Occasion) -> Sight {
         Sight::Counts
     }

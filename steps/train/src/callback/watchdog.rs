@@ -53,6 +53,10 @@ impl Watchdog {
 }
 
 impl Hooks for Watchdog {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, _: Occasion) -> Sight {
         Sight::Counts
     }

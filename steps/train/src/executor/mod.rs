@@ -23,6 +23,8 @@ use crate::task::{Batch, Examples};
 pub struct Executor<'a> {
     pub programs: Programs<'a>,
     compiled: BTreeMap<BatchShape, Compiled>,
+    /// Whether more padding would change nothing, once that has been asked.
+    ignores_padding: Option<bool>,
 }
 
 struct Compiled {
@@ -51,7 +53,20 @@ impl Job<'_> {
 
 impl<'a> Executor<'a> {
     pub fn new(programs: Programs<'a>) -> Self {
-        Self { programs, compiled: BTreeMap::new() }
+        Self { programs, compiled: BTreeMap::new(), ignores_padding: None }
+    }
+
+    /// The shape that a batch is computed in. For a back end that compiles slowly, texts come in fewer lengths.
+    pub fn shape(&mut self, backend: &dyn Backend, loader: &dyn Loader, batch: u64) -> Result<BatchShape> {
+        let own = loader.shape(batch);
+        let Some(longest) = loader.longest_padding().filter(|_| backend.compiles_slowly()) else {
+            return Ok(own);
+        };
+        let padded = BatchShape { length: coarse_length(own.length, longest), ..own };
+        if padded != own && self.ignores_padding.is_none() {
+            self.ignores_padding = Some(self.programs.are_alike([own, padded])?);
+        }
+        Ok(if self.ignores_padding == Some(true) { padded } else { own })
     }
 
     /// Gets ready for shards of this shape. It is cheap for a shape that was seen before.
@@ -138,6 +153,11 @@ impl<'a> Executor<'a> {
             None => {}
         }
     }
+}
+
+/// The next power of two, from 32 on, as far as `longest` allows.
+pub fn coarse_length(length: usize, longest: usize) -> usize {
+    length.next_power_of_two().max(32).min(longest).max(length)
 }
 
 /// A sum in double precision, on several chains so that the additions overlap.

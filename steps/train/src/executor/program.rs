@@ -6,7 +6,9 @@ use engine_core::Result;
 use engine_core::machine::MemoryUse;
 use engine_cpu::Plan;
 use engine_data::BatchShape;
-use engine_nn::{DType, Graph, Mode, Objective, Precision, Program, Value, passes};
+use engine_nn::composites::dropout::Dropout;
+use engine_nn::primitives::random::{Random, Seeding};
+use engine_nn::{DType, Graph, Mode, Objective, Op, Precision, Program, Value, passes};
 
 use crate::network::by_example;
 use crate::scorer::Scorer;
@@ -94,6 +96,27 @@ impl<'a> Programs<'a> {
             Ok(graph.add(weighted[0], weighted[1])?)
         });
         losses.collect()
+    }
+
+    /// Whether texts give the same results, with the same random numbers, at both of these padded lengths.
+    pub fn are_alike(&self, shapes: [BatchShape; 2]) -> Result<bool> {
+        if self.network.architecture.reads_padding() || !self.scorer.head.task.is_plain() {
+            return Ok(false);
+        }
+        // An example's random numbers are counted along its axes, and batch statistics would count the padding.
+        let sensitive = |shape| {
+            let graph = self.forward(shape)?.graph;
+            let axes = graph.nodes().iter().filter_map(|node| match &node.op {
+                Op::Random(Random { stream, .. }) | Op::Dropout(Dropout { stream, .. }) => {
+                    let axes = graph.shape(node.outputs[0]).into_iter().skip(2);
+                    (stream.per == Seeding::Example).then(|| axes.collect())
+                }
+                Op::BatchNorm(norm) if norm.training => Some(graph.shape(node.outputs[0])),
+                _ => None,
+            });
+            Ok::<_, engine_core::Error>(Vec::from_iter(axes))
+        };
+        Ok(sensitive(shapes[0])? == sensitive(shapes[1])?)
     }
 
     /// What the CPU would make of a program. It tells the memory and the parameters that a run takes.

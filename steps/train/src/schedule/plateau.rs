@@ -62,6 +62,10 @@ impl Callback for Plateau {
 }
 
 impl Hooks for (&Plateau, Goal) {
+    fn reads_weights(&self) -> bool {
+        false
+    }
+
     fn sight(&self, _: Occasion) -> Sight {
         Sight::Counts
     }

@@ -130,7 +130,7 @@ pub struct TrainConfig {
     #[serde(default)]
     pub loss_scale: Option<LossScale>,
     /// The pieces into which each batch is cut, and so the most replicas that can share it. On a GPU the
-    /// default is 1.
+    /// default is 1, and with `"device": "xla"` it is `device_count`.
     #[serde(default)]
     pub shards: Auto<NonZeroUsize>,
     /// Parameters that are not trained, for good or at first.
@@ -142,7 +142,8 @@ pub struct TrainConfig {
     /// Where it trains.
     #[serde(default)]
     pub device: Device,
-    /// The number of replicas. By default it is what is fastest here, or one GPU. It changes no byte of the result.
+    /// The number of replicas. By default it is what is fastest here, or one GPU. It changes no byte of the
+    /// result, except through XLA.
     #[serde(default, serialize_with = "outside_id")]
     pub device_count: Auto<NonZeroUsize>,
     /// The updates between two lines of the log.
@@ -192,6 +193,14 @@ impl TrainConfig {
         self.select.get_or_insert(if stopper.is_some() { Select::Best } else { Select::Last });
         if self.train_steps.is_none() {
             self.train_epochs.get_or_insert(1.0);
+        }
+        if self.device == Device::Xla && self.shards.given().is_none() {
+            self.shards = self
+                .device_count
+                .given()
+                .copied()
+                .filter(|count| count.get() > 1)
+                .map_or(self.shards, Auto::Given);
         }
         if self.precision == Precision::Fp16 {
             self.loss_scale.get_or_insert_default();

@@ -2,11 +2,12 @@
 
 use engine_backend::Backend;
 use engine_core::machine::{Reservation, require_memory};
-use engine_core::{Context, Ranks, Result};
+use engine_core::{Context, Ranks, Result, ResultExt};
 
 use super::budget::Budget;
 use super::plan::RunPlan;
-use crate::device::{self, Device};
+use crate::accelerators::Accelerators;
+use crate::device;
 
 /// Room for what a frozen backbone makes of some 100,000 images.
 const MOST_REMEMBERED_BYTES: u64 = 256 << 20;
@@ -27,9 +28,9 @@ pub fn open(
 ) -> Result<(Box<dyn Backend>, Grant)> {
     let mut grant =
         Grant { budget: budget.among(ranks.count()), cores: context.cores(), replicas: 1, reserved: None };
-    let backend = match plan.setup.config.device {
-        Device::Cpu => cpu(context, ranks, plan, &mut grant)?,
-        Device::Gpu => gpus(context, plan, &grant.budget)?,
+    let backend = match plan.setup.config.device.accelerators(|text| context.notice(text)).at("device")? {
+        None => cpu(context, ranks, plan, &mut grant)?,
+        Some(found) => accelerators(context, (found, ranks), plan, &grant.budget)?,
     };
     Ok((backend, grant))
 }
@@ -51,20 +52,32 @@ fn cpu(context: &Context, ranks: &Ranks, plan: &RunPlan, grant: &mut Grant) -> R
     Ok(Box::new(cpu.among(ranks.clone(), plan.groups.parameters, plan.updated())))
 }
 
-/// As many GPUs as the run asks for, has shards for and can get.
-fn gpus(context: &Context, plan: &RunPlan, budget: &Budget) -> Result<Box<dyn Backend>> {
+/// As many devices as the run asks for, has shards for and can get.
+fn accelerators(
+    context: &Context,
+    (found, ranks): (Accelerators, &Ranks),
+    plan: &RunPlan,
+    budget: &Budget,
+) -> Result<Box<dyn Backend>> {
     plan.groups.check_traceable()?;
     require_memory("the host of the GPUs", &budget.lasting, context.memory_limit())?;
     let (wanted, shards) =
         (plan.setup.config.device_count.given().map_or(1, |count| count.get()), plan.shards());
-    let (backend, count) = device::gpus_for_step(context, wanted.min(shards))?;
+    let (backend, count) = found.open_for(context, wanted.min(shards.div_ceil(ranks.count())), ranks)?;
     if wanted > shards {
         context.notice(format!(
             "a batch is cut into {shards} shard(s), so no more GPUs can share it; to use {wanted}, raise `shards`, \
              which makes this another step"
         ));
-    } else if wanted > count {
-        context.notice(format!("only {count} GPU(s) of one kind are free, which gives the same result"));
+    } else if wanted.min(shards.div_ceil(ranks.count())) > count {
+        context.notice(match found {
+            Accelerators::Wgpu => {
+                format!("only {count} GPU(s) of one kind are free, which gives the same result")
+            }
+            Accelerators::Xla(_) => {
+                format!("there are only {count} device(s), which take the shards in turns")
+            }
+        });
     }
     Ok(backend)
 }

@@ -61,6 +61,10 @@ pub fn remember(context: &Context, state: &TrainState, problem: &str) -> Result<
 pub struct Culprits(Mutex<BTreeMap<usize, String>>);
 
 impl Watcher for Culprits {
+    fn reads_outputs(&self) -> bool {
+        true
+    }
+
     fn see(&self, shard: usize, Executed { operation, layer, backward, output, .. }: Executed) {
         let Some(&number) = output.iter().find(|number| !number.is_finite()) else { return };
         let place = if layer.is_empty() { String::new() } else { format!(" of `{layer}`") };

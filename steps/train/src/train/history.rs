@@ -107,9 +107,18 @@ impl History {
 
     /// Each measured column's name with its mean over the last `updates`.
     pub fn means(&self, updates: u64) -> impl Iterator<Item = (&str, f64)> {
+        self.means_until(self.recorded(), updates)
+    }
+
+    /// The updates that it has.
+    pub(crate) fn recorded(&self) -> u64 {
+        (self.numbers.len() / self.columns.len()) as u64
+    }
+
+    /// The means as they were when it had `end` updates.
+    pub(crate) fn means_until(&self, end: u64, updates: u64) -> impl Iterator<Item = (&str, f64)> {
         let width = self.columns.len();
-        let recent =
-            &self.numbers[self.numbers.len().saturating_sub(width.saturating_mul(updates as usize))..];
+        let recent = &self.numbers[width * end.saturating_sub(updates) as usize..width * end as usize];
         let measured = self
             .columns
             .iter()

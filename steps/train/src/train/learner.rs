@@ -101,7 +101,14 @@ impl<'a> Learner<'a> {
         self.pending.push_back(pending);
         // The next loss scale depends on whether this update overflows.
         let waits = config.loss_scale.is_some() || self.profile.is_some();
-        self.record_all_but(if waits { 0 } else { self.backend.lookahead() }, state)
+        let (left, profile) = (if waits { 0 } else { self.backend.lookahead() }, self.profile.take());
+        let is_behind = self.backend.lookahead() > 0;
+        let recorded =
+            Profile::time(profile.as_ref().filter(|_| is_behind), "waiting for the device", || {
+                self.record_all_but(left, state)
+            });
+        self.profile = profile;
+        recorded
     }
 
     /// Adds pending updates to the history until no more than `left` are left, and fails if one diverged.

@@ -10,12 +10,16 @@ use engine_nn::Parameters;
 
 use super::plan::RunPlan;
 use super::state::TrainState;
+use crate::accelerators::Accelerators;
 
 /// How many ranks the run has work for. It tells the user if there are more.
 pub fn usable(context: &Context, run: &RunPlan) -> usize {
     let (ranks, shards) = (context.rank_count(), run.shards());
-    if ranks > 1 && !run.setup.config.device.is_cpu() {
-        context.notice(format!("{} of {ranks} ranks stay idle, as the GPUs of one process train", ranks - 1));
+    if ranks > 1 && matches!(run.setup.config.device.accelerators(drop), Ok(Some(Accelerators::Wgpu))) {
+        context.notice(format!(
+            "{} of {ranks} ranks stay idle, as wgpu trains on the GPUs of one process",
+            ranks - 1
+        ));
         return 1;
     } else if ranks > shards {
         context.notice(format!(

@@ -63,7 +63,7 @@ impl Progress {
         self.updates += 1;
         self.taken[source] += 1;
         self.examples += batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
-        self.tokens += batches.iter().map(|batch| (batch.rows * batch.length) as u64).sum::<u64>();
+        self.tokens += batches.iter().map(|batch| batch.tokens as u64).sum::<u64>();
     }
 }
 

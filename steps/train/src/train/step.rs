@@ -57,6 +57,9 @@ impl Groups<'_> {
             settings,
             scaling: Scaling { loss_scale, clip_norm: config.clip_grad_norm },
             clip_value: config.clip_grad_value.map(|limit| limit as f32),
+            // Under a loss scale, an update is waited for before any callback is called.
+            is_averaged: loss_scale.is_none()
+                && config.callbacks.iter().any(|it| it.traits().averages_weights),
         }
     }
 

@@ -76,6 +76,11 @@ impl<'a> Trainer<'a> {
         let outcome = self.train();
         ranks::report_traffic(self.context, self.ranks, sent, self.state.progress.updates - first);
         self.context.count("updates_run", self.state.progress.updates - first);
+        self.learner
+            .backend
+            .counters()
+            .into_iter()
+            .for_each(|(name, amount)| self.context.count(name, amount));
         self.learner.profile.take().map_or(Ok(()), |profile| profile.finish(self.context))?;
         outcome?;
         if !self.ranks.is_leader() {
@@ -208,9 +213,9 @@ impl<'a> Trainer<'a> {
         hook: impl Fn(&mut dyn Hooks, &mut Run) -> Result<()>,
     ) -> Result<()> {
         for position in 0..self.callbacks.len() {
-            self.catch_up(
-                occasion.map_or(Sight::Weights, |occasion| self.callbacks[position].hooks.sight(occasion)),
-            )?;
+            let hooks = &self.callbacks[position].hooks;
+            let otherwise = if hooks.reads_weights() { Sight::Weights } else { Sight::History };
+            self.catch_up(occasion.map_or(otherwise, |occasion| hooks.sight(occasion)))?;
             let TrainState { progress, model, averaged, memories, gradient_squares, history, .. } =
                 &mut self.state;
             let Attached { hooks, role, .. } = &mut self.callbacks[position];

@@ -46,7 +46,9 @@ pub struct Update {
 pub struct BatchCut {
     number: u64,
     pub rows: usize,
-    pub length: usize,
+    length: usize,
+    /// With the loader's own padding, and none for the back end.
+    pub tokens: usize,
     shards: usize,
     /// The examples before it in the update.
     offset: usize,
@@ -67,13 +69,14 @@ impl Update {
         self.batches.resize_with((request.batches.end - request.batches.start) as usize, BatchCut::default);
         self.examples = 0;
         for (number, batch) in request.batches.clone().zip(&mut self.batches) {
-            let shape @ BatchShape { rows, length } = loader.shape(number);
+            let shape @ BatchShape { rows, length } = executor.shape(backend, loader, number)?;
             let shards = stage.shards_for(rows);
             for rows in [rows / shards, rows.div_ceil(shards)] {
                 executor.prepare(backend, BatchShape { rows, length })?;
             }
             (batch.number, batch.rows, batch.length, batch.shards, batch.offset) =
                 (number, rows, length, shards, self.examples);
+            batch.tokens = if length == 0 { 0 } else { rows * loader.shape(number).length };
             batch.labels.load(scorer, loader, number, shape);
             scorer.count(&batch.labels, &mut self.sums);
             self.examples += rows;

@@ -165,7 +165,7 @@ impl Prepared {
         let (mut state, ticket) = backend.apply(
             state,
             gradient,
-            &Step { parameters, optimizers: &Copy, settings, scaling, clip_value: None },
+            &Step { parameters, optimizers: &Copy, settings, scaling, clip_value: None, is_averaged: false },
         )?;
         let mut squares = vec![0.0; parameters.len()];
         backend.norms(ticket, &mut squares)?;

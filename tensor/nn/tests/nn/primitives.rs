@@ -9,9 +9,9 @@ use engine_nn::{
 use crate::case::{Case, Feed, distance, mix};
 
 /// Checks that a cache gives what the whole sequence does, in the tuned kernel and in its decomposition.
-pub fn check_caches<B: Backend>(open: impl Fn() -> B) {
+pub fn check_caches(open: impl Fn() -> Box<dyn Backend>) {
     let (total, width, parameters) = (26, 3 * 2 * 6, Parameters::default());
-    let run = |backend: &mut B, first: usize, tokens: usize, [is_cached, is_tuned]: [bool; 2]| {
+    let run = |backend: &mut dyn Backend, first: usize, tokens: usize, [is_cached, is_tuned]: [bool; 2]| {
         let mut case = Case { graph: Graph::new(Mode::Evaluation), inputs: Vec::new() };
         let (x, start) = (
             case.floats(&[1, tokens, width], |index| mix(first * width + index)),
@@ -30,9 +30,9 @@ pub fn check_caches<B: Backend>(open: impl Fn() -> B) {
         let shard = engine_nn::Shard::whole(engine_nn::Key::new(0));
         Feed::new(backend, &program, &case.inputs, shard).unwrap().evaluate(backend, &[]).remove(0)
     };
-    let expected = run(&mut open(), 0, total, [false, true]);
+    let expected = run(&mut *open(), 0, total, [false, true]);
     for is_tuned in [true, false] {
-        let backend = &mut open();
+        let backend = &mut *open();
         let mut found = run(backend, 0, 21, [true, is_tuned]);
         (21..total).for_each(|position| found.extend(run(backend, position, 1, [true, is_tuned])));
         let (gap, place) = distance(&found, &expected);

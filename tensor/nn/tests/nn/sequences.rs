@@ -92,7 +92,7 @@ fn attention_matches_the_definition() {
 
 #[test]
 fn a_cache_gives_what_the_whole_sequence_does() {
-    crate::primitives::check_caches(solo);
+    crate::primitives::check_caches(|| Box::new(solo()));
 }
 
 #[test]
