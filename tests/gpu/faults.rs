@@ -116,23 +116,27 @@ impl Optimizer for Own {
     }
 }
 
-pub fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
+/// An engine in this process, with the sandbox's workspace and pipeline.
+pub fn engine_in(sandbox: &Sandbox) -> (Engine, Source) {
     gpus::install(Loose);
     let mut registry = engine_cli::registry();
     registry.part::<dyn Callback, Own>(|part| part).part::<dyn Model, Own>(|part| part);
     registry.part::<dyn Optimizer, Own>(|part| part);
-    sandbox.pipeline(mlp(sandbox, fields));
     let workspace = Workspace::open(&sandbox.path(".engine")).unwrap();
-    let engine = Engine { registry, workspace, console: Console::default() };
     let (pipeline, folder) = ("pipeline.json".into(), sandbox.path(""));
     let invocation = Invocation { pipeline, folder, overrides: Vec::new(), ..Invocation::default() };
-    let plan = engine.plan(&mut Source::open(&invocation).unwrap(), &[]).unwrap();
-    plan.run(&RunOptions::default(), &mut |_| ())
-        .unwrap()
-        .steps
-        .into_iter()
-        .find(|step| step.name == "model")
-        .unwrap()
+    (Engine { registry, workspace, console: Console::default() }, Source::open(&invocation).unwrap())
+}
+
+/// Runs that pipeline.
+pub fn model_record(sandbox: &Sandbox, options: &RunOptions) -> StepRecord {
+    let (engine, mut source) = engine_in(sandbox);
+    let steps = engine.plan(&mut source, &[]).unwrap().run(options, &mut |_| ()).unwrap().steps;
+    steps.into_iter().find(|step| step.name == "model").unwrap()
+}
+
+pub fn run_here(sandbox: &Sandbox, fields: Value) -> StepRecord {
+    model_record(sandbox.pipeline(mlp(sandbox, fields)), &RunOptions::default())
 }
 
 #[track_caller]

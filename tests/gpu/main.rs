@@ -28,6 +28,7 @@ mod wgpu;
 mod xla;
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::LazyLock;
 
 use engine_backend::Backend;
@@ -74,14 +75,19 @@ fn open_within(limits: Limits) -> Gpus {
     DRIVER.open_within(&[adapter_position()], limits, 1).unwrap()
 }
 
-/// Calls `engine ARGUMENTS` with two logical devices on the adapter, and then these variables.
-fn engine(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
+/// `engine ARGUMENTS` with two logical devices on the adapter, and then these variables.
+fn command(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Command {
     let mut command = sandbox.command(arguments);
     let of_drivers = ["VK_", "LP_", "LD_", "CUDA_", "NVIDIA_", "XLA_", "ENGINE_XLA_"];
     command.envs(std::env::vars().filter(|(name, _)| of_drivers.iter().any(|start| name.starts_with(start))));
     command.env("ENGINE_PYTHON", sandbox::python().get_program());
     command.env("MESA_SHADER_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("shaders"));
-    Call::of(command.env("ENGINE_GPU", format!("{0},{0}", adapter_name())).envs(variables.iter().copied()))
+    command.env("ENGINE_GPU", format!("{0},{0}", adapter_name())).envs(variables.iter().copied());
+    command
+}
+
+fn engine(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> Call {
+    Call::of(&mut command(sandbox, arguments, variables))
 }
 
 fn run(sandbox: &Sandbox, steps: &Value, arguments: &[&str]) -> Call {

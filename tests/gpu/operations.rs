@@ -94,6 +94,8 @@ fn embeddings() {
         let tied = case.graph.matrix("tied", [21, 70], Init::Normal(0.3))?;
         let rows = case.graph.rows_of_matrix(tied, ids);
         keep!(case: case.graph.project(rows, tied)?, case.graph.embedding("plain", ids, [21, 5], Init::Normal(1.0))?);
+        let sparse = case.integers(&[300], |token| (token * token % 2003) as u32);
+        keep!(case: case.graph.embedding("large", sparse, [1900, 7], Init::Normal(1.0))?);
         Ok(())
     });
 }
@@ -186,6 +188,33 @@ fn attention_with_padding_and_dropout() {
         );
         Ok(())
     });
+}
+
+/// The sizes are those that cuDNN fuses.
+#[test]
+fn attention_between_layers_in_half_precision_is_near() {
+    for (causal, is_padded, precision) in [
+        (true, false, Precision::Bf16),
+        (false, true, Precision::Bf16),
+        (true, true, Precision::Fp16),
+        (false, false, Precision::Fp16),
+    ] {
+        let prepared = prepare(|case| {
+            let (x, lengths) =
+                (case.operand(&[3, 72, 8]), case.integers(&[3], |example| [72, 0, 41][example]));
+            let x = case.graph.linear("all", x, Linear::new(8 * 16).init(Init::Uniform(0.7)))?;
+            let layer = Attention {
+                key_heads: 2,
+                causal,
+                lengths: is_padded.then_some(lengths),
+                ..Attention::new(4)
+            };
+            keep!(case: case.graph.attention(Qkv::Joined(x), layer)?);
+            Ok(())
+        });
+        let (distance, place) = distance(&prepared.on_gpu(precision), &prepared.on_cpu());
+        assert!(distance < if precision == Precision::Bf16 { 2e-2 } else { 3e-3 }, "{precision:?}: {place}");
+    }
 }
 
 #[test]
