@@ -159,6 +159,8 @@ fn on_ranks(sandbox: &Sandbox, count: usize, fields: Value) -> std::path::PathBu
 /// The ranks are threads of this process, so each needs a device of its own.
 #[test]
 fn several_ranks_agree_with_the_cpu_and_continue_to_the_same_bytes() {
+    let available = engine_train::accelerators::xla().unwrap().devices.len();
+    assert!(available >= 4, "set ENGINE_XLA_CPU_DEVICES to 4, or skip this test");
     for (ranks, devices) in [(3, 1), (2, 2)] {
         let (whole, paused) = (Sandbox::new(), Sandbox::new());
         let fields =

@@ -8,8 +8,6 @@ use serde::Serialize;
 
 use crate::pjrt::{Api, Client, Setting};
 
-/// The CPU plugin's devices are only threads, so there may as well be enough for any test of a pipeline.
-const CPU_DEVICES: i64 = 8;
 /// What JAX loads before the CUDA plugin, so that it gets the copies from PyPI and not the system's.
 const CUDA_LIBRARIES: [&str; 9] =
     ["cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "nccl", "cupti", "cusparse", "cudnn"];
@@ -89,7 +87,7 @@ impl Plugin {
                 .context(format!("cannot load the XLA plugin `{path}`"))
                 .hint(format!("{}, or correct ENGINE_XLA_PLUGIN", Self::INSTALL))
         })?;
-        let client = Client::new(api, &self.client_options()).map_err(|error| {
+        let client = Client::new(api, &self.client_options()?).map_err(|error| {
             error.context(format!("the XLA plugin `{path}` found no device")).hint(match self.platform {
                 Platform::Cuda => {
                     "see that `nvidia-smi` lists a card, and that CUDA_VISIBLE_DEVICES does not hide it"
@@ -104,15 +102,15 @@ impl Plugin {
     pub const INSTALL: &str = "install the engine's Python package with the extra `[cuda]` or `[tpu]`, or \
         `pip install xla-cpu-pjrt` to try XLA on the CPU";
 
-    fn client_options(&self) -> Vec<(&str, Setting)> {
-        match self.platform {
+    fn client_options(&self) -> Result<Vec<(&str, Setting)>> {
+        Ok(match self.platform {
             // Memory is taken as it is needed, since Python steps and other processes share the card.
             Platform::Cuda | Platform::Rocm => {
                 vec![("preallocate", Setting::Flag(false)), ("memory_fraction", Setting::Number(0.92))]
             }
-            Platform::Cpu => vec![("cpu_device_count", Setting::Integer(CPU_DEVICES))],
+            Platform::Cpu => vec![("cpu_device_count", Setting::Integer(cpu_devices()?.into()))],
             Platform::Tpu | Platform::Other => Vec::new(),
-        }
+        })
     }
 
     /// The compiler's flags. Plugins refuse those that they do not know.
@@ -155,6 +153,19 @@ impl Plugin {
         };
         CUDA_LIBRARIES.iter().filter_map(named).cloned().collect()
     }
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The CPU plugin starts a thread for each core or device, and more threads than cores slow it down.
+fn cpu_devices() -> Result<u8> {
+    let Ok(given) = std::env::var("ENGINE_XLA_CPU_DEVICES") else { return Ok(cores().clamp(2, 255) as u8) };
+    let count = given.parse().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| {
+        Error::new(format!("ENGINE_XLA_CPU_DEVICES is `{given}`, and not a number from 1 to 255"))
+    })
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {

@@ -38,7 +38,7 @@ impl Devices {
         let mut details = vec![runtime.version.clone()];
         details.extend((target.f32_precision == "HIGHEST").then(|| "no TF32".to_owned()));
         if runtime.plugin.platform == Platform::Cpu {
-            details.push(format!("{} threads", std::thread::available_parallelism().map_or(1, usize::from)));
+            details.push(format!("{} threads", crate::plugins::cores().max(runtime.devices.len())));
         }
         details.extend(std::env::var("XLA_FLAGS").into_iter().filter(|flags| !flags.is_empty()));
         let kind = format!("{} through XLA ({})", first.name, details.join(", "));

@@ -14,7 +14,7 @@ use engine_ir::primitives::rearrange::{Pad, Slice};
 use engine_ir::{DType, GradientKernel, GradientOp, Node, Op, Reduction, Scalar};
 
 pub use self::differentiated::Differentiated;
-pub use self::pointwise::evaluate;
+pub use self::pointwise::{evaluate, term_value};
 pub use self::random::ShardTensors;
 use crate::hlo::{Element, Module, Shape, Tensor};
 

@@ -74,28 +74,36 @@ pub fn evaluate<'m>(
     input: impl Fn(usize) -> Tensor<'m>,
     constant: impl Fn(usize) -> Tensor<'m>,
 ) -> Vec<Tensor<'m>> {
-    let mut all: Vec<Tensor> = Vec::new();
-    for term in terms {
-        all.push(match *term {
-            Term::Input(at) => input(at),
-            Term::Constant(at) => constant(at),
-            Term::Add([a, b]) => all[a] + all[b],
-            Term::Subtract([a, b]) => all[a] - all[b],
-            Term::Multiply([a, b]) => all[a] * all[b],
-            Term::Divide([a, b]) => all[a] / all[b],
-            Term::Negate(a) => -all[a],
-            Term::MultiplyAdd([a, b, c]) => all[a] * all[b] + all[c],
-            Term::SquareRoot(a) => all[a].unary("sqrt"),
-            Term::Magnitude(a) => all[a].unary("abs"),
-            Term::Exponential(a) => all[a].unary("exponential"),
-            Term::IfBelow([a, bound, then, otherwise]) => {
-                all[a].below(all[bound]).select(all[then], all[otherwise])
-            }
-            Term::LowBitsAsExponent(a) => {
-                let bits = all[a].bitcast(Element::I32);
-                bits.binary("shift_left", bits.like(23.0)).bitcast(Element::F32)
-            }
-        });
-    }
+    let mut all = Vec::new();
+    terms.iter().for_each(|term| all.push(term_value(*term, &all, &input, &constant)));
     all
+}
+
+/// The value of one term, given `all` those before it.
+pub fn term_value<'m>(
+    term: Term,
+    all: &[Tensor<'m>],
+    input: impl Fn(usize) -> Tensor<'m>,
+    constant: impl Fn(usize) -> Tensor<'m>,
+) -> Tensor<'m> {
+    match term {
+        Term::Input(at) => input(at),
+        Term::Constant(at) => constant(at),
+        Term::Add([a, b]) => all[a] + all[b],
+        Term::Subtract([a, b]) => all[a] - all[b],
+        Term::Multiply([a, b]) => all[a] * all[b],
+        Term::Divide([a, b]) => all[a] / all[b],
+        Term::Negate(a) => -all[a],
+        Term::MultiplyAdd([a, b, c]) => all[a] * all[b] + all[c],
+        Term::SquareRoot(a) => all[a].unary("sqrt"),
+        Term::Magnitude(a) => all[a].unary("abs"),
+        Term::Exponential(a) => all[a].unary("exponential"),
+        Term::IfBelow([a, bound, then, otherwise]) => {
+            all[a].below(all[bound]).select(all[then], all[otherwise])
+        }
+        Term::LowBitsAsExponent(a) => {
+            let bits = all[a].bitcast(Element::I32);
+            bits.binary("shift_left", bits.like(23.0)).bitcast(Element::F32)
+        }
+    }
 }

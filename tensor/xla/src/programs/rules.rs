@@ -4,7 +4,7 @@ use engine_backend::{MoveTowards, Scaling};
 use engine_ir::{Expression, Term};
 
 use crate::hlo::{Element, Tensor};
-use crate::lower::evaluate;
+use crate::lower::{evaluate, term_value};
 
 /// The rules of one optimizer step, without their constants.
 #[derive(Clone, PartialEq)]
@@ -70,7 +70,9 @@ impl Rules {
         let [zero, one] = [0.0, 1.0].map(|value| numbers[0].like(value));
         let measured = arrays[0].iter().zip(&self.chosen).filter(|(_, (_, counts))| *counts);
         let squares = Vec::from_iter(measured.map(|(gradient, _)| gradient.sum_of_squares()));
-        let total = squares.iter().fold(zero, |total, &sum| total + sum);
+        // A chain of additions would be repeated in each parameter's kernel.
+        let terms = Vec::from_iter([zero].iter().chain(&squares).map(|sum| sum.flatten()));
+        let total = Tensor::concatenate(&terms, 0).reduce("add", [0]);
         let has_moved = total.is_finite() & is_halted.equals(is_halted.like(0.0));
         let scale = if self.is_scaled {
             let formula = Expression::trace(|inputs| [Scaling::formula(inputs)]);
@@ -82,14 +84,19 @@ impl Rules {
 
         for (parameter, &(formula, _)) in self.chosen.iter().enumerate() {
             let Some((terms, results, constants)) = formula.map(|at| &self.formulas[at]) else { continue };
-            let input = |at: usize| {
-                at.checked_sub(1).map_or(scale, |at| arrays.get(at).map_or(zero, |it| it[parameter]))
-            };
-            let values = evaluate(terms, input, |at| numbers[constants + at]);
-            for (at, (array, &result)) in arrays.iter_mut().zip(results).enumerate() {
-                if terms[result] != Term::Input(at + 1) {
-                    array[parameter] = has_moved.select(values[result], array[parameter]);
+            let old = Vec::from_iter([scale].into_iter().chain(arrays.iter().map(|array| array[parameter])));
+            let mut values = Vec::new();
+            for (at, term) in terms.iter().enumerate() {
+                let input = |at: usize| old.get(at).copied().unwrap_or(zero);
+                let mut value = term_value(*term, &values, input, |at| numbers[constants + at]);
+                // Later terms read what is stored. Were they to compute it again, XLA would copy the old moments.
+                let changed = (0..arrays.len())
+                    .filter(|&array| results[array] == at && *term != Term::Input(array + 1));
+                for array in changed {
+                    value = has_moved.select(value, old[array + 1]);
+                    arrays[array][parameter] = value;
                 }
+                values.push(value);
             }
         }
         Applied {
