@@ -123,6 +123,8 @@ fn losses_over_classes() {
         let [logits, many] = [&[3, 50, 5][..], &[3, 300]].map(|shape| case.operand(shape));
         let labels = case.integers(&[3, 50], |pixel| [0, 1, 4, u32::MAX, 2, 1, 3][pixel % 7]);
         let tokens = case.integers(&[3], |row| row as u32 * 149);
+        let bans = case.floats(&[300], |class| if class == 7 { f32::NEG_INFINITY } else { 0.0 });
+        let many = case.graph.add(many, bans)?;
         let loss = CrossEntropy { smoothing: 0.1, class_weights: vec![1.0, 0.5, 2.0, 1.5, 0.2] };
         keep!(case:
             case.graph.cross_entropy(logits, labels, loss)?,

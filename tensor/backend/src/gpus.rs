@@ -65,31 +65,44 @@ pub fn adapters() -> Result<Vec<Adapter>> {
 }
 
 /// The positions of the adapters that steps use: those that `ENGINE_GPU` names, or else all of the first
-/// real model that `CUDA_VISIBLE_DEVICES` allows. With other models beside them, timing would decide a step's bytes.
+/// real model that its vendor's list allows. With other models beside them, timing would decide a step's bytes.
 pub fn chosen(adapters: &[Adapter]) -> Result<Vec<usize>> {
     let names = std::env::var("ENGINE_GPU").unwrap_or_default();
     let chosen = choose(adapters, &names)?;
-    match std::env::var("CUDA_VISIBLE_DEVICES") {
-        Ok(visible) if names.is_empty() => keep_visible(adapters, chosen, &visible),
-        _ => Ok(chosen),
+    let mut lists =
+        VISIBLE.into_iter().filter(|(_, vendor)| names.is_empty() && is_of(vendor, &adapters[chosen[0]]));
+    match lists.find_map(|list| Some((list, std::env::var(list.0).ok()?))) {
+        Some((list, visible)) => keep_visible(adapters, chosen, list, &visible),
+        None => Ok(chosen),
     }
 }
 
-/// Slurm and users of a shared machine hand out NVIDIA's cards by this list, which Vulkan does not read.
-fn keep_visible(adapters: &[Adapter], chosen: Vec<usize>, visible: &str) -> Result<Vec<usize>> {
-    let is_nvidia = |adapter: &Adapter| adapter.driver.contains("NVIDIA") || adapter.name.contains("NVIDIA");
-    let cards = adapters.iter().filter(|adapter| is_nvidia(adapter)).count();
+/// Slurm and users of a shared machine hand out a vendor's cards by these lists, which Vulkan does not read.
+const VISIBLE: [(&str, &str); 3] =
+    [("CUDA_VISIBLE_DEVICES", "NVIDIA"), ("ROCR_VISIBLE_DEVICES", "AMD"), ("HIP_VISIBLE_DEVICES", "AMD")];
+
+fn is_of(vendor: &str, adapter: &Adapter) -> bool {
+    adapter.driver.contains(vendor) || adapter.name.contains(vendor)
+}
+
+fn keep_visible(
+    adapters: &[Adapter],
+    chosen: Vec<usize>,
+    (variable, vendor): (&str, &str),
+    visible: &str,
+) -> Result<Vec<usize>> {
+    let cards = adapters.iter().filter(|adapter| is_of(vendor, adapter)).count();
     let numbers: Vec<_> = visible.split(',').map(|entry| entry.trim().parse::<usize>()).collect();
     let hides_all = visible.trim().is_empty() || visible.starts_with('-');
     // Where a control group hides the other cards, the list has all that are left.
-    if !is_nvidia(&adapters[chosen[0]]) || numbers.len() >= cards && !hides_all {
+    if !is_of(vendor, &adapters[chosen[0]]) || numbers.len() >= cards && !hides_all {
         return Ok(chosen);
     }
-    // CUDA's order among different models, and its UUIDs, cannot be known here.
+    // The vendor's order among different models, and its UUIDs, cannot be known here.
     let position =
         |number: Result<usize, _>| chosen.get(number.ok()?).copied().filter(|_| chosen.len() == cards);
     numbers.into_iter().map(position).collect::<Option<_>>().ok_or_else(|| {
-        Error::new(format!("CUDA_VISIBLE_DEVICES is `{visible}`, by which no GPU can be chosen"))
+        Error::new(format!("{variable} is `{visible}`, by which no GPU can be chosen"))
             .hint("name one in ENGINE_GPU; `engine devices` lists them")
     })
 }
@@ -189,13 +202,16 @@ mod tests {
     }
 
     #[test]
-    fn cards_that_cuda_may_not_use_are_left_alone() {
+    fn cards_that_a_list_hides_are_left_alone() {
         let [card, other, ..] =
             machine().map(|adapter| Adapter { driver: "Vulkan NVIDIA".into(), ..adapter });
-        let visible = |all: &[Adapter], list| keep_visible(all, choose(all, "").unwrap(), list).ok();
+        let visible =
+            |all: &[Adapter], list| keep_visible(all, choose(all, "").unwrap(), VISIBLE[0], list).ok();
         let (like, mixed) = (vec![card.clone(); 3], [card, other]);
         assert_eq!(visible(&like, "2, 1"), Some(vec![2, 1]));
         assert_eq!(visible(&like[..1], "GPU-8932f937"), Some(vec![0]));
+        let radeons = vec![Adapter { name: "AMD Radeon".into(), ..machine()[1].clone() }; 2];
+        assert_eq!(keep_visible(&radeons, vec![0, 1], VISIBLE[1], "1").ok(), Some(vec![1]));
         assert_eq!(visible(&machine(), "1"), Some(vec![0, 2]));
         for (all, list) in
             [(&like[..], "3"), (&like, "GPU-8932f937"), (&like[..1], ""), (&like[..1], "-1"), (&mixed, "1")]

@@ -56,7 +56,10 @@ impl Abilities {
         let (limits, features) = (adapter.limits(), adapter.features());
         let bytes =
             limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(bounds.buffer_bytes);
-        let lanes = adapter.get_info().subgroup_max_size;
+        let info = adapter.get_info();
+        // For Metal, wgpu gives the widest of any vendor. With that, half of an Apple GPU's subgroups would idle.
+        let is_apple = info.backend == Backend::Metal && info.name.starts_with("Apple");
+        let lanes = if is_apple { 32 } else { info.subgroup_max_size };
         let is_usable = |shape: &wgpu::CooperativeMatrixProperties| {
             [shape.n_size, shape.k_size] == [shape.m_size; 2]
                 && (shape.ab_type, shape.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
@@ -71,7 +74,7 @@ impl Abilities {
             page: (1 << (bytes / 4).ilog2()).min(1 << 29),
             bindings: limits.max_storage_buffers_per_shader_stage as usize,
             workgroups: limits.max_compute_workgroups_per_dimension.min(bounds.workgroups),
-            is_software: adapter.get_info().device_type == DeviceType::Cpu,
+            is_software: info.device_type == DeviceType::Cpu,
             has_f16: features.contains(Features::SHADER_F16),
             matrices: side.map(|side| Matrices { side, lanes: lanes as usize }),
         }
@@ -81,6 +84,11 @@ impl Abilities {
 const MATRICES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP).union(Features::SHADER_F16);
 
+/// A card is listed once for each driver file that serves it.
+fn is_same_card(a: &wgpu::AdapterInfo, b: &wgpu::AdapterInfo) -> bool {
+    !a.device_pci_bus_id.is_empty() && a.device_pci_bus_id == b.device_pci_bus_id
+}
+
 impl Wgpu {
     fn all(&self) -> &[wgpu::Adapter] {
         self.0.get_or_init(|| {
@@ -88,6 +96,8 @@ impl Wgpu {
             settings.flags = wgpu::InstanceFlags::empty();
             // Past its budget, a driver may move buffers to the host's memory and crawl.
             settings.memory_budget_thresholds.for_resource_creation = Some(97);
+            // Without DXC, DirectX would fall back on FXC, which is too old for these kernels.
+            settings.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::default_dynamic_dxc();
             let instance = wgpu::Instance::new(settings.with_env());
             let mut found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
             found.retain(|adapter| {
@@ -106,6 +116,7 @@ impl Wgpu {
                 let wgpu::AdapterInfo { device_type, device_pci_bus_id, .. } = adapter.get_info();
                 (device_type != DeviceType::DiscreteGpu, device_type == DeviceType::Cpu, device_pci_bus_id)
             });
+            found.dedup_by(|a, b| is_same_card(&a.get_info(), &b.get_info()));
             found
         })
     }

@@ -1,5 +1,7 @@
 //! From a program's form to an executable: through memory, then the workspace, and only then the compiler.
 
+use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -71,8 +73,14 @@ impl Compiler {
 
     fn load(&mut self, form: &Form) -> Result<Executable> {
         let (client, text) = (self.runtime.client, form.text()?);
+        if let Some(folder) = std::env::var_os("ENGINE_XLA_DUMP").filter(|folder| !folder.is_empty()) {
+            dump(Path::new(&folder), &text)?;
+        }
         let ids = self.devices[..form.replicas()].iter().map(|device| device.id).collect();
-        let options = CompileOptions::encode(ids, &self.runtime.plugin.flags());
+        let (mut flags, of_user) =
+            (self.runtime.plugin.flags(), std::env::var("XLA_FLAGS").unwrap_or_default());
+        flags.retain(|(name, _)| !of_user.contains(name));
+        let options = CompileOptions::encode(ids, &flags);
         let key = [self.environment.as_bytes(), &options, text.as_bytes()].concat();
         if let Some(executable) = self.cache.get(&key).and_then(|bytes| client.deserialize(&bytes).ok()) {
             return Ok(executable);
@@ -83,4 +91,14 @@ impl Compiler {
         executable.serialize().iter().for_each(|bytes| self.cache.put(&key, bytes));
         Ok(executable)
     }
+}
+
+fn dump(folder: &Path, text: &str) -> Result<()> {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(text.as_bytes());
+    let path = folder.join(format!("{:016x}.mlir", hasher.finish()));
+    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, text));
+    written.map_err(|error| {
+        Error::new(format!("cannot write `{}` for ENGINE_XLA_DUMP: {error}", path.display()))
+    })
 }

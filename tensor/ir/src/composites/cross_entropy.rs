@@ -49,7 +49,10 @@ impl Definition for CrossEntropy {
             graph.sum(hits, &[last]).map(|counts| graph.scale(counts, self.smoothing / classes as f32))?;
         let peaks = graph.scale(hits, 1.0 - self.smoothing);
         let masses = graph.add(peaks, spread).and_then(|targets| graph.multiply(targets, weights))?;
-        let terms = graph.log_softmax(inputs[0]).and_then(|logs| graph.multiply(logs, masses))?;
+        // A class that is ruled out by a logit of minus infinity must not make the loss NaN.
+        let (logs, zero) = (graph.log_softmax(inputs[0])?, graph.scalar(0.0));
+        let logs = graph.less(zero, masses).and_then(|counts| graph.mask(logs, counts))?;
+        let terms = graph.multiply(logs, masses)?;
         Ok(Some(vec![graph.sum_after(terms, last).and_then(|sums| graph.negate(sums))?]))
     }
 }

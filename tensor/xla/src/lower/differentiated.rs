@@ -113,6 +113,7 @@ fn has_own_gradient(_: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Convolution(_) | Op::MaxPool(_) | Op::Embedding(_) | Op::Dropout(_) | Op::Softmax(_) => true,
         Op::Attention(_) | Op::Pointwise(Pointwise::Activation(_)) => true,
+        Op::CrossEntropy(ref loss) => loss.smoothing == 0.0 && loss.class_weights.is_empty(),
         ref other => !other.is_composite(),
     }
 }

@@ -7,7 +7,7 @@ use crate::hlo::{Element, Tensor, list};
 /// Up to here, a product with one-hot rows is the quickest way to add up an embedding's gradient in a fixed order.
 const MOST_ONE_HOT_ENTRIES: usize = 1024;
 
-fn is_inside(indices: Tensor, len: usize) -> Tensor {
+pub fn is_inside(indices: Tensor, len: usize) -> Tensor {
     indices.like(0.0).at_most(indices) & indices.below(indices.like(len as f64))
 }
 

@@ -3,6 +3,7 @@
 mod attention;
 mod differentiated;
 mod index;
+mod losses;
 mod pointwise;
 mod pooling;
 mod products;
@@ -126,6 +127,7 @@ impl Differentiated {
             Op::Gather(axis) => index::gather(inputs[0], axis.0, inputs[1])?,
             Op::ScatterAdd(scatter) => index::scatter_add(inputs[0], scatter.axis, inputs[1], axes)?,
             Op::TopK(top) => return Ok(index::top_k(inputs[0], top.axis, top.k)),
+            Op::CrossEntropy(_) => return Ok(losses::cross_entropy(inputs[0], inputs[1])),
             Op::Embedding(_) => index::rows(inputs[0], inputs[1]),
             Op::Matmul(matmul) => self.target.matmul(*matmul, [inputs[0], inputs[1]], axes),
             Op::Convolution(_) | Op::Gradient(GradientOp { kernel: GradientKernel::Weighted(_), .. }) => {

@@ -9,7 +9,7 @@ use engine_backend::{Error, Result};
 /// A change of the major version breaks the interface. Minor versions only append functions and fields.
 const MAJOR: i32 = 0;
 /// The oldest that has been tested.
-const LEAST_MINOR: i32 = 75;
+const LEAST_MINOR: i32 = 81;
 const RESOURCE_EXHAUSTED: i32 = 8;
 
 /// An object that belongs to the plugin.
