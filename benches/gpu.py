@@ -21,7 +21,7 @@ from processes import BENCHES, engine_binary, output_of, print_header, print_row
 from training import write_pipeline
 from workloads import STEPS_ON_A_CARD, WORKLOADS
 
-PEERS = ["torch-compile", "jax-jit"]
+PEERS = ["jax-jit", "torch-compile"]
 CHECKED_UPDATES = 10
 # Cards multiply in TF32, which has 11 significant bits, and bf16 has 8.
 TOLERANCE = {"f32": 5e-3, "bf16": 3e-2, "fp16": 5e-3}
@@ -78,14 +78,14 @@ def back_ends(devices: Any) -> dict[str, tuple[str, dict[str, str]]]:
     return found
 
 
-def time_peer(peer: str, workloads: list[str], on_cpu: bool) -> dict[str, float]:
+def time_peer(peer: str, workloads: list[str], on_cpu: bool) -> list[float]:
     framework, mode = peer.split("-", 1)
     env = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}
     printed = output_of([sys.executable, str(BENCHES / f"{framework}_peer.py"), mode, *workloads], env)
     rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
     if not on_cpu and any(row["device"] == "cpu" for row in rows):
         sys.exit(f"{peer} found no GPU: install its build for this card, or leave it out of --peers")
-    return {row["workload"]: row["ms"] for row in rows}
+    return [row["ms"] for row in rows]
 
 
 def main() -> None:
@@ -119,14 +119,21 @@ def main() -> None:
             print(f"{name} through {side}: the first losses are within {gap:.1e} of the CPU's", flush=True)
         if not all(gap <= TOLERANCE[args.precision] for gap in gaps.values()):
             sys.exit("the results differ, so nothing is timed")
-        ours = {key: trial.ms_per_update() for key, trial in trials.items()}
 
-    theirs = {peer: time_peer(peer, args.workloads, on_cpu) for peer in args.peers}
-    print()
-    print_header("ms per update", *sides, *theirs, *(f"{peer} / {next(iter(sides))}" for peer in theirs))
-    for name in args.workloads:
-        own, others = [ours[name, side] for side in sides], [times[name] for times in theirs.values()]
-        print_row(name, *(f"{ms:.4g}" for ms in own + others), *(f"{ms / own[0]:.2f}" for ms in others))
+        print()
+        print_header("ms per update", *args.workloads)
+        times = {}
+        for side in [*sides, *args.peers]:
+            if side in sides:
+                times[side] = [trials[name, side].ms_per_update() for name in args.workloads]
+            else:
+                times[side] = time_peer(side, args.workloads, on_cpu)
+            print_row(side, *(f"{ms:.4g}" for ms in times[side]))
+
+    first = next(iter(sides))
+    for peer in args.peers:
+        ratios = (theirs / ours for theirs, ours in zip(times[peer], times[first], strict=True))
+        print_row(f"{peer} / {first}", *(f"{ratio:.2f}" for ratio in ratios))
 
 
 if __name__ == "__main__":

@@ -29,8 +29,8 @@ OPTIONS = bytes([0x1A, 4, 0x20, 1, 0x28, 1])
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["XLA_FLAGS"] = (
-    f"--xla_gpu_deterministic_ops=true --xla_gpu_enable_fast_min_max=false {os.environ.get('XLA_FLAGS', '')}"
-    f" --xla_gpu_cuda_data_dir={PLUGIN.parents[2] / 'nvidia/cu13'}"
+    "--xla_gpu_deterministic_ops=true --xla_gpu_enable_triton_gemm=false --xla_gpu_enable_fast_min_max=false"
+    f" --xla_gpu_cuda_data_dir={PLUGIN.parents[2] / 'nvidia/cu13'} {os.environ.get('XLA_FLAGS', '')}"
 )
 get_api = ctypes.CDLL(str(PLUGIN)).GetPjrtApi
 get_api.restype = ctypes.POINTER(ctypes.c_size_t)

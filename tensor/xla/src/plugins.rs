@@ -113,18 +113,21 @@ impl Plugin {
         })
     }
 
-    /// The compiler's flags. Plugins refuse those that they do not know.
+    /// The compiler's flags. Plugins refuse those that they do not know. Fast minima and maxima would lose a NaN.
     pub(crate) fn flags(&self) -> Vec<(&'static str, Setting)> {
         let flag = |name, value| (name, Setting::Flag(value));
         match self.platform {
-            // Fast minima and maxima lose a NaN.
             Platform::Cuda | Platform::Rocm => {
                 let toolkit =
                     self.nvidia_packages().into_iter().find(|folder| folder.join("nvvm/libdevice").is_dir());
                 let toolkit =
                     toolkit.map(|it| ("xla_gpu_cuda_data_dir", Setting::Text(it.display().to_string())));
-                let usual =
-                    [flag("xla_gpu_deterministic_ops", true), flag("xla_gpu_enable_fast_min_max", false)];
+                let usual = [
+                    flag("xla_gpu_deterministic_ops", true),
+                    // That stops XLA from timing kernels, and untuned, its own matmuls have tiles of 16 by 8.
+                    flag("xla_gpu_enable_triton_gemm", false),
+                    flag("xla_gpu_enable_fast_min_max", false),
+                ];
                 usual.into_iter().chain(toolkit).collect()
             }
             Platform::Cpu => vec![flag("xla_cpu_enable_fast_min_max", false)],
