@@ -65,6 +65,20 @@ fn a_killed_run_resumes_to_the_same_bytes() {
 }
 
 #[test]
+fn an_interrupted_run_continues_on_other_hardware() {
+    let sandbox = Sandbox::new();
+    let steps = mlp(&sandbox, json!({"train_steps": 20_000, "log_every": 100}));
+    let child = command(sandbox.pipeline(steps), RUN, &[]).spawn().unwrap();
+    wait_until("it has made updates", || {
+        engine(&sandbox, &["logs", "model"], &[]).stdout.contains("update 100:")
+    });
+    assert!(Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap().success());
+    Call::wait(child).fails(130, &["saved after update"]);
+    let resumed = engine(&sandbox, RUN, &[("XLA_FLAGS", "--xla_cpu_enable_fast_min_max=false")]);
+    assert!(counter(&resumed.fails(0, &["the updates so far ran on"]), "updates_run") < 20_000);
+}
+
+#[test]
 fn updates_share_calls_and_only_the_last_weights_reach_the_host() {
     let sandbox = Sandbox::new();
     let fields = json!({
@@ -196,11 +210,13 @@ fn nothing_stands_in_for_a_plugin_that_does_not_work() {
     library("old.so", &of_version(0, 40));
     library("new.so", &of_version(1, 90));
     library("hollow.so", &of_version(0, 90));
+    sandbox.write("cut.so", &std::fs::read(sandbox.path("new.so")).unwrap()[..5000]);
     sandbox.write("text.so", "no library");
     for (plugin, words) in [
         ("", &["no XLA plugin is installed", "[cuda]"][..]),
         ("missing.so", &["cannot load the XLA plugin", "missing.so", "No such file"]),
         ("text.so", &["cannot load the XLA plugin", "text.so"]),
+        ("cut.so", &["cut short"]),
         ("other.so", &["not a PJRT plugin"]),
         ("old.so", &["version 0.40 of the PJRT interface"]),
         ("new.so", &["version 1.90 of the PJRT interface"]),

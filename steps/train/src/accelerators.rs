@@ -43,8 +43,11 @@ pub fn plugin() -> Option<&'static Plugin> {
 
 /// That plugin, started.
 pub fn xla() -> Result<&'static Runtime> {
-    let missing =
-        || Error::new("no XLA plugin is installed, and ENGINE_XLA_PLUGIN names none").hint(Plugin::INSTALL);
+    let missing = || {
+        let python = Python::new(Vec::new()).program().display().to_string();
+        Error::new(format!("no XLA plugin is installed for `{python}`, and ENGINE_XLA_PLUGIN names none"))
+            .hint(format!("{}; if another Python has one, name that in ENGINE_PYTHON", Plugin::INSTALL))
+    };
     Ok(Runtime::start(plugin().ok_or_else(missing)?)?)
 }
 
@@ -107,7 +110,7 @@ impl Accelerators {
         let hardware = backend.hardware().unwrap_or_default();
         context.notice(match self {
             Self::Wgpu => format!("using {count} GPU(s): {hardware}"),
-            Self::Xla(_) => format!("using {hardware}"),
+            Self::Xla(_) => format!("using {hardware}; it compiles each new shape of batch first"),
         });
         Ok((backend, count))
     }

@@ -23,7 +23,7 @@ impl Error {
     /// The error of a device whose memory has run out.
     pub fn too_little_memory(details: impl Display) -> Self {
         Self::new(format!("the device has too little memory: {details}"))
-            .hint("use a smaller `batch_size` with a larger `grad_accum`, or a smaller model")
+            .hint("use a smaller model or `batch_size`; in training, `grad_accum` makes up for the latter")
     }
 
     /// Adds what to do about it.

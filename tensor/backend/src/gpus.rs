@@ -108,11 +108,13 @@ fn keep_visible(
 }
 
 fn choose(adapters: &[Adapter], names: &str) -> Result<Vec<usize>> {
+    const NVIDIA: &str =
+        "for an NVIDIA card on Linux, install the engine's Python package with the extra `[cuda]`";
     let hint = match Vec::from_iter(adapters.iter().map(|adapter| adapter.name.as_str())).join("`, `") {
         all if all.is_empty() => {
-            "install the card's driver for Vulkan, Metal or DirectX 12, or use the CPU".into()
+            format!("install the card's driver for Vulkan or Metal, or use the CPU; {NVIDIA}")
         }
-        all => format!("ENGINE_GPU takes a part of the name of an adapter: `{all}`"),
+        all => format!("ENGINE_GPU takes a part of the name of an adapter: `{all}`; {NVIDIA}"),
     };
     let such = |problem: String, suits: &dyn Fn(&Adapter) -> bool| {
         let found = Vec::from_iter((0..adapters.len()).filter(|&index| suits(&adapters[index])));

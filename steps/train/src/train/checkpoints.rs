@@ -138,7 +138,8 @@ impl<'a> Checkpoints<'a> {
         self.wait_or_warn();
         if self.ranks.any("save", updates > self.saved && self.ranks.is_leader())? {
             // People interrupt a run to change its length, which makes it another step.
-            let place = match self.shared_place(updates, true) {
+            // Only like hardware finds a GPU's shared states, and any finds a checkpoint.
+            let place = match self.shared_place(updates, true).filter(|_| state.progress.gpu.is_none()) {
                 Some(place) => Place { name: place.name + &place.mark, ..place },
                 None => self.own_place(updates),
             };

@@ -65,9 +65,16 @@ fn accelerators(
         (plan.setup.config.device_count.given().map_or(1, |count| count.get()), plan.shards());
     let (backend, count) = found.open_for(context, wanted.min(shards.div_ceil(ranks.count())), ranks)?;
     if wanted > shards {
+        let cure = match plan.stages.iter().map(|stage| stage.least_examples).max().filter(|least| *least > 1)
+        {
+            Some(least) => format!(
+                "`shards` to {wanted} and `batch_size` to {} or more, as batch norm needs {least} examples in each",
+                least * wanted
+            ),
+            None => "`shards` and `batch_size` at least as high".to_owned(),
+        };
         context.notice(format!(
-            "a batch is cut into {shards} shard(s), so no more GPUs can share it; to use {wanted}, raise `shards`, \
-             which makes this another step"
+            "a batch is cut into {shards} shard(s), so no more devices can share it; to use {wanted}, set {cure}"
         ));
     } else if wanted.min(shards.div_ceil(ranks.count())) > count {
         context.notice(match found {

@@ -21,7 +21,7 @@ pub struct Stage<'a> {
     /// The largest batch.
     pub largest: BatchShape,
     pub shards: usize,
-    least_examples: usize,
+    pub least_examples: usize,
     /// The positions of the parameters that get a gradient or a statistic.
     pub updated: Vec<usize>,
     /// What a replica needs for a shard of the largest batch.

@@ -131,7 +131,7 @@ impl TrainState {
         {
             self.progress.has_changed_gpu = true;
             context.notice(format!(
-                "the updates so far ran on {earlier}, so the result will differ slightly from that of one GPU alone"
+                "the updates so far ran on {earlier}, so the result will differ slightly from that of an unbroken run"
             ));
         }
         let mut arrays =

@@ -20,7 +20,7 @@ pub enum Precision {
     /// IEEE half precision: 11 significant bits, up to 65,504. Results are rounded too.
     Fp16,
     /// 16-bit integers with a scale for each stretch of a row or column: about 12 significant bits, and the
-    /// fastest on a CPU. Small products, and those on a GPU, stay `f32`.
+    /// fastest on a CPU. Small products stay `f32`, and a GPU treats it as `f32`.
     Int16,
 }
 

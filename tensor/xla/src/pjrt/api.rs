@@ -1,6 +1,7 @@
 //! Loading a plugin, and calling the functions in its table.
 
 use std::ffi::c_void;
+use std::io::Read;
 use std::path::Path;
 use std::ptr::null_mut;
 
@@ -147,6 +148,9 @@ impl Api {
 
     /// Loads the plugin at `path`, and checks its version.
     pub fn load(path: &Path) -> Result<Self> {
+        if is_cut_short(path) == Some(true) {
+            return Err(Error::new("the file is cut short"));
+        }
         // SAFETY: the user has installed or named this library.
         let library = unsafe { libloading::Library::new(path) }.map_err(Error::new)?;
         let library = Box::leak(Box::new(library));
@@ -204,4 +208,11 @@ impl Api {
             _ => Error::new(message),
         })
     }
+}
+
+/// Whether an ELF file ends before its last table begins, as after a broken download. Loading it would crash.
+fn is_cut_short(path: &Path) -> Option<bool> {
+    let (mut file, mut header) = (std::fs::File::open(path).ok()?, [0; 48]);
+    file.read_exact(&mut header).ok().filter(|()| header.starts_with(b"\x7fELF\x02\x01"))?;
+    Some(file.metadata().ok()?.len() < u64::from_le_bytes(*header.last_chunk()?))
 }
