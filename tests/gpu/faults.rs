@@ -34,6 +34,8 @@ fn divergence_names_its_update_and_layer_although_later_updates_were_under_way()
     let mut steps = mlp(&sandbox, json!({"optimizer": {"type": "sgd", "learning_rate": 1e25}}));
     let words = ["diverged", "of update 2 ", "in the forward pass of `layers.1`"];
     run(&sandbox, &steps, &[]).fails(1, &words).fails(1, &[if is_xla() { "`matmul`" } else { "`linear`" }]);
+    run(&sandbox, &steps, &["--force", "model", "-o", "steps.model.log_every=1"]).fails(1, &words);
+    assert!(engine(&sandbox, &["logs", "model"], &[]).stdout.contains("update 1: loss"));
     steps["model"]["device"] = "cpu".into();
     run(&sandbox, &steps, &[]).fails(1, &words).fails(1, &["`linear`"]);
 }

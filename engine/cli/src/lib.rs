@@ -59,7 +59,10 @@ pub fn main_hosted(registry: Registry, program: Vec<OsString>, arguments: Vec<Os
 /// Runs the command line of this process with the steps and parts in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     engine_core::machine::limit_heaps();
-    engine_train::xla::quieten();
+    // An interpreter may have threads, and sets the variable itself.
+    if HOSTED.get().is_none() {
+        engine_train::xla::quieten();
+    }
     #[cfg(feature = "gpu")]
     engine_train::backend::gpus::install(engine_gpu::Wgpu::default());
     let arguments = match Arguments::try_parse_from(["engine".into()].into_iter().chain(own_arguments())) {

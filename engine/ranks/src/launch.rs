@@ -1,8 +1,7 @@
 //! Noticing that this process is one of several, without the help of MPI.
 
-/// The variables in which Open MPI, MPICH's family and `srun` give the rank, the count and the rank on
-/// its host. `mpirun` comes
-/// first, as it may itself use `srun`. `SLURM_NTASKS` would not do: a batch script has it, and runs once.
+/// The variables in which Open MPI, MPICH's family and `srun` give the rank, the count and the rank on its host.
+/// `mpirun` comes first, as it may itself use `srun`. `SLURM_NTASKS` would not do: a batch script has it, and runs once.
 const VARIABLES: [[&str; 3]; 3] = [
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
     ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],

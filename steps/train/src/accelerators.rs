@@ -1,6 +1,5 @@
 //! Finding a step's GPUs or TPUs, and opening a back end on them.
 
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use engine_backend::Backend;
@@ -31,14 +30,18 @@ pub struct Request<'a> {
     pub ranks: &'a Ranks,
 }
 
-/// The plugin that `ENGINE_XLA_PLUGIN` names, or else the best that the engine's Python has installed.
+/// The plugin that `ENGINE_XLA_PLUGIN` names, or else those that the engine's Python has installed.
+fn plugins() -> &'static [Plugin] {
+    static FOUND: OnceLock<Vec<Plugin>> = OnceLock::new();
+    FOUND.get_or_init(|| match std::env::var_os("ENGINE_XLA_PLUGIN").filter(|path| !path.is_empty()) {
+        Some(path) => vec![Plugin::at(std::path::absolute(&path).unwrap_or(path.into()))],
+        None => Plugin::installed(&Python::new(Vec::new()).package_folders()),
+    })
+}
+
+/// The best of them. No other stands in for it.
 pub fn plugin() -> Option<&'static Plugin> {
-    static FOUND: OnceLock<Option<Plugin>> = OnceLock::new();
-    let named = || std::env::var_os("ENGINE_XLA_PLUGIN").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let named = || named().map(|path| Plugin::at(std::path::absolute(&path).unwrap_or(path)));
-    FOUND
-        .get_or_init(|| named().or_else(|| Plugin::installed(&Python::new(Vec::new()).package_folders())))
-        .as_ref()
+    plugins().first()
 }
 
 /// That plugin, started.
@@ -48,7 +51,12 @@ pub fn xla() -> Result<&'static Runtime> {
         Error::new(format!("no XLA plugin is installed for `{python}`, and ENGINE_XLA_PLUGIN names none"))
             .hint(format!("{}; if another Python has one, name that in ENGINE_PYTHON", Plugin::INSTALL))
     };
-    Ok(Runtime::start(plugin().ok_or_else(missing)?)?)
+    Ok(Runtime::start(plugin().ok_or_else(missing)?).map_err(|error| {
+        let others = plugins()[1..].iter().map(|other| other.path.display());
+        others.fold(error, |error, path| {
+            error.hint(format!("`{path}` is installed too; to use it, name it in ENGINE_XLA_PLUGIN"))
+        })
+    })?)
 }
 
 impl Accelerators {

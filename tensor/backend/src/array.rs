@@ -46,3 +46,10 @@ pub struct State {
     /// The arrays that the optimizers keep beside them.
     pub moments: Vec<Array>,
 }
+
+impl State {
+    /// The device's copies: the weights, and then each moment.
+    pub fn handles(&self) -> Vec<Handle> {
+        [&self.weights].into_iter().chain(&self.moments).map(|array| array.handle).collect()
+    }
+}

@@ -28,7 +28,10 @@ impl Error {
 
     /// Adds what to do about it.
     pub fn hint(self, hint: impl Display) -> Self {
-        Self { hint: Some(hint.to_string()), ..self }
+        Self {
+            hint: Some(self.hint.map_or(hint.to_string(), |earlier| format!("{earlier}; {hint}"))),
+            ..self
+        }
     }
 
     /// Puts what was being done before the message.

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::pjrt::{Api, Client, Setting};
 
-/// What JAX loads before the CUDA plugin, so that it gets the copies from PyPI and not the system's.
+/// These are loaded before the CUDA plugin, so that it gets the copies from PyPI and not the system's.
 const CUDA_LIBRARIES: [&str; 9] =
     ["cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "nccl", "cupti", "cusparse", "cudnn"];
 const GOOGLE_ON_PCI: &str = "0x1ae0";
@@ -33,7 +33,13 @@ pub enum Platform {
 
 impl Platform {
     pub(crate) fn named_in(name: &str) -> Self {
-        let known = [("cuda", Self::Cuda), ("rocm", Self::Rocm), ("tpu", Self::Tpu), ("cpu", Self::Cpu)];
+        let known = [
+            ("cuda", Self::Cuda),
+            ("gpu", Self::Cuda),
+            ("rocm", Self::Rocm),
+            ("tpu", Self::Tpu),
+            ("cpu", Self::Cpu),
+        ];
         known.into_iter().find(|(word, _)| name.contains(word)).map_or(Self::Other, |(_, platform)| platform)
     }
 }
@@ -53,8 +59,8 @@ impl Plugin {
         Self { platform: Platform::named_in(&path.file_name().unwrap_or_default().to_string_lossy()), path }
     }
 
-    /// The best one in the folders where a Python has its packages. The CPU's comes last.
-    pub fn installed(folders: &[PathBuf]) -> Option<Self> {
+    /// Those in the folders where a Python has its packages, best first. The CPU's comes last.
+    pub fn installed(folders: &[PathBuf]) -> Vec<Self> {
         const PLACES: [&str; 6] = [
             "jax_plugins/xla_cuda13/xla_cuda_plugin.so",
             "jax_plugins/xla_cuda12/xla_cuda_plugin.so",
@@ -63,8 +69,8 @@ impl Plugin {
             "libtpu/libtpu.so",
             "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
         ];
-        let mut paths = PLACES.iter().flat_map(|place| folders.iter().map(move |folder| folder.join(place)));
-        paths.find(|path| path.is_file()).map(Self::at)
+        let paths = PLACES.iter().flat_map(|place| folders.iter().map(move |folder| folder.join(place)));
+        paths.filter(|path| path.is_file()).map(Self::at).collect()
     }
 
     /// Whether it drives GPUs.
@@ -90,12 +96,23 @@ impl Plugin {
         let client = Client::new(api, &self.client_options()?).map_err(|error| {
             error.context(format!("the XLA plugin `{path}` found no device")).hint(match self.platform {
                 Platform::Cuda => {
-                    "see that `nvidia-smi` lists a card, and that CUDA_VISIBLE_DEVICES does not hide it"
+                    "see that `nvidia-smi` lists a card, and that CUDA_VISIBLE_DEVICES does not hide it; \
+                     a driver older than 580 needs `[cuda12]` in place of `[cuda]`"
                 }
                 _ => "see that the device's driver is installed, and that no other process holds the device",
             })
         })?;
         Ok((api, client))
+    }
+
+    /// Tells its build, and those of the libraries that it loads, from others. None of them says its release
+    /// through PJRT, and two releases hardly ever have one size.
+    pub(crate) fn build(&self) -> u64 {
+        self.cuda_libraries()
+            .iter()
+            .chain([&self.path])
+            .map(|path| path.metadata().map_or(0, |file| file.len()))
+            .sum()
     }
 
     /// How to get one.
@@ -150,9 +167,9 @@ impl Plugin {
         let files =
             Vec::from_iter(self.nvidia_packages().iter().flat_map(|folder| entries(&folder.join("lib"))));
         let named = |name: &&str| {
-            files
-                .iter()
-                .find(|file| file.file_prefix().is_some_and(|prefix| *prefix == *format!("lib{name}")))
+            files.iter().find(|file| {
+                file.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&format!("lib{name}.so.")))
+            })
         };
         CUDA_LIBRARIES.iter().filter_map(named).cloned().collect()
     }

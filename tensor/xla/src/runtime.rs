@@ -45,8 +45,7 @@ impl Runtime {
         if devices.is_empty() {
             return Err(Error::new(format!("the XLA plugin `{}` found no device", plugin.path.display())));
         }
-        // No plugin tells its own release, and two of them hardly ever have one size.
-        let (size, [major, minor]) = (plugin.path.metadata().map_or(0, |file| file.len()), api.version);
+        let (size, [major, minor]) = (plugin.build(), api.version);
         let platform =
             Vec::from_iter(client.platform_version()?.split_whitespace().map(str::to_owned)).join(" ");
         let version = format!("{platform}, PJRT {major}.{minor}, build {size:x}");

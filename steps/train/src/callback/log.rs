@@ -171,6 +171,10 @@ impl Hooks for Log<'_> {
         Ok(())
     }
 
+    fn on_failure(&mut self, history: &History) {
+        self.add_due_lines(history);
+    }
+
     fn after_validation(&mut self, run: &mut Run, report: &Report) -> Result<()> {
         write!(self.lines, "validation after update {}: ", run.updates)?;
         for (name, value) in report.iter().filter(|(_, value)| value.is_f64() || value.is_null()) {

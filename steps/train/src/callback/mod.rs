@@ -174,6 +174,9 @@ pub trait Hooks {
         Ok(())
     }
 
+    /// When the run fails or is interrupted, with all of the history that there is.
+    fn on_failure(&mut self, history: &crate::train::History) {}
+
     /// After the closing validation. Files written to the context's output are part of the result.
     fn after_run(&mut self, run: &mut Run) -> Result<()> {
         Ok(())

@@ -63,7 +63,8 @@ fn accelerators(
     require_memory("the host of the GPUs", &budget.lasting, context.memory_limit())?;
     let (wanted, shards) =
         (plan.setup.config.device_count.given().map_or(1, |count| count.get()), plan.shards());
-    let (backend, count) = found.open_for(context, wanted.min(shards.div_ceil(ranks.count())), ranks)?;
+    let usable = wanted.min(shards.div_ceil(ranks.count()));
+    let (backend, count) = found.open_for(context, usable, ranks)?;
     if wanted > shards {
         let cure = match plan.stages.iter().map(|stage| stage.least_examples).max().filter(|least| *least > 1)
         {
@@ -76,7 +77,7 @@ fn accelerators(
         context.notice(format!(
             "a batch is cut into {shards} shard(s), so no more devices can share it; to use {wanted}, set {cure}"
         ));
-    } else if wanted.min(shards.div_ceil(ranks.count())) > count {
+    } else if usable > count {
         context.notice(match found {
             Accelerators::Wgpu => {
                 format!("only {count} GPU(s) of one kind are free, which gives the same result")

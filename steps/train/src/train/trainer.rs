@@ -74,6 +74,9 @@ impl<'a> Trainer<'a> {
     pub fn run(mut self) -> Result<()> {
         let (first, sent) = (self.state.progress.updates, self.ranks.bytes_sent());
         let outcome = self.train();
+        if outcome.is_err() {
+            self.callbacks.iter_mut().for_each(|callback| callback.hooks.on_failure(&self.state.history));
+        }
         ranks::report_traffic(self.context, self.ranks, sent, self.state.progress.updates - first);
         self.context.count("updates_run", self.state.progress.updates - first);
         self.learner

@@ -40,7 +40,15 @@ impl Devices {
         if runtime.plugin.platform == Platform::Cpu {
             details.push(format!("{} threads", crate::plugins::cores().max(runtime.devices.len())));
         }
-        details.extend(std::env::var("XLA_FLAGS").into_iter().filter(|flags| !flags.is_empty()));
+        if runtime.plugin.platform == Platform::Cuda {
+            details.extend(
+                std::fs::read_to_string("/sys/module/nvidia/version")
+                    .map(|it| format!("driver {}", it.trim())),
+            );
+        }
+        details.extend(
+            ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].into_iter().flat_map(std::env::var).filter(|it| !it.is_empty()),
+        );
         let kind = format!("{} through XLA ({})", first.name, details.join(", "));
         let hardware = format!("{count} x {kind}")
             + &if ranks > 1 { format!(" on each of {ranks} ranks") } else { String::new() };

@@ -82,8 +82,7 @@ impl Xla {
 
     /// Runs it on each replica, and returns the first one's sums.
     fn sweep(&mut self, sweep: &Sweep, words: &[f32], state: &State, updated: &[usize]) -> Result<Place> {
-        let arrays =
-            Vec::from_iter([&state.weights].into_iter().chain(&state.moments).map(|array| array.handle));
+        let arrays = state.handles();
         let (form, mut sums) = (Form::Sweep(sweep.clone()), Vec::new());
         for (replica, gradient) in self.gradients.iter_mut().enumerate() {
             let words = self.devices.send_words(replica, words, &[words.len()])?;

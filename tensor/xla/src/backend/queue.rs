@@ -62,8 +62,7 @@ impl Xla {
             moments,
             is_averaged: step.is_averaged,
         };
-        let arrays =
-            Vec::from_iter([&state.weights].into_iter().chain(&state.moments).map(|array| array.handle));
+        let arrays = state.handles();
         let (capacity, dataset) = (form.capacity(), first.dataset);
         let has_room = |call: &Call| {
             call.updates.len() < capacity

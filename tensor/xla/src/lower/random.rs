@@ -90,7 +90,7 @@ impl<'m> ShardTensors<'m> {
 
     pub(super) fn uniform(self, stream: Stream, axes: &[usize], lengths: Option<Tensor<'m>>) -> Tensor<'m> {
         let whole = shifted(self.hashes(stream, axes, lengths), 8).convert(Element::F32);
-        whole * whole.like(0.5f64.powi(24))
+        whole * whole.like(1.0 / f64::from(1 << 24))
     }
 
     pub(super) fn dropout(self, dropout: Dropout, x: Tensor<'m>, lengths: Option<Tensor<'m>>) -> Tensor<'m> {
