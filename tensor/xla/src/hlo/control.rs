@@ -34,7 +34,13 @@ impl<'m> Tensor<'m> {
     }
 
     pub fn sum_of_squares(self) -> Self {
-        (self * self).reduce("add", 0..self.axes().len())
+        const ROWS: usize = 32;
+        if self.len() < 1 << 16 || !self.len().is_multiple_of(ROWS) {
+            return (self * self).flatten().reduce("add", [0]);
+        }
+        // A long sum takes stages in any case. Left to itself, the CPU plugin would store all of the squares.
+        let rows = self.reshape(&[ROWS, self.len() / ROWS]);
+        (rows * rows).reduce("add", [0]).materialised().reduce("add", [0])
     }
 
     /// Its sum over all of the program's replicas.
