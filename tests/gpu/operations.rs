@@ -192,7 +192,6 @@ fn attention_with_padding_and_dropout() {
     });
 }
 
-/// The sizes are those that cuDNN fuses.
 #[test]
 fn attention_between_layers_in_half_precision_is_near() {
     for (causal, is_padded, precision) in [

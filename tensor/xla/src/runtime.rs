@@ -75,9 +75,7 @@ impl Runtime {
         self.pool.wait(pick, waiting)
     }
 
-    pub(crate) fn target(&self, device: &Device) -> Target {
-        let capability = self.client.attribute(device.handle, "compute_capability");
-        let generation = capability.and_then(|it| it.split('.').next()?.parse::<u32>().ok());
+    pub(crate) fn target(&self) -> Target {
         let f32_precision = match self.plugin.platform {
             // NVIDIA's own switch, which the products that XLA writes itself would not heed.
             Platform::Cuda if std::env::var_os("NVIDIA_TF32_OVERRIDE").is_some_and(|it| it == "0") => {
@@ -87,10 +85,6 @@ impl Runtime {
             Platform::Tpu => "HIGH",
             _ => "DEFAULT",
         };
-        // On earlier cards, its gradient is added up in any order.
-        Target {
-            f32_precision,
-            has_cudnn_attention: self.plugin.platform == Platform::Cuda && generation >= Some(9),
-        }
+        Target { f32_precision }
     }
 }

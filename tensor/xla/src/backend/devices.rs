@@ -34,7 +34,7 @@ impl Devices {
     ) -> Self {
         let (first, count) = (&runtime.devices[lease.slots[0]], lease.slots.len());
         let (handles, target) =
-            (Vec::from_iter(lease.slots.iter().map(|&at| runtime.devices[at].handle)), runtime.target(first));
+            (Vec::from_iter(lease.slots.iter().map(|&at| runtime.devices[at].handle)), runtime.target());
         let mut details = vec![runtime.version.clone()];
         details.extend((target.f32_precision == "HIGHEST").then(|| "no TF32".to_owned()));
         if runtime.plugin.platform == Platform::Cpu {

@@ -7,7 +7,6 @@ use engine_ir::{DType, Type};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     Bool,
-    U8,
     I32,
     U32,
     U64,
@@ -20,7 +19,6 @@ impl Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Bool => "i1",
-            Self::U8 => "ui8",
             Self::I32 => "i32",
             Self::U32 => "ui32",
             Self::U64 => "ui64",

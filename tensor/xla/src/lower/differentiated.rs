@@ -6,8 +6,8 @@ use engine_backend::{Error, Result};
 use engine_ir::{DType, Graph, Node, Op, Pointwise, Precision, Value};
 use engine_passes::{InputSlot, Parameters, Program, decompose, differentiate};
 
-use super::{Target, attention, products};
-use crate::hlo::{Element, Shape};
+use super::Target;
+use crate::hlo::Shape;
 
 /// A program with its backward pass, of only the nodes that are needed and that can be lowered.
 pub struct Differentiated {
@@ -25,8 +25,6 @@ pub struct Differentiated {
     pub(super) gradients: Vec<Value>,
     pub(super) states: Vec<Value>,
     pub(super) target: Target,
-    /// What attention computes in: the type of the dense layers' operands.
-    pub(super) half: Element,
 }
 
 impl Differentiated {
@@ -34,7 +32,7 @@ impl Differentiated {
         let mut precisions = program.graph.nodes().iter().filter_map(|node| node.op.precision());
         let precision = precisions.find(|it| matches!(it, Precision::Bf16 | Precision::Fp16));
         let graph = decompose(program.graph.clone(), has_own_gradient)?;
-        let graph = decompose(unfuse_attention(graph, precision, target)?, has_own_gradient)?;
+        let graph = decompose(decompose_attention(graph, precision.unwrap_or_default())?, has_own_gradient)?;
         let (graph, gradients) = differentiate(graph, &program.objectives)?;
         let graph = decompose(graph, |graph, node| {
             has_own_gradient(graph, node) && !matches!(node.op, Op::Softmax(_))
@@ -71,7 +69,6 @@ impl Differentiated {
             gradients,
             states,
             target,
-            half: products::operand_type(precision.unwrap_or_default()),
         })
     }
 
@@ -118,19 +115,13 @@ fn has_own_gradient(_: &Graph, node: &Node) -> bool {
     }
 }
 
-/// Decomposes the attention that cuDNN cannot run. Its products get the `precision` of the layers around it.
-fn unfuse_attention(mut graph: Graph, precision: Option<Precision>, target: Target) -> Result<Graph> {
+/// Its products get the `precision` of the layers around it.
+fn decompose_attention(mut graph: Graph, precision: Precision) -> Result<Graph> {
     graph.rewrite(0, |graph, node| {
-        let Op::Attention(layer) = &node.op else { return Ok(None) };
-        if target.has_cudnn_attention
-            && precision.is_some()
-            && attention::suits(layer, &graph.types_of(&node.inputs))
-        {
-            return Ok(None);
-        }
+        let Op::Attention(_) = &node.op else { return Ok(None) };
         let (first, parts) = (graph.nodes().len(), node.op.decompose(graph, &node.inputs)?);
         graph.rewrite(first, |_, part| {
-            part.op.precision_mut().into_iter().for_each(|own| *own = precision.unwrap_or_default());
+            part.op.precision_mut().into_iter().for_each(|own| *own = precision);
             Ok(None)
         })?;
         Ok(parts)

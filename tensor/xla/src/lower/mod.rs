@@ -1,6 +1,5 @@
 //! A graph's nodes as StableHLO.
 
-mod attention;
 mod differentiated;
 mod index;
 mod losses;
@@ -24,8 +23,6 @@ use crate::hlo::{Element, Module, Shape, Tensor};
 pub struct Target {
     /// StableHLO's word for how exactly `f32` operands are multiplied.
     pub f32_precision: &'static str,
-    /// Whether cuDNN's fused attention runs on it.
-    pub has_cudnn_attention: bool,
 }
 
 /// What a run reads.
@@ -136,15 +133,9 @@ impl Differentiated {
             }
             // Its gradient finds the winners again, from the input.
             Op::MaxPool(window) => return Ok(vec![pooling::max_pool(inputs[0], *window), inputs[0]]),
-            Op::Attention(layer) => {
-                return Ok(attention::Fused::new(layer, &types, inputs, self.half).forward());
-            }
             Op::Gradient(GradientOp { kernel, .. }) => match kernel {
                 GradientKernel::Embedding => index::add_rows(inputs[0], inputs[1], axes),
                 GradientKernel::MaxPool(window) => pooling::gradient(inputs[1], *window, inputs[0]),
-                GradientKernel::Attention(layer) => {
-                    return Ok(attention::Fused::new(layer, &types, inputs, self.half).backward());
-                }
                 _ => unreachable!("its composite was decomposed"),
             },
             Op::Custom(custom) => {

@@ -7,7 +7,7 @@ use engine_ir::primitives::matmul::Matmul;
 use super::Target;
 use crate::hlo::{Element, Tensor, integers, list};
 
-pub fn operand_type(precision: Precision) -> Element {
+fn operand_type(precision: Precision) -> Element {
     match precision {
         Precision::F32 | Precision::Int16 => Element::F32,
         Precision::Bf16 => Element::Bf16,

@@ -88,7 +88,6 @@ pub enum Function {
     ClientCompile = 20,
     ClientBufferFromHostBuffer = 22,
     DeviceDescriptionId = 23,
-    DeviceDescriptionAttributes = 25,
     DeviceDescriptionKind = 26,
     DeviceGetDescription = 29,
     DeviceMemoryStats = 34,

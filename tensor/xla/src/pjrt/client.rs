@@ -33,12 +33,10 @@ struct NamedValue {
     value: [usize; 2],
 }
 
-const STRING: u32 = 0;
-
 impl NamedValue {
     fn of((name, setting): &(&str, Setting)) -> Self {
         let (kind, value) = match setting {
-            Setting::Text(text) => (STRING, [text.as_ptr().expose_provenance(), text.len()]),
+            Setting::Text(text) => (0, [text.as_ptr().expose_provenance(), text.len()]),
             Setting::Integer(integer) => (1, [*integer as usize, 1]),
             Setting::Number(number) => (3, [(*number as f32).to_bits() as usize, 1]),
             Setting::Flag(flag) => (4, [usize::from(*flag), 1]),
@@ -92,22 +90,6 @@ impl Client {
         let found = call!(self.api, DeviceDescriptionKind { of: Raw = device.description, text: Span<u8> = Span::EMPTY })?;
         // SAFETY: the text belongs to the device.
         Ok(unsafe { found.text.text() })
-    }
-
-    /// An attribute of a device, if it has that and it is text.
-    pub fn attribute(&self, device: DeviceHandle, name: &str) -> Option<String> {
-        let found = call!(self.api, DeviceDescriptionAttributes {
-            of: Raw = device.description,
-            count: usize = 0,
-            all: *const NamedValue = std::ptr::null(),
-        });
-        let found = found.ok().filter(|found| found.count > 0)?;
-        // SAFETY: the attributes and their texts belong to the device.
-        unsafe {
-            let mut all = std::slice::from_raw_parts(found.all, found.count).iter();
-            let [start, len] = all.find(|it| it.kind == STRING && it.name.text() == name)?.value;
-            Some(Span::of(std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), len)).text())
-        }
     }
 
     /// The most bytes that a device's allocator gives out, if it tells.
