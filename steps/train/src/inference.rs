@@ -172,7 +172,8 @@ impl<'a> Runner<'a> {
             slots.resize_with(len.min((batches.end - first) as usize), Slot::new);
             for (batch, slot) in (first..).zip(&mut slots) {
                 let slot = slot.get_mut().expect(POISON);
-                (slot.batch, slot.shape) = (batch, self.executor.shape(backend, loader, batch)?);
+                (slot.batch, slot.shape) =
+                    (batch, self.executor.shape(backend, loader, loader.shape(batch))?);
                 self.executor.prepare(backend, slot.shape)?;
                 tell(Event::Started(batch))?;
             }

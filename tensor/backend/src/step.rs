@@ -80,6 +80,11 @@ impl Step<'_> {
         self.parameters[parameter].role == Role::Learned
     }
 
+    /// Those of `parameters` that count in the norm.
+    pub fn learned(&self, parameters: &[usize]) -> Vec<usize> {
+        parameters.iter().copied().filter(|&parameter| self.is_learned(parameter)).collect()
+    }
+
     /// Whether a parameter has to be [finished](Self::finish).
     pub fn needs_norms(&self, parameter: usize) -> bool {
         self.is_learned(parameter) && self.optimizers.needs_norms(self.settings[parameter].group)

@@ -21,10 +21,10 @@ impl Gpus {
         step: &Step,
     ) -> Result<(Vec<usize>, Receipt)> {
         let gradient = self.gradient.take().expect("a gradient is applied once");
-        let arrays = [&state.weights].into_iter().chain(&state.moments).map(|array| allocation(array.handle));
+        let arrays = state.handles().into_iter().map(allocation);
         let (arrays, updated) =
             (Vec::from_iter([gradient].into_iter().chain(arrays)), &program.schedule.updated);
-        let learned = Vec::from_iter(updated.iter().copied().filter(|&parameter| step.is_learned(parameter)));
+        let learned = step.learned(updated);
         let first = &mut self.replicas[0];
         let squares = first.measure(&ranges(step, &learned), gradient, Some(step.scaling))?;
 

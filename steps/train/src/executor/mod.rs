@@ -56,9 +56,13 @@ impl<'a> Executor<'a> {
         Self { programs, compiled: BTreeMap::new(), ignores_padding: None }
     }
 
-    /// The shape that a batch is computed in. For a back end that compiles slowly, texts come in fewer lengths.
-    pub fn shape(&mut self, backend: &dyn Backend, loader: &dyn Loader, batch: u64) -> Result<BatchShape> {
-        let own = loader.shape(batch);
+    /// The shape in which a batch of its `own` is computed. A back end that compiles slowly gets fewer lengths.
+    pub fn shape(
+        &mut self,
+        backend: &dyn Backend,
+        loader: &dyn Loader,
+        own: BatchShape,
+    ) -> Result<BatchShape> {
         let Some(longest) = loader.longest_padding().filter(|_| backend.compiles_slowly()) else {
             return Ok(own);
         };

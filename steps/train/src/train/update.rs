@@ -69,14 +69,15 @@ impl Update {
         self.batches.resize_with((request.batches.end - request.batches.start) as usize, BatchCut::default);
         self.examples = 0;
         for (number, batch) in request.batches.clone().zip(&mut self.batches) {
-            let shape @ BatchShape { rows, length } = executor.shape(backend, loader, number)?;
+            let own = loader.shape(number);
+            let shape @ BatchShape { rows, length } = executor.shape(backend, loader, own)?;
             let shards = stage.shards_for(rows);
             for rows in [rows / shards, rows.div_ceil(shards)] {
                 executor.prepare(backend, BatchShape { rows, length })?;
             }
             (batch.number, batch.rows, batch.length, batch.shards, batch.offset) =
                 (number, rows, length, shards, self.examples);
-            batch.tokens = if length == 0 { 0 } else { rows * loader.shape(number).length };
+            batch.tokens = rows * own.length;
             batch.labels.load(scorer, loader, number, shape);
             scorer.count(&batch.labels, &mut self.sums);
             self.examples += rows;

@@ -179,10 +179,10 @@ impl Backend for Xla {
         for shard in 0..work.shards() {
             let Some(run) = self.prepare(0, weights, (work, Position { shard, batch: 0 }))? else { continue };
             let shapes = run.feed.program.state_shapes();
-            if !shapes.is_empty() && shapes != self.states.0 {
+            let has_states = !shapes.is_empty();
+            if has_states && shapes != self.states.0 {
                 self.states = (shapes.clone(), self.devices.run(&Form::Zeros(shapes), 0, Vec::new())?);
             }
-            let has_states = !run.feed.program.state_shapes().is_empty();
             let mut states = if has_states { std::mem::take(&mut self.states.1) } else { Vec::new() };
             self.start(0, (&run, Purpose::Evaluate), weights.handle, &mut states, ticket)?;
             self.states.1.append(&mut states);

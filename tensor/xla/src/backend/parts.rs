@@ -13,11 +13,6 @@ use super::runs::Asked;
 use crate::lower::Differentiated;
 use crate::programs::{Blend, Form, Purpose, Rules, Sweep, shapes_of};
 
-/// Those of `updated` that count in the norm.
-pub fn learned(step: &Step, updated: &[usize]) -> Vec<usize> {
-    updated.iter().copied().filter(|&parameter| step.is_learned(parameter)).collect()
-}
-
 /// A step's rules for these parameters, and its words.
 pub fn rules_of(step: &Step, updated: &[usize]) -> Result<(Rules, Vec<f32>)> {
     let (expressions, chosen) = step.rules(updated)?;
@@ -76,7 +71,7 @@ impl Xla {
             self.sweep(&Sweep { rules, unfinished: Vec::new(), ..sweep }, &words, state, updated)?;
         }
         self.gradients.clear();
-        self.results.expect_norms(ticket, learned(step, updated), sums);
+        self.results.expect_norms(ticket, step.learned(updated), sums);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use engine_backend::{Handle, Position, Result, State, Step};
 
 use super::Xla;
-use super::parts::{learned, rules_of};
+use super::parts::rules_of;
 use super::results::Place;
 use super::runs::Asked;
 use crate::programs::{Blend, Form, Update, shapes_of};
@@ -89,7 +89,7 @@ impl Xla {
             runs.iter().for_each(|run| words.extend_from_slice(&run.words));
         }
         let (runs, learned) =
-            (asked.runs.iter().flatten().map(|run| run.at).collect(), learned(step, &asked.program.updated));
+            (asked.runs.iter().flatten().map(|run| run.at).collect(), step.learned(&asked.program.updated));
         call.updates.push(Waiting { tickets: [asked.ticket, ticket], learned, runs });
         call.awaits_blend = step.is_averaged;
         self.launch_if_full()
